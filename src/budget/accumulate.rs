@@ -1,0 +1,51 @@
+//! The error of adding up terms, in any order.
+
+use super::Allowance;
+use crate::formats::Float;
+use crate::precision::Accumulator;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sum {
+    pub terms: f64,
+    /// The sum of the terms' squares.
+    pub energy: f64,
+    /// The magnitude of the result.
+    pub total: f64,
+    /// A power of two that divides every term, or 0.
+    pub grid: f64,
+}
+
+impl Sum {
+    /// A bound on every partial sum. They form a random walk that is tied to the total at its end,
+    /// which passes a level B with probability exp(-2B(B - total) / energy); here that is e^-28.
+    pub fn peak(&self) -> f64 {
+        (self.total + (self.total * self.total + 56.0 * self.energy).sqrt()) / 2.0
+    }
+
+    pub fn is_exact_in(&self, format: Float) -> bool {
+        self.grid >= 2.0 * format.subnormal_error() && self.peak() * format.unit_roundoff() <= self.grid
+    }
+
+    pub fn allowance(&self, accumulator: Accumulator) -> Allowance {
+        let (format, peak) = (accumulator.format, self.peak());
+        let overflows = peak >= format.overflow_threshold();
+        if self.is_exact_in(format) {
+            return Allowance { overflows, ..Allowance::default() };
+        }
+        let u = format.unit_roundoff();
+        let roundings = (self.terms / f64::from(accumulator.terms.get())).ceil();
+        let square = self.total * self.total;
+        // Besides the running sum, each term is rounded once, and partial sums as they are combined.
+        let variance = u * u / 3.0 * (roundings * (self.energy / 2.0 + square / 3.0) + 2.0 * (self.energy + square));
+
+        // Addends that differ by less than the sum's last place all round the same way, and at last vanish.
+        let addend_spread = ((self.energy - square / self.terms).max(0.0) / roundings).sqrt();
+        let sameness = if addend_spread > 2.0 * u * self.total { 2.0 * u * self.total / addend_spread } else { 1.0 };
+        let drift = self.total * (roundings * u / 2.0 * sameness).min(1.0);
+
+        let truncation = if accumulator.truncates { roundings * u * peak } else { 0.0 };
+        let underflow = (self.terms * format.subnormal_error()).min(peak);
+        let (bias, loss) = if format == Float::F32 { (truncation + drift, underflow) } else { (truncation, underflow + drift) };
+        Allowance { sigma: variance.sqrt(), bias, loss, overflows }
+    }
+}

@@ -1,0 +1,126 @@
+//! How far a correct backend may be from the f64 reference. `docs/judging.md` explains the model.
+
+mod accumulate;
+pub mod attention;
+pub mod dot;
+pub mod functions;
+mod moments;
+pub mod quantise;
+
+pub use accumulate::Sum;
+pub use moments::Moments;
+
+use crate::formats::Float;
+
+/// How many deviations one element may be off. A normal error goes beyond it once in 10^13.
+pub const SIGMAS: f64 = 7.5;
+
+/// The relative error of one f32 operation.
+pub const F32_ROUNDING: f64 = Float::F32.unit_roundoff();
+
+/// The error that one element may have.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Allowance {
+    /// The deviation of errors that are independent from element to element.
+    pub sigma: f64,
+    /// A bound on errors that are systematic, or shared between elements.
+    pub bias: f64,
+    /// A bound on what underflow may take on top. Using it makes the verdict `range`.
+    pub loss: f64,
+    /// An intermediate may overflow, and leave NaN or Inf.
+    pub overflows: bool,
+}
+
+impl Allowance {
+    pub fn bound(bias: f64) -> Self {
+        Self { bias, ..Self::default() }
+    }
+
+    /// The largest error that counts as rounding.
+    pub fn limit(&self) -> f64 {
+        self.bias + SIGMAS * self.sigma
+    }
+
+    /// The largest error of a finite result.
+    pub fn reach(&self) -> f64 {
+        self.limit() + self.loss
+    }
+
+    /// Admits whatever either admits.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            sigma: self.sigma.max(other.sigma),
+            bias: self.bias.max(other.bias),
+            loss: self.loss.max(other.loss),
+            overflows: self.overflows || other.overflows,
+        }
+    }
+
+    /// Deviations add linearly, since two errors may have one source.
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            sigma: self.sigma + other.sigma,
+            bias: self.bias + other.bias,
+            loss: self.loss + other.loss,
+            overflows: self.overflows || other.overflows,
+        }
+    }
+
+    pub fn times(self, gain: f64) -> Self {
+        let scale = |error: f64| if error == 0.0 || gain == 0.0 { 0.0 } else { error * gain.abs() };
+        Self { sigma: scale(self.sigma), bias: scale(self.bias), loss: scale(self.loss), overflows: self.overflows }
+    }
+
+    /// The error of `a · b`, before the product is rounded.
+    pub fn of_product((a, a_error): (f64, Self), (b, b_error): (f64, Self)) -> Self {
+        let mut error = a_error.times(b.abs() + b_error.limit()).plus(b_error.times(a));
+        if b_error.loss > 0.0 {
+            error.loss += a_error.reach().max(f64::MIN_POSITIVE) * b_error.loss;
+        }
+        error
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Budget {
+    /// Every bit must match, as in data movement.
+    Exact,
+    Each(Vec<Allowance>),
+}
+
+impl FromIterator<Allowance> for Budget {
+    fn from_iter<I: IntoIterator<Item = Allowance>>(allowances: I) -> Self {
+        Self::Each(allowances.into_iter().collect())
+    }
+}
+
+impl Budget {
+    pub fn at(&self, index: usize) -> Allowance {
+        match self {
+            Self::Exact => Allowance::default(),
+            Self::Each(allowances) => allowances[index],
+        }
+    }
+
+    pub fn gather(&self, picks: &[usize]) -> Self {
+        match self {
+            Self::Exact => Self::Exact,
+            Self::Each(allowances) => picks.iter().map(|&pick| allowances[pick]).collect(),
+        }
+    }
+
+    /// Adds the rounding of each of `values` to its tensor's type.
+    pub fn store_as(&mut self, format: Float, values: &[f64]) {
+        let Self::Each(allowances) = self else { return };
+        // GPUs flush subnormals of the f32 range.
+        let least = format.subnormal_error().max(Float::F32.min_normal());
+        for (allowance, &value) in allowances.iter_mut().zip(values) {
+            let largest = value.abs() + allowance.limit();
+            let is_exact = allowance.limit() == 0.0 && format.holds_digits_of(value) && (value == 0.0 || largest >= format.min_normal());
+            if !is_exact {
+                allowance.bias += format.half_ulp(largest).max(least);
+            }
+            allowance.overflows |= largest >= format.overflow_threshold();
+        }
+    }
+}

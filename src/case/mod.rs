@@ -1,0 +1,106 @@
+//! Cases, their ids, and the grids and flags that select them.
+
+mod grid;
+mod params;
+mod select;
+mod selector;
+mod variant;
+
+use anyhow::{Context, Result, bail, ensure};
+
+pub use grid::Suite;
+pub use params::Params;
+pub use select::Selection;
+pub use selector::Selector;
+pub use variant::Variant;
+
+use crate::graph::Graph;
+use crate::ops::{self, Definition};
+use crate::text::unknown;
+use params::{Param, Value, assignments};
+
+/// The parameters that every op has after upstream's.
+const SIGNAL: &str = "amax=1.0,dist=uniform";
+
+#[derive(Clone)]
+pub struct Case {
+    definition: &'static Definition,
+    params: Params,
+    id: String,
+}
+
+impl Definition {
+    /// Each form's parameters, at their defaults.
+    fn defaults(&self) -> impl Iterator<Item = Params> {
+        let read = |text: &'static str, shown| assignments(text).map(move |(name, text)| Param { name, value: Value::infer(name, text), shown });
+        self.forms.iter().map(move |form| Params(read(form, true).chain(read(SIGNAL, false)).chain(read(self.extras, false)).collect()))
+    }
+
+    fn default_of(&self, name: &str) -> Result<Value> {
+        self.defaults().find_map(|params| params.get(name).cloned()).ok_or_else(|| {
+            let mut names: Vec<&str> = Vec::new();
+            for param in self.defaults().flat_map(|params| params.0) {
+                if !names.contains(&param.name) {
+                    names.push(param.name);
+                }
+            }
+            unknown(&format!("{} parameter", self.name), name, names)
+        })
+    }
+}
+
+impl Case {
+    /// Reads `OP(params)`. Parameters may come in any order and spelling; missing ones take their default.
+    pub fn parse(id: &str) -> Result<Self> {
+        let parse = || {
+            let parts = id.trim().strip_suffix(')').and_then(|rest| rest.split_once('('));
+            let (op, params) = parts.context("a case id has the form OP(name=value,..)")?;
+            Self::new(ops::find(op.trim())?, &assignments(params).collect::<Vec<_>>())
+        };
+        parse().with_context(|| format!("bad case id `{}`", id.trim()))
+    }
+
+    fn new(definition: &'static Definition, given: &[(&str, &str)]) -> Result<Self> {
+        let Some(mut params) = definition.defaults().find(|form| given.iter().all(|(name, _)| form.has(name))) else {
+            given.iter().try_for_each(|(name, _)| definition.default_of(name).map(drop))?;
+            bail!("these parameters do not go together; the forms are: {}", definition.forms.join(" | "));
+        };
+        for param in &mut params.0 {
+            let mut texts = given.iter().filter(|(name, _)| *name == param.name);
+            let Some((name, text)) = texts.next() else { continue };
+            ensure!(texts.next().is_none(), "`{name}` is given twice");
+            let value = param.value.parse_like(name, text).with_context(|| format!("parameter `{name}`"))?;
+            param.shown |= value != param.value;
+            param.value = value;
+        }
+        let case = Self { definition, id: format!("{}({params})", definition.name), params };
+        case.try_graph()?;
+        Ok(case)
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub fn op(&self) -> &'static str {
+        self.definition.name
+    }
+
+    /// The id's part between the parentheses.
+    pub fn params_text(&self) -> &str {
+        &self.id[self.op().len() + 1..self.id.len() - 1]
+    }
+
+    fn try_graph(&self) -> Result<Graph> {
+        let mut graph = Graph::default();
+        (self.definition.build)(&self.params, &mut graph)?;
+        Ok(graph)
+    }
+
+    pub fn graph(&self) -> Graph {
+        self.try_graph().expect("the graph was built once when the case was made")
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,89 @@
+//! Turns `-o`, `-p`, `--suite` and `--cases` into a list of cases.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use regex::Regex;
+
+use super::grid::GridFile;
+use super::{Case, Suite};
+use crate::{data, ops, text};
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Cases")]
+pub struct Selection {
+    /// Ops, or whole case ids, separated by commas
+    #[arg(short = 'o', value_name = "OP,..")]
+    pub ops: Vec<String>,
+
+    /// Keep the cases whose parameters match this regular expression
+    #[arg(short = 'p', value_name = "REGEX")]
+    pub params: Option<String>,
+
+    /// The suite to select from [default: quick, or full with -o or -p]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub suite: Option<Suite>,
+
+    /// Take the cases from a file: grids in TOML, or one case id a line
+    #[arg(long, value_name = "FILE")]
+    pub cases: Option<PathBuf>,
+}
+
+impl Selection {
+    pub fn cases(&self) -> Result<Vec<Case>> {
+        let pattern = self.params.as_deref().map(Regex::new).transpose().context("-p is not a valid regular expression")?;
+        let items: Vec<&str> = self.ops.iter().flat_map(|list| text::split_list(list)).collect();
+        ensure!(self.ops.is_empty() || !items.is_empty(), "-o names no op; --list-ops shows them");
+        let (ids, names): (Vec<&str>, Vec<&str>) = items.iter().partition(|item| item.contains(['(', ')', '=']));
+        let names = names.into_iter().map(|name| Ok(ops::find(name)?.name)).collect::<Result<Vec<_>>>()?;
+
+        let mut cases = ids.into_iter().map(Case::parse).collect::<Result<Vec<_>>>()?;
+        if items.is_empty() || !names.is_empty() {
+            cases.extend(self.pool(&|op| items.is_empty() || names.contains(&op))?);
+        }
+        let mut seen = HashSet::new();
+        cases.retain(|case| seen.insert(case.id.clone()));
+
+        let Some(example) = cases.first().cloned() else { bail!("no case is selected: the suite or file has none for these ops") };
+        let count = cases.len();
+        cases.retain(|case| pattern.as_ref().is_none_or(|pattern| pattern.is_match(case.params_text())));
+        ensure!(
+            !cases.is_empty(),
+            "none of the {count} cases matches -p '{}'. Parameters look like `{}`; --list shows them all, and -o runs any whole id",
+            self.params.as_deref().unwrap_or_default(),
+            example.params_text()
+        );
+        Ok(cases)
+    }
+
+    fn pool(&self, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Vec<Case>> {
+        if let Some(path) = &self.cases {
+            return from_file(path, self.suite.unwrap_or(Suite::Nightly), wanted);
+        }
+        let narrowed = !self.ops.is_empty() || self.params.is_some();
+        let suite = self.suite.unwrap_or(if narrowed { Suite::Full } else { Suite::Quick });
+        let mut cases = Vec::new();
+        for file in data::GRIDS.files() {
+            let grids: GridFile = data::parse_embedded(file)?;
+            cases.extend(grids.cases(suite, wanted).with_context(|| file.path().display().to_string())?);
+        }
+        cases.sort_by_key(Case::op);
+        Ok(cases)
+    }
+}
+
+fn from_file(path: &Path, suite: Suite, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Vec<Case>> {
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+        return data::parse_file::<GridFile>(path)?.cases(suite, wanted).with_context(|| path.display().to_string());
+    }
+    let mut cases = Vec::new();
+    for (number, line) in (1..).zip(text::read(path)?.lines()) {
+        let id = line.split('#').next().unwrap_or_default().trim().trim_matches('"');
+        if !id.is_empty() {
+            let case = Case::parse(id).with_context(|| format!("{}, line {number}", path.display()))?;
+            cases.extend(Some(case).filter(|case| wanted(case.op())));
+        }
+    }
+    Ok(cases)
+}

@@ -1,0 +1,237 @@
+//! ggml's tensor types, with codecs that share no code with ggml.
+
+mod bits;
+mod block;
+mod float;
+mod layouts;
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use serde::{Deserialize, Deserializer};
+
+pub use block::{BlockFormat, Group};
+pub use float::Float;
+
+use crate::text::unknown;
+
+enum Encoding {
+    Float(Float),
+    Integer { bytes: usize },
+    Block(BlockFormat),
+}
+
+struct Definition {
+    name: &'static str,
+    ggml_id: i32,
+    encoding: Encoding,
+}
+
+static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
+    use Encoding::{Block, Integer};
+    let table = [
+        ("f32", 0, Encoding::Float(Float::F32)),
+        ("f16", 1, Encoding::Float(Float::F16)),
+        ("bf16", 30, Encoding::Float(Float::Bf16)),
+        ("i32", 26, Integer { bytes: 4 }),
+        ("i64", 27, Integer { bytes: 8 }),
+        ("q4_0", 2, Block(layouts::q4_0())),
+        ("q4_1", 3, Block(layouts::q4_1())),
+        ("q5_0", 6, Block(layouts::q5_0())),
+        ("q5_1", 7, Block(layouts::q5_1())),
+        ("q8_0", 8, Block(layouts::q8_0())),
+        ("q2_K", 10, Block(layouts::q2_k())),
+        ("q3_K", 11, Block(layouts::q3_k())),
+        ("q4_K", 12, Block(layouts::q4_k())),
+        ("q5_K", 13, Block(layouts::q5_k())),
+        ("q6_K", 14, Block(layouts::q6_k())),
+    ];
+    table.into_iter().map(|(name, ggml_id, encoding)| Definition { name, ggml_id, encoding }).collect()
+});
+
+/// A position in [`DEFINITIONS`].
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Type(usize);
+
+/// Halves are converted this many at a time, which lets the `half` crate use vector instructions.
+const HALF_BATCH: usize = 256;
+
+impl Type {
+    pub const F32: Self = Self(0);
+    pub const F16: Self = Self(1);
+    pub const I32: Self = Self(3);
+    pub const I64: Self = Self(4);
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..DEFINITIONS.len()).map(Self)
+    }
+
+    fn encoding(self) -> &'static Encoding {
+        &DEFINITIONS[self.0].encoding
+    }
+
+    pub fn name(self) -> &'static str {
+        DEFINITIONS[self.0].name
+    }
+
+    pub fn ggml_id(self) -> i32 {
+        DEFINITIONS[self.0].ggml_id
+    }
+
+    pub fn float(self) -> Option<Float> {
+        match self.encoding() {
+            Encoding::Float(float) => Some(*float),
+            _ => None,
+        }
+    }
+
+    pub fn block_format(self) -> Option<&'static BlockFormat> {
+        match self.encoding() {
+            Encoding::Block(format) => Some(format),
+            _ => None,
+        }
+    }
+
+    pub fn is_integer(self) -> bool {
+        matches!(self.encoding(), Encoding::Integer { .. })
+    }
+
+    /// Elements in a block; 1 for scalar types.
+    pub fn block_len(self) -> usize {
+        self.block_format().map_or(1, |format| format.len)
+    }
+
+    pub fn block_bytes(self) -> usize {
+        match self.encoding() {
+            Encoding::Float(Float::F32 | Float::Tf32) => 4,
+            Encoding::Float(Float::F16 | Float::Bf16) => 2,
+            Encoding::Integer { bytes } => *bytes,
+            Encoding::Block(format) => format.bytes,
+        }
+    }
+
+    pub fn bytes_for(self, elements: usize) -> usize {
+        elements / self.block_len() * self.block_bytes()
+    }
+
+    pub fn decode(self, bytes: &[u8], values: &mut [f64]) {
+        fn each<const N: usize>(bytes: &[u8], values: &mut [f64], read: impl Fn([u8; N]) -> f64) {
+            for (value, bytes) in values.iter_mut().zip(bytes.as_chunks().0) {
+                *value = read(*bytes);
+            }
+        }
+        match self.encoding() {
+            Encoding::Float(Float::F16) => {
+                let mut halves = [f16::ZERO; HALF_BATCH];
+                for (values, bytes) in values.chunks_mut(HALF_BATCH).zip(bytes.chunks(2 * HALF_BATCH)) {
+                    let halves = &mut halves[..values.len()];
+                    for (half, bytes) in halves.iter_mut().zip(bytes.as_chunks().0) {
+                        *half = f16::from_le_bytes(*bytes);
+                    }
+                    halves.convert_to_f64_slice(values);
+                }
+            }
+            Encoding::Float(Float::Bf16) => each(bytes, values, |[low, high]| f32::from_le_bytes([0, 0, low, high]).into()),
+            Encoding::Float(_) => each(bytes, values, |bytes| f32::from_le_bytes(bytes).into()),
+            Encoding::Integer { bytes: 4 } => each(bytes, values, |bytes| i32::from_le_bytes(bytes).into()),
+            Encoding::Integer { .. } => each(bytes, values, |bytes| i64::from_le_bytes(bytes) as f64),
+            Encoding::Block(format) => format.decode(bytes, values),
+        }
+    }
+
+    /// Encodes input values. Finite values beyond the type's range saturate, so they stay finite.
+    pub fn encode(self, values: &[f64], bytes: &mut [u8]) {
+        fn each<const N: usize>(values: &[f64], bytes: &mut [u8], write: impl Fn(f64) -> [u8; N]) {
+            for (value, bytes) in values.iter().zip(bytes.as_chunks_mut().0) {
+                *bytes = write(*value);
+            }
+        }
+        let saturate = |value: f64, float: Float| {
+            (if value.is_finite() { value.clamp(-float.max(), float.max()) } else { value }) as f32
+        };
+        match self.encoding() {
+            Encoding::Float(Float::F16) => {
+                let (mut singles, mut halves) = ([0.0; HALF_BATCH], [f16::ZERO; HALF_BATCH]);
+                for (values, bytes) in values.chunks(HALF_BATCH).zip(bytes.chunks_mut(2 * HALF_BATCH)) {
+                    for (single, value) in singles.iter_mut().zip(values) {
+                        *single = saturate(*value, Float::F16);
+                    }
+                    halves[..values.len()].convert_from_f32_slice(&singles[..values.len()]);
+                    for (half, bytes) in halves.iter().zip(bytes.as_chunks_mut().0) {
+                        *bytes = half.to_le_bytes();
+                    }
+                }
+            }
+            Encoding::Float(Float::Bf16) => each(values, bytes, |value| bf16::from_f32(saturate(value, Float::Bf16)).to_le_bytes()),
+            Encoding::Float(_) => each(values, bytes, |value| saturate(value, Float::F32).to_le_bytes()),
+            Encoding::Integer { bytes: 4 } => each(values, bytes, |value| (value as i32).to_le_bytes()),
+            Encoding::Integer { .. } => each(values, bytes, |value| (value as i64).to_le_bytes()),
+            Encoding::Block(format) => format.encode(values, bytes),
+        }
+    }
+}
+
+impl FromStr for Type {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> anyhow::Result<Self> {
+        Self::all()
+            .find(|ty| ty.name().eq_ignore_ascii_case(name))
+            .ok_or_else(|| unknown("type", name, Self::all().map(Self::name)))
+    }
+}
+
+impl<'de> Deserialize<'de> for Type {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl fmt::Debug for Type {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn constants_name_their_types() {
+        assert_eq!([Type::F32, Type::F16, Type::I32, Type::I64].map(Type::name), ["f32", "f16", "i32", "i64"]);
+    }
+
+    #[test]
+    fn encoding_keeps_large_inputs_finite() {
+        let (mut bytes, mut values) = ([0; 4], [0.0; 2]);
+        Type::F16.encode(&[1e5, f64::NEG_INFINITY], &mut bytes);
+        Type::F16.decode(&bytes, &mut values);
+        assert_eq!(values, [65504.0, f64::NEG_INFINITY]);
+    }
+
+    proptest! {
+        #[test]
+        fn quantising_moves_no_value_by_more_than_a_step(values in prop::collection::vec(-1.0..1.0f64, 256)) {
+            for ty in Type::all() {
+                let Some(format) = ty.block_format() else { continue };
+                let (mut bytes, mut decoded) = (vec![0; ty.bytes_for(256)], [0.0; 256]);
+                ty.encode(&values, &mut bytes);
+                ty.decode(&bytes, &mut decoded);
+                for (value, decoded) in values.iter().zip(decoded) {
+                    prop_assert!((value - decoded).abs() <= 2.0 / (format.levels() - 1.0), "{ty}: {value} became {decoded}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Small backend-neutral graphs. A case is one graph, and its last node is the result.
+
+mod layout;
+mod operand;
+mod oracle;
+
+use anyhow::{Result, ensure};
+
+pub use layout::{Layout, Shape, check_permutation, row_index, row_number, scaled};
+pub use operand::Operand;
+pub use oracle::Oracle;
+
+use crate::formats::Type;
+use crate::inputs::Fill;
+use crate::ops::Op;
+use crate::precision::Promise;
+
+pub type NodeId = usize;
+
+pub struct Node {
+    pub layout: Layout,
+    /// The node that owns the memory: this one, unless it is a view or an in-place result.
+    pub storage: NodeId,
+    pub kind: Kind,
+}
+
+pub enum Kind {
+    Input(Input),
+    View { of: NodeId, how: View },
+    Op { op: Box<dyn Op>, sources: Vec<NodeId> },
+}
+
+pub struct Input {
+    pub name: &'static str,
+    pub fill: Fill,
+    /// Lives in a weight buffer, which some fusions insist on.
+    pub constant: bool,
+    pub legacy_padding: Option<LegacyPadding>,
+}
+
+/// Builds whose base library contains `marker` need the rows of this input padded to a multiple of `rows`.
+#[derive(Clone, Copy)]
+pub struct LegacyPadding {
+    pub marker: &'static str,
+    pub rows: usize,
+}
+
+#[derive(Clone, Copy)]
+pub enum View {
+    Window { offset: usize },
+    Permute(Shape),
+    Reshape,
+}
+
+#[derive(Default)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    /// Behaviour outside ggml's contract that the case relies on.
+    pub needs: Option<Promise>,
+}
+
+impl Graph {
+    pub fn layout(&self, node: NodeId) -> Layout {
+        self.nodes[node].layout
+    }
+
+    pub fn shape(&self, node: NodeId) -> Shape {
+        self.nodes[node].layout.ne
+    }
+
+    pub fn result(&self) -> &Node {
+        self.nodes.last().expect("every case builds at least one op")
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = (NodeId, &Input)> {
+        self.nodes.iter().enumerate().filter_map(|(id, node)| match &node.kind {
+            Kind::Input(input) => Some((id, input)),
+            _ => None,
+        })
+    }
+
+    pub fn ops(&self) -> impl Iterator<Item = (NodeId, &dyn Op, &[NodeId])> {
+        self.nodes.iter().enumerate().filter_map(|(id, node)| match &node.kind {
+            Kind::Op { op, sources } => Some((id, op.as_ref(), sources.as_slice())),
+            _ => None,
+        })
+    }
+
+    /// The nodes that need memory of their own.
+    pub fn owners(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        self.nodes.iter().enumerate().filter(|(id, node)| node.storage == *id)
+    }
+
+    /// A node as messages name it.
+    pub fn describe(&self, node: NodeId) -> String {
+        match &self.nodes[self.nodes[node].storage].kind {
+            Kind::Input(input) => format!("input `{}`", input.name),
+            Kind::Op { op, .. } => format!("the result of {}", op.name()),
+            Kind::View { .. } => unreachable!("a view owns no storage"),
+        }
+    }
+
+    fn push(&mut self, layout: Layout, shares: Option<NodeId>, kind: Kind) -> NodeId {
+        let id = self.nodes.len();
+        let storage = shares.map_or(id, |other| self.nodes[other].storage);
+        self.nodes.push(Node { layout, storage, kind });
+        id
+    }
+
+    pub fn input(&mut self, name: &'static str, ty: Type, ne: Shape, fill: Fill) -> Result<NodeId> {
+        let input = Input { name, fill, constant: false, legacy_padding: None };
+        Ok(self.push(Layout::contiguous(ty, ne)?, None, Kind::Input(input)))
+    }
+
+    /// An input of shape `ne` that is the leading corner of a tensor of shape `whole`.
+    pub fn input_within(&mut self, name: &'static str, ty: Type, ne: Shape, whole: Shape, fill: Fill) -> Result<NodeId> {
+        let input = self.input(name, ty, whole, fill)?;
+        if ne == whole { Ok(input) } else { self.window(input, ne, 0) }
+    }
+
+    pub fn input_mut(&mut self, node: NodeId) -> &mut Input {
+        match &mut self.nodes[node].kind {
+            Kind::Input(input) => input,
+            _ => panic!("node {node} is not an input"),
+        }
+    }
+
+    pub fn window(&mut self, of: NodeId, ne: Shape, offset: usize) -> Result<NodeId> {
+        let layout = self.layout(of).window(ne, offset)?;
+        let inside = ne.iter().zip(self.shape(of)).all(|(&size, whole)| size <= whole);
+        ensure!(inside && layout.end() <= self.layout(self.nodes[of].storage).end(), "a view of shape {ne:?} does not fit in {:?}", self.shape(of));
+        Ok(self.push(layout, Some(of), Kind::View { of, how: View::Window { offset } }))
+    }
+
+    pub fn permute(&mut self, of: NodeId, axes: Shape) -> Result<NodeId> {
+        if axes == [0, 1, 2, 3] {
+            return Ok(of);
+        }
+        Ok(self.push(self.layout(of).permuted(axes)?, Some(of), Kind::View { of, how: View::Permute(axes) }))
+    }
+
+    pub fn reshape(&mut self, of: NodeId, ne: Shape) -> Result<NodeId> {
+        let layout = Layout::contiguous(self.layout(of).ty, ne)?;
+        ensure!(layout.elements() == self.layout(of).elements(), "cannot reshape {:?} to {ne:?}", self.shape(of));
+        Ok(self.push(layout, Some(of), Kind::View { of, how: View::Reshape }))
+    }
+
+    /// Applies `op`, with a result in memory of its own.
+    pub fn apply(&mut self, op: impl Op, sources: &[NodeId], ty: Type, ne: Shape) -> Result<NodeId> {
+        Ok(self.push(Layout::contiguous(ty, ne)?, None, Kind::Op { op: Box::new(op), sources: sources.to_vec() }))
+    }
+
+    /// Applies `op`, with a result that overwrites `target`.
+    pub fn apply_onto(&mut self, op: impl Op, sources: &[NodeId], target: NodeId) -> NodeId {
+        self.push(self.layout(target), Some(target), Kind::Op { op: Box::new(op), sources: sources.to_vec() })
+    }
+
+    /// Applies `op`, with a result shaped like its first source, which it may overwrite.
+    pub fn map(&mut self, op: impl Op, sources: &[NodeId], in_place: bool) -> Result<NodeId> {
+        let first = self.layout(sources[0]);
+        if in_place { Ok(self.apply_onto(op, sources, sources[0])) } else { self.apply(op, sources, first.ty, first.ne) }
+    }
+}

@@ -1,0 +1,85 @@
+//! Composes the ops' references, and their error models, over a graph.
+
+use super::{Graph, Kind, Layout, NodeId, Operand};
+use crate::budget::Budget;
+use crate::inputs::Inputs;
+use crate::ops::{Context, Reference};
+use crate::precision::Arithmetic;
+
+/// The f64 result of a case, computed once, and its budget under any arithmetic.
+pub struct Oracle<'a> {
+    graph: &'a Graph,
+    inputs: &'a Inputs,
+    /// One entry per node; `None` where the values are an input's bytes.
+    references: Vec<Option<Reference>>,
+}
+
+impl<'a> Oracle<'a> {
+    pub fn evaluate(graph: &'a Graph, inputs: &'a Inputs) -> Self {
+        let mut oracle = Self { graph, inputs, references: Vec::new() };
+        for node in &graph.nodes {
+            let reference = match &node.kind {
+                Kind::Input(_) => None,
+                Kind::View { of, .. } => oracle.references[*of].as_ref().map(|viewed| {
+                    let picks = picks(&graph.layout(*of), &node.layout);
+                    let values = picks.iter().map(|&pick| viewed.values[pick]).collect();
+                    Reference::new(values, move |context| context.budgets[0].gather(&picks))
+                }),
+                Kind::Op { op, sources } => Some(op.reference(&oracle.operands(sources), &node.layout)),
+            };
+            oracle.references.push(reference);
+        }
+        oracle
+    }
+
+    fn operands(&self, nodes: &[NodeId]) -> Vec<Operand<'_>> {
+        let operand = |&id: &NodeId| {
+            let node = &self.graph.nodes[id];
+            match &self.references[id] {
+                Some(reference) => Operand::computed(&node.layout, &reference.values),
+                None => Operand::stored(&node.layout, self.inputs.bytes(node.storage)),
+            }
+        };
+        nodes.iter().map(operand).collect()
+    }
+
+    pub fn values(&self) -> &[f64] {
+        &self.references.last().and_then(Option::as_ref).expect("a graph ends in an op").values
+    }
+
+    pub fn budget(&self, arithmetic: &Arithmetic) -> Budget {
+        let mut budgets: Vec<Budget> = Vec::new();
+        for (node, reference) in self.graph.nodes.iter().zip(&self.references) {
+            let sources = match &node.kind {
+                Kind::Input(_) => &[],
+                Kind::View { of, .. } => std::slice::from_ref(of),
+                Kind::Op { sources, .. } => sources.as_slice(),
+            };
+            let budget = reference.as_ref().map_or(Budget::Exact, |reference| {
+                let mut budget = (reference.model)(&Context {
+                    arithmetic,
+                    result: &reference.values,
+                    sources: &self.operands(sources),
+                    budgets: &sources.iter().map(|&source| &budgets[source]).collect::<Vec<_>>(),
+                });
+                if let (Kind::Op { .. }, Some(format)) = (&node.kind, node.layout.ty.float()) {
+                    budget.store_as(format, &reference.values);
+                }
+                budget
+            });
+            budgets.push(budget);
+        }
+        budgets.pop().expect("a graph ends in an op")
+    }
+}
+
+/// For each element of `view`, its logical position in `viewed`, which shares its storage.
+fn picks(viewed: &Layout, view: &Layout) -> Vec<usize> {
+    let size = view.ty.block_bytes();
+    let slots = |layout: &Layout| -> Vec<usize> { layout.spans().flat_map(|span| span.start / size..span.end / size).collect() };
+    let mut position = vec![0; viewed.end() / size];
+    for (index, slot) in slots(viewed).into_iter().enumerate() {
+        position[slot] = index;
+    }
+    slots(view).into_iter().map(|slot| position[slot]).collect()
+}

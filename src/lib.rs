@@ -1,0 +1,18 @@
+//! A numerical conformance suite for ggml backends. The product is the `ggml-conform` command; see the README.
+
+#![deny(unsafe_code)]
+
+mod budget;
+mod case;
+mod data;
+mod formats;
+mod graph;
+mod inputs;
+mod judge;
+mod ops;
+mod platform;
+mod precision;
+mod targets;
+mod text;
+
+pub(crate) use targets::ggml::symbol;

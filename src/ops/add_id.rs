@@ -1,0 +1,41 @@
+//! ADD_ID: `result[i, slot, token] = a[i, slot, token] + biases[i, ids[slot, token]]`.
+
+use anyhow::Result;
+
+use super::binary::Binary;
+use super::mul_mat_id::expert_ids;
+use super::{Definition, Op, Reference};
+use crate::case::Params;
+use crate::graph::{Graph, Layout, Operand};
+use crate::inputs::Fill;
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] =
+    &[Definition { name: "ADD_ID", forms: &["type_a=f32,type_b=f32,n_embd=128,n_experts=16,n_experts_used=8,n_token=10"], extras: "", build }];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let [width, experts, used, tokens] = params.sizes(["n_embd", "n_experts", "n_experts_used", "n_token"])?;
+    let a = graph.input("a", params.float_type("type_a")?, [width, used, tokens, 1], params.signal()?.fill())?;
+    let biases = graph.input("biases", params.float_type("type_b")?, [width, experts, 1, 1], Fill::uniform(-1.0, 1.0))?;
+    let ids = expert_ids(graph, experts, used, tokens, false)?;
+    graph.map(AddId, &[a, biases, ids], false).map(drop)
+}
+
+pub struct AddId;
+
+impl Op for AddId {
+    fn name(&self) -> &'static str {
+        "ADD_ID"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        ggml.node(symbol!(ggml_add_id), (sources[0], sources[1], sources[2]))
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let width = result.ne[0];
+        let picks = sources[2].values().iter().flat_map(|&id| id as usize * width..(id as usize + 1) * width).collect();
+        Binary::Add.reference_with(sources, picks)
+    }
+}

@@ -1,0 +1,36 @@
+//! What the copying ops share: values that move from one type to another.
+
+use super::Reference;
+use crate::budget::{Allowance, Budget, F32_ROUNDING, quantise};
+use crate::formats::Type;
+use crate::inputs::{Distribution, Fill, Signal};
+
+/// Data to be copied. By default it reaches all of a type's codes.
+pub fn source_fill(signal: Signal, ty: Type) -> Fill {
+    if ty.is_integer() {
+        Fill::uniform(-2e9, 2e9)
+    } else if signal.dist == Distribution::Uniform && signal.amax == 1.0 {
+        Fill::weights()
+    } else {
+        signal.fill()
+    }
+}
+
+/// Conversions between scalar types have one right answer: reals round to nearest even, and truncate
+/// to integers. Decoding may round once in f32. Quantising has no single answer, so its error is bounded.
+pub fn reference(mut values: Vec<f64>, from: Type, to: Type) -> Reference {
+    if from == to {
+        return Reference::new(values, |_| Budget::Exact);
+    }
+    if let Some(format) = to.block_format() {
+        return Reference::new(values, move |context| quantise::budget(format, context.result));
+    }
+    if from.block_format().is_some() {
+        return Reference::new(values, |context| context.result.iter().map(|value| Allowance::bound(F32_ROUNDING * value.abs())).collect());
+    }
+    for value in &mut values {
+        // Adding zero turns the -0 of a truncated fraction into the integer 0.
+        *value = to.float().map_or(value.trunc() + 0.0, |format| format.round(*value));
+    }
+    Reference::new(values, |_| Budget::Exact)
+}

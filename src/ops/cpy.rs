@@ -1,0 +1,60 @@
+//! CPY: writes the elements of one tensor into another, in logical order, converting their type.
+
+use anyhow::{Result, ensure};
+
+use super::{Definition, Op, Reference, convert};
+use crate::case::Params;
+use crate::graph::{Graph, Layout, NodeId, Operand};
+use crate::inputs::Fill;
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] = &[Definition {
+    name: "CPY",
+    forms: &[
+        "type_src=f32,type_dst=f32,ne_src=[256,4,4,4],permute_src=[0,0,0,0],permute_dst=[0,0,0,0],_src_transpose=0",
+        "type_src=f32,type_dst=f32,ne_src=[256,4,4,4],ne_dst=[256,4,4,4],permute_src=[0,0,0,0],permute_dst=[0,0,0,0],_src_transpose=0",
+        "type_src=f32,type_dst=f32,ne_src=[256,4,4,4],ne_dst=[256,4,4,4],permute_src=[0,0,0,0],permute_dst=[0,0,0,0],_src_transpose=0,dst_alloc=[256,4,4,4]",
+    ],
+    extras: "",
+    build,
+}];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    // A permutation of all zeros stands for none.
+    let permute = |graph: &mut Graph, node: NodeId, name| match params.shape(name)? {
+        [0, 0, 0, 0] => Ok(node),
+        axes => graph.permute(node, axes),
+    };
+    let (from, to) = (params.ty("type_src"), params.ty("type_dst"));
+    let stored = graph.input("source", from, params.shape("ne_src")?, convert::source_fill(params.signal()?, from))?;
+    let mut source = permute(graph, stored, "permute_src")?;
+    if params.flag("_src_transpose")? {
+        source = graph.permute(source, [1, 0, 2, 3])?;
+    }
+
+    let shape = if params.has("ne_dst") { params.shape("ne_dst")? } else { graph.shape(source) };
+    let whole = if params.has("dst_alloc") { params.shape("dst_alloc")? } else { shape };
+    // Old contents that no source has, so that an element left out shows.
+    let stored = graph.input_within("destination", to, shape, whole, Fill::uniform(-3000.0, -2000.0))?;
+    let destination = permute(graph, stored, "permute_dst")?;
+    ensure!(graph.layout(source).elements() == graph.layout(destination).elements(), "`ne_src` and `ne_dst` differ in size");
+    graph.apply_onto(Cpy, &[source, destination], destination);
+    Ok(())
+}
+
+struct Cpy;
+
+impl Op for Cpy {
+    fn name(&self) -> &'static str {
+        "CPY"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        ggml.node(symbol!(ggml_cpy), (sources[0], sources[1]))
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        convert::reference(sources[0].values().into_owned(), sources[0].ty(), result.ty)
+    }
+}

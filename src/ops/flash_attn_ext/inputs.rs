@@ -1,0 +1,107 @@
+//! Attention's operands. `amax` and `dist` shape the values; three distributions also set the queries:
+//!
+//! - `constant`: Q = 0 and V = amax, so the result is amax.
+//! - `probe`: Q = 0 and V = ±amax, so the result is a tally in which every key counts.
+//! - `dominant`: each query is a multiple of one key, so the result is that key's value.
+
+use anyhow::{Result, ensure};
+
+use super::Attention;
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, LegacyPadding, NodeId, Shape, check_permutation, scaled};
+use crate::inputs::{Distribution, Fill, Row, indices, probes};
+use crate::ops::masks;
+
+/// The logit of a dominant key. The others scatter around 0 by this over the root of the head size.
+const DOMINANT_LOGIT: f64 = 96.0;
+
+/// How Q, K and V are laid out in memory.
+#[derive(Clone, Copy)]
+struct Storage {
+    axes: Shape,
+}
+
+impl Storage {
+    /// With `in_cache`, the tensor is the first half of one that is twice as long on axis 1.
+    fn input(self, graph: &mut Graph, name: &'static str, ty: Type, shape: Shape, in_cache: bool, fill: Fill) -> Result<NodeId> {
+        let stored = self.axes.map(|axis| shape[axis]);
+        let input = graph.input_within(name, ty, stored, scaled(stored, [1, 1 + usize::from(in_cache), 1, 1]), fill)?;
+        graph.permute(input, self.axes)
+    }
+
+    /// The token, head and sequence of a stored row.
+    fn logical_index(self, row: &Row) -> [usize; 3] {
+        let mut index = [0; 3];
+        (0..3).for_each(|axis| index[self.axes[axis + 1] - 1] = row.index[axis]);
+        index
+    }
+}
+
+/// A key of random signs, which a query can draw again.
+fn signed_key(row: &Row, [key, head, sequence]: [usize; 3], size: f64, values: &mut [f64]) {
+    let stream = 1 << 63 | (sequence as u64) << 48 | (head as u64) << 32 | key as u64;
+    probes::signs(&mut row.shared_rng(stream), size, values);
+}
+
+fn query_and_key_fills(dist: Distribution, storage: Storage, keys: usize, group: usize) -> (Fill, Fill) {
+    match dist {
+        Distribution::Constant | Distribution::Probe => (Fill::uniform(0.0, 0.0), Fill::weights()),
+        Distribution::Dominant => (
+            Fill::rows(move |row, values| {
+                let [token, head, sequence] = storage.logical_index(row);
+                // The first and the last key are where loops go wrong.
+                let key = [keys - 1, 0].get(token + head).copied().unwrap_or_else(|| indices::below(row.rng, keys));
+                signed_key(row, [key, head / group, sequence], DOMINANT_LOGIT / (values.len() as f64).sqrt(), values);
+            }),
+            Fill::rows(move |row, values| signed_key(row, storage.logical_index(row), 1.0, values)),
+        ),
+        // Logits with a deviation of about 1, so that a wrong one matters.
+        _ => (Fill::uniform(-3.0, 3.0), Fill::weights()),
+    }
+}
+
+pub fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let [head_size, value_size, key_heads, keys, queries] = params.sizes(["hsk", "hsv", "nh", "kv", "nb"])?;
+    let ([group, sequences], signal) = (params.list("nr23")?, params.signal()?);
+    let (key_type, value_type, in_cache) = (params.real_type("type_K")?, params.real_type("type_V")?, params.flag("kv_view")?);
+    let (key_width, value_width) = (head_size.next_multiple_of(key_type.block_len()), value_size.next_multiple_of(value_type.block_len()));
+    let storage = Storage { axes: params.shape("permute")? };
+    check_permutation(storage.axes)?;
+    ensure!(storage.axes[0] == 0, "`permute` must keep axis 0");
+    let op = Attention {
+        scale: 1.0 / (head_size as f32).sqrt(),
+        max_bias: params.real("max_bias"),
+        softcap: params.real("logit_softcap"),
+        masked: params.flag("mask")?,
+        has_sinks: params.flag("sinks")?,
+        f32_accumulator: params.requires_f32("prec")?,
+    };
+    let causal = params.flag("causal")?;
+    ensure!(op.masked || (op.max_bias == 0.0 && !causal), "`max_bias` and `causal` need a mask");
+
+    let heads = key_heads.saturating_mul(group);
+    let (query_fill, key_fill) = query_and_key_fills(signal.dist, storage, keys, group);
+    let q = storage.input(graph, "q", Type::F32, [key_width, queries, heads, sequences], false, query_fill)?;
+    let k = storage.input(graph, "k", key_type, [key_width, keys, key_heads, sequences], in_cache, key_fill)?;
+    let value_shape = [value_width, keys, key_heads, sequences];
+    let v = if params.flag("v_is_view_of_k")? {
+        ensure!(key_type == value_type, "`v_is_view_of_k` needs equal types");
+        graph.window(k, value_shape, 0)?
+    } else {
+        storage.input(graph, "v", value_type, value_shape, in_cache, signal.fill())?
+    };
+
+    let mut sources = vec![q, k, v];
+    if op.masked {
+        let graded = !matches!(signal.dist, Distribution::Constant | Distribution::Probe);
+        let fill = if causal { masks::causal(queries, op.max_bias > 0.0) } else { masks::patchwork(graded) };
+        let mask = graph.input("mask", Type::F16, [keys, queries, 1, sequences], fill)?;
+        graph.input_mut(mask).legacy_padding = Some(LegacyPadding { marker: "GGML_KQ_MASK_PAD", rows: 64 });
+        sources.push(mask);
+    }
+    if op.has_sinks {
+        sources.push(graph.input("sinks", Type::F32, [heads, 1, 1, 1], masks::sinks())?);
+    }
+    graph.apply(op, &sources, Type::F32, [value_width, heads, queries, sequences]).map(drop)
+}

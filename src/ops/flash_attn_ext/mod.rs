@@ -1,0 +1,169 @@
+//! FLASH_ATTN_EXT: `softmax(cap(scale · q·k) + slope · mask) · v`, with `cap(s) = softcap · tanh(s / softcap)`.
+//! Consecutive query heads share a head of keys and values. The result is `[channel, head, query, sequence]`.
+
+mod inputs;
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::masks::{Slope, softmax};
+use super::product::multiply_rows;
+use super::{Context, Definition, Op, Reference};
+use crate::budget::attention::{Channel, Logits, Query, Weighting};
+use crate::budget::dot::{Column, WeightRow};
+use crate::budget::{Allowance, Budget, Moments};
+use crate::graph::{Layout, Operand, row_index, row_number};
+use crate::precision::Requests;
+use crate::symbol;
+use crate::targets::ggml::{Builder, PRECISION_F32, Tensor};
+
+pub const CASES: &[Definition] = &[Definition {
+    name: "FLASH_ATTN_EXT",
+    forms: &["hsk=128,hsv=128,nh=4,nr23=[1,1],kv=256,nb=8,mask=1,sinks=0,max_bias=0.0,logit_softcap=0.0,prec=f32,\
+              type_K=f16,type_V=f16,permute=[0,1,2,3],kv_view=1,v_is_view_of_k=0"],
+    extras: "causal=0",
+    build: inputs::build,
+}];
+
+/// Queries that go through the two GEMMs together.
+const QUERY_TILE: usize = 32;
+
+#[derive(Clone, Copy)]
+struct Attention {
+    scale: f32,
+    max_bias: f32,
+    softcap: f32,
+    masked: bool,
+    has_sinks: bool,
+    f32_accumulator: bool,
+}
+
+/// What the error model needs of one head of keys and values.
+struct HeadSummary {
+    keys: WeightRow,
+    channels: Vec<Channel>,
+}
+
+/// One row of the result.
+struct Answer {
+    values: Vec<f64>,
+    query: Query,
+}
+
+impl Attention {
+    /// Turns the scores of the `row`th query into probabilities.
+    fn weigh(self, sources: &[Operand], row: usize, scores: &mut [f64]) -> Query {
+        let [query, head, sequence] = row_index(sources[0].shape(), row);
+        let mut biases = vec![0.0; scores.len()];
+        if self.masked {
+            sources[3].read_rows(row_number(sources[3].shape(), [query, 0, sequence]), &mut biases);
+            let slope = Slope::of(self.max_bias, head, sources[0].shape()[2]).value();
+            biases.iter_mut().for_each(|bias| *bias *= slope);
+        }
+        let largest_score = scores.iter().fold(0.0, |largest: f64, score| largest.max(score.abs()));
+        let (scale, softcap) = (f64::from(self.scale), f64::from(self.softcap));
+        for (score, bias) in scores.iter_mut().zip(&biases) {
+            *score = bias + if softcap == 0.0 { scale * *score } else { softcap * (scale * *score / softcap).tanh() };
+        }
+        softmax(scores, self.has_sinks.then(|| sources[sources.len() - 1].values()[head]));
+
+        let probabilities = Moments::of(scores);
+        let visible = || scores.iter().zip(&biases).filter(|(_, bias)| bias.is_finite());
+        let bias_energy: f64 = visible().map(|(probability, bias)| (probability * bias).powi(2)).sum();
+        Query {
+            probabilities,
+            visible: visible().count() as f64,
+            is_flat: largest_score == 0.0 && bias_energy == 0.0,
+            largest_score,
+            typical_bias: (bias_energy / probabilities.squares.max(f64::MIN_POSITIVE)).sqrt(),
+        }
+    }
+
+    /// Answers the queries of one head of keys and values, in the order of their rows.
+    fn attend(self, sources: &[Operand], head: usize) -> (HeadSummary, Vec<Answer>) {
+        let (q, k, v) = (&sources[0], &sources[1], &sources[2]);
+        let ([key_width, key_count, ..], value_width) = (k.shape(), v.shape()[0]);
+        let read = |source: &Operand, first, rows| {
+            let mut values = vec![0.0; rows * source.shape()[0]];
+            source.read_rows(first, &mut values);
+            values
+        };
+        let (keys, values) = (read(k, head * key_count, key_count), read(v, head * key_count, key_count));
+        let mut channels = vec![0.0; values.len()];
+        faer::MatMut::from_column_major_slice_mut(&mut channels, key_count, value_width)
+            .copy_from(faer::MatRef::from_row_major_slice(&values, key_count, value_width));
+
+        let queries = q.shape()[1] * q.shape()[2] / k.shape()[2];
+        let answer_tile = |start: usize| {
+            let (first, count) = (head * queries + start, QUERY_TILE.min(queries - start));
+            let (mut scores, mut mixed) = (vec![0.0; count * key_count], vec![0.0; count * value_width]);
+            multiply_rows(&keys, &read(q, first, count), key_width, &mut scores);
+            let weighed: Vec<Query> = (first..).zip(scores.chunks_mut(key_count)).map(|(row, scores)| self.weigh(sources, row, scores)).collect();
+            multiply_rows(&channels, &scores, key_count, &mut mixed);
+            mixed.chunks(value_width).zip(weighed).map(|(values, query)| Answer { values: values.to_vec(), query }).collect::<Vec<_>>()
+        };
+        let answers = (0..queries).into_par_iter().step_by(QUERY_TILE).flat_map_iter(answer_tile).collect();
+
+        let key_rows: Vec<_> = (head * key_count..).zip(keys.chunks(key_width)).map(|(row, key)| WeightRow::new(key, k.groups(row))).collect();
+        let channels = channels.chunks(key_count).map(|channel| Channel::new(channel.to_vec())).collect();
+        (HeadSummary { keys: WeightRow::worst(&key_rows), channels }, answers)
+    }
+
+    /// `queries` is in the order of the rows of Q.
+    fn budget(self, context: &Context, heads: &[HeadSummary], queries: &[Query]) -> Budget {
+        let (q, key_type, value_type) = (&context.sources[0], context.sources[1].ty(), context.sources[2].ty());
+        let ([key_width, query_count, head_count, sequences], width) = (q.shape(), context.sources[2].shape()[0]);
+        let requests = Requests { f32_accumulator: self.f32_accumulator, f32_activations: false };
+        let (paths, functions) = (context.arithmetic.attention_paths(key_type, value_type, requests), &context.arithmetic.functions);
+
+        let mut allowances = vec![Allowance::default(); context.result.len()];
+        allowances.par_chunks_mut(width).zip(context.result.par_chunks(width)).enumerate().for_each(|(output, (allowances, results))| {
+            let [head, query, sequence] = row_index([width, head_count, query_count, sequences], output);
+            let row = row_number(q.shape(), [query, head, sequence]);
+            let summary = &heads[row / (queries.len() / heads.len())];
+            let slope_error = Slope::of(self.max_bias, head, head_count).error(functions);
+            let logits = Logits { scale: self.scale.into(), softcap: self.softcap.into(), slope_error };
+            let mut values = vec![0.0; key_width];
+            q.read_rows(row, &mut values);
+            for (dot, mix) in &paths {
+                let column = Column::new(dot, key_type, &summary.keys, &values);
+                let weighting = Weighting::new(queries[row], logits, (&column, &summary.keys), mix, value_type, functions);
+                for ((allowance, result), channel) in allowances.iter_mut().zip(results).zip(&summary.channels) {
+                    *allowance = allowance.or(weighting.allowance(channel, *result));
+                }
+            }
+        });
+        Budget::Each(allowances)
+    }
+}
+
+impl Op for Attention {
+    fn name(&self) -> &'static str {
+        "FLASH_ATTN_EXT"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let mask = if self.masked { sources[3] } else { Tensor::NONE };
+        let node = ggml.node(symbol!(ggml_flash_attn_ext), (sources[0], sources[1], sources[2], mask, self.scale, self.max_bias, self.softcap))?;
+        if self.has_sinks {
+            ggml.set(symbol!(ggml_flash_attn_ext_add_sinks), (node, sources[sources.len() - 1]))?;
+        }
+        if self.f32_accumulator {
+            let setter = Some(symbol!(ggml_prec_set_acc)).filter(|setter| ggml.has(*setter));
+            ggml.set(setter.unwrap_or(symbol!(ggml_flash_attn_ext_set_prec)), (node, PRECISION_F32))?;
+        }
+        Ok(node)
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let (op, [_, _, key_heads, sequences]) = (*self, sources[1].shape());
+        let (heads, answers): (Vec<_>, Vec<_>) = (0..key_heads * sequences).into_par_iter().map(|head| op.attend(sources, head)).unzip();
+        let (mut values, mut queries) = (vec![0.0; result.elements()], Vec::new());
+        for (row, answer) in answers.into_iter().flatten().enumerate() {
+            let [query, head, sequence] = row_index(sources[0].shape(), row);
+            values[row_number(result.ne, [head, query, sequence]) * result.ne[0]..][..result.ne[0]].copy_from_slice(&answer.values);
+            queries.push(answer.query);
+        }
+        Reference::new(values, move |context| op.budget(context, &heads, &queries))
+    }
+}

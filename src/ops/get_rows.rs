@@ -1,0 +1,51 @@
+//! GET_ROWS: `result[.., r, i2, i3] = table[.., rows[r, i2, i3], i2, i3]`, decoded to f32.
+
+use anyhow::Result;
+
+use super::{Definition, Op, Reference, convert};
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, Layout, NodeId, Operand};
+use crate::inputs::indices;
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] = &[Definition { name: "GET_ROWS", forms: &["type=f32,n=256,m=5,r=4,be1=1,be2=1,v=0"], extras: "", build }];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let ty = params.ty("type");
+    let [width, height, count, batch1, batch2] = params.sizes(["n", "m", "r", "be1", "be2"])?;
+    let table = graph.input("table", ty, [width, height, batch1, batch2], convert::source_fill(params.signal()?, ty))?;
+    let taken = if params.flag("v")? { count / 2 } else { count };
+    let rows = graph.input_within("rows", Type::I32, [taken, batch1, batch2, 1], [count, batch1, batch2, 1], indices::any(height))?;
+    GetRows::apply(graph, table, rows).map(drop)
+}
+
+pub struct GetRows;
+
+impl GetRows {
+    pub fn apply(graph: &mut Graph, table: NodeId, rows: NodeId) -> Result<NodeId> {
+        let (table_layout, [count, batch1, batch2, _]) = (graph.layout(table), graph.shape(rows));
+        let ty = if table_layout.ty == Type::I32 { Type::I32 } else { Type::F32 };
+        graph.apply(Self, &[table, rows], ty, [table_layout.ne[0], count, batch1, batch2])
+    }
+}
+
+impl Op for GetRows {
+    fn name(&self) -> &'static str {
+        "GET_ROWS"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        ggml.node(symbol!(ggml_get_rows), (sources[0], sources[1]))
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let ([width, height, ..], count) = (sources[0].shape(), result.ne[1]);
+        let mut values = vec![0.0; result.elements()];
+        for (position, (row, values)) in sources[1].values().iter().zip(values.chunks_mut(width)).enumerate() {
+            sources[0].read_rows(position / count * height + *row as usize, values);
+        }
+        convert::reference(values, sources[0].ty(), result.ty)
+    }
+}

@@ -1,0 +1,108 @@
+//! One file per op or family: its parameters, its f64 reference with an error model, and its ggml call.
+
+pub mod activation;
+pub mod add_id;
+pub mod binary;
+mod convert;
+mod cpy;
+mod flash_attn_ext;
+pub mod get_rows;
+pub mod glu;
+#[cfg(test)]
+mod golden;
+mod masks;
+pub mod mul_mat;
+pub mod mul_mat_id;
+mod mul_mat_vec_fusion;
+mod norm;
+mod product;
+pub mod repeat;
+mod rope;
+pub mod scale;
+mod set_rows;
+mod soft_max;
+
+use std::any::Any;
+
+use anyhow::Result;
+
+use crate::budget::Budget;
+use crate::case::Params;
+use crate::graph::{Graph, Layout, Operand};
+use crate::precision::Arithmetic;
+use crate::targets::ggml::{Builder, Tensor};
+
+const REGISTRY: &[&[Definition]] = &[
+    activation::CASES,
+    add_id::CASES,
+    binary::CASES,
+    cpy::CASES,
+    flash_attn_ext::CASES,
+    get_rows::CASES,
+    glu::CASES,
+    mul_mat::CASES,
+    mul_mat_id::CASES,
+    mul_mat_vec_fusion::CASES,
+    norm::CASES,
+    repeat::CASES,
+    rope::CASES,
+    scale::CASES,
+    set_rows::CASES,
+    soft_max::CASES,
+];
+
+/// A name that `-o` accepts, and how its parameters become a graph.
+pub struct Definition {
+    pub name: &'static str,
+    /// Upstream's parameters with defaults, in upstream's order. An id takes the first form that has
+    /// all its parameters. The spelling of a default gives the parameter's kind.
+    pub forms: &'static [&'static str],
+    /// Our parameters besides `amax` and `dist`, which every op has.
+    pub extras: &'static str,
+    pub build: fn(&Params, &mut Graph) -> Result<()>,
+}
+
+pub fn all() -> Vec<&'static Definition> {
+    let mut definitions: Vec<_> = REGISTRY.iter().copied().flatten().collect();
+    definitions.sort_by_key(|definition| definition.name);
+    definitions
+}
+
+pub fn find(name: &str) -> Result<&'static Definition> {
+    let found = REGISTRY.iter().copied().flatten().find(|definition| definition.name.eq_ignore_ascii_case(name));
+    found.ok_or_else(|| crate::text::unknown("op", name, all().iter().map(|definition| definition.name)))
+}
+
+/// One node of a graph.
+pub trait Op: Any + Send + Sync {
+    /// As `ggml_op_desc` gives it.
+    fn name(&self) -> &'static str;
+
+    /// Makes the node in ggml. An error means that the build lacks something.
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor>;
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference;
+}
+
+/// What an error model is given.
+pub struct Context<'a> {
+    pub arithmetic: &'a Arithmetic,
+    pub result: &'a [f64],
+    pub sources: &'a [Operand<'a>],
+    /// The errors that the sources already have.
+    pub budgets: &'a [&'a Budget],
+}
+
+type ErrorModel = dyn Fn(&Context) -> Budget + Send + Sync;
+
+/// An op's exact result in logical order, and the errors that it may have before it is stored.
+pub struct Reference {
+    pub values: Vec<f64>,
+    pub model: Box<ErrorModel>,
+}
+
+impl Reference {
+    pub fn new(values: Vec<f64>, model: impl Fn(&Context) -> Budget + Send + Sync + 'static) -> Self {
+        Self { values, model: Box::new(model) }
+    }
+}

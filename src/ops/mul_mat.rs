@@ -1,0 +1,92 @@
+//! MUL_MAT: `result[i, j] = Σ_k a[k, i] · b[k, j]`, with the matrices of `a` shared by consecutive ones of `b`.
+
+use anyhow::{Result, ensure};
+
+use super::binary::Binary;
+use super::product::{self, Pair};
+use super::{Definition, Op, Reference};
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, Layout, NodeId, Operand, Shape, check_permutation, row_index, scaled};
+use crate::precision::Requests;
+use crate::symbol;
+use crate::targets::ggml::{Builder, PRECISION_F32, Tensor};
+
+pub const CASES: &[Definition] = &[Definition {
+    name: "MUL_MAT",
+    forms: &["type_a=f32,type_b=f32,m=32,n=32,k=256,bs=[1,1],nr=[1,1],per=[0,1,2,3],k_v=0,o=1,src_overlap=0"],
+    extras: product::REQUESTS,
+    build,
+}];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let (a, b) = operands(params, graph)?;
+    let op = MulMat { requests: params.requests()? };
+    let mut sum = op.apply(graph, a, b)?;
+    for _ in 1..params.count("o")? {
+        let again = op.apply(graph, a, b)?;
+        sum = Binary::Add.apply(graph, sum, again)?;
+    }
+    Ok(())
+}
+
+fn operands(params: &Params, graph: &mut Graph) -> Result<(NodeId, NodeId)> {
+    let (type_a, type_b, signal) = (params.real_type("type_a")?, params.float_type("type_b")?, params.signal()?);
+    let [m, n, k, stored_k] = params.sizes(["m", "n", "k", "k_v"])?;
+    let ([batch2, batch3], [repeat2, repeat3]) = (params.list("bs")?, params.list("nr")?);
+    let shape_a = [k, m, batch2, batch3];
+    let shape_b = scaled([k, n, batch2, batch3], [1, 1, repeat2, repeat3]);
+    let axes = params.shape("per")?;
+    check_permutation(axes)?;
+
+    if params.flag("src_overlap")? {
+        ensure!(type_a == type_b && stored_k == 0 && axes == [0, 1, 2, 3], "`src_overlap` needs equal types, and no `k_v` or `per`");
+        let both = graph.input("a and b", type_a, [2 * k, m.max(n), shape_b[2], shape_b[3]], signal.fill())?;
+        return Ok((graph.window(both, shape_a, 0)?, graph.window(both, shape_b, type_a.bytes_for(k))?));
+    }
+    ensure!(stored_k == 0 || (stored_k >= k && axes == [0, 1, 2, 3]), "`k_v` must be 0, or at least `k` and without `per`");
+    let mut operand = |name, ty, shape: Shape, fill| {
+        let stored = axes.map(|axis| shape[axis]);
+        let whole = [stored[0].max(stored_k), stored[1], stored[2], stored[3]];
+        let input = graph.input_within(name, ty, stored, whole, fill)?;
+        graph.permute(input, axes)
+    };
+    Ok((operand("a", type_a, shape_a, signal.weights())?, operand("b", type_b, shape_b, product::activations(signal, type_a))?))
+}
+
+#[derive(Clone, Copy)]
+pub struct MulMat {
+    pub requests: Requests,
+}
+
+impl MulMat {
+    pub fn apply(self, graph: &mut Graph, a: NodeId, b: NodeId) -> Result<NodeId> {
+        let ([_, m, ..], [_, n, batch2, batch3]) = (graph.shape(a), graph.shape(b));
+        graph.apply(self, &[a, b], Type::F32, [m, n, batch2, batch3])
+    }
+}
+
+impl Op for MulMat {
+    fn name(&self) -> &'static str {
+        "MUL_MAT"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let node = ggml.node(symbol!(ggml_mul_mat), (sources[0], sources[1]))?;
+        let mut requests = self.requests;
+        if requests.f32_accumulator && !ggml.has(symbol!(ggml_prec_set_acc)) {
+            ggml.set(symbol!(ggml_mul_mat_set_prec), (node, PRECISION_F32))?;
+            requests.f32_accumulator = false;
+        }
+        product::request_precision(ggml, node, requests)
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let (a, b) = (sources[0].shape(), sources[1].shape());
+        let pair = |row| {
+            let [_, i2, i3] = row_index(b, row);
+            Some(Pair { matrix: i3 / (b[3] / a[3]) * a[2] + i2 / (b[2] / a[2]), activations: row })
+        };
+        product::reference(sources, (0..result.rows()).map(pair).collect(), self.requests)
+    }
+}

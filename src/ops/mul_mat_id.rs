@@ -1,0 +1,102 @@
+//! MUL_MAT_ID: `result[i, slot, token] = Σ_k experts[k, i, ids[slot, token]] · b[k, slot, token]`.
+//! If `b` has one slot, all slots share it. MUL_MAT_ID_FUSION sums several of these and weights the slots.
+
+use anyhow::{Result, ensure};
+
+use super::binary::Binary;
+use super::product::{self, Pair};
+use super::{Definition, Op, Reference};
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, Layout, NodeId, Operand};
+use crate::inputs::{Fill, indices};
+use crate::precision::{Promise, Requests};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+const EXTRAS: &str = "prec_acc=def,prec_src=def,bad_ids=0";
+
+pub const CASES: &[Definition] = &[
+    Definition { name: "MUL_MAT_ID", forms: &["type_a=f32,type_b=f32,n_mats=8,n_used=2,b=0,m=32,n=32,k=256"], extras: EXTRAS, build },
+    Definition {
+        name: "MUL_MAT_ID_FUSION",
+        forms: &["type_a=f32,type_b=f32,n_mats=8,n_used=2,b=0,m=32,n=32,k=256,o=1,mul=0"],
+        extras: EXTRAS,
+        build,
+    },
+];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let (type_a, signal) = (params.real_type("type_a")?, params.signal()?);
+    let [experts, used, m, tokens, k] = params.sizes(["n_mats", "n_used", "m", "n", "k"])?;
+    let ids = expert_ids(graph, experts, used, tokens, params.flag("bad_ids")?)?;
+    let slots = if params.flag("b")? { 1 } else { used };
+    let b = graph.input("b", params.float_type("type_b")?, [k, slots, tokens, 1], product::activations(signal, type_a))?;
+
+    let op = MulMatId { requests: params.requests()? };
+    let project = |graph: &mut Graph| {
+        let weights = graph.input("experts", type_a, [k, m, experts, 1], signal.weights())?;
+        op.apply(graph, weights, b, ids)
+    };
+    let mut sum = project(graph)?;
+    if params.has("o") {
+        for _ in 1..params.count("o")? {
+            let another = project(graph)?;
+            sum = Binary::Add.apply(graph, sum, another)?;
+        }
+        if params.flag("mul")? {
+            let routing = graph.input("routing", Type::F32, [1, used, tokens, 1], Fill::uniform(-1.0, 1.0))?;
+            Binary::Mul.apply(graph, sum, routing)?;
+        }
+    }
+    Ok(())
+}
+
+/// Each token's experts: the start of a ranking of all of them, as a model's top-k gives it.
+/// With `spoil`, every other token has one id out of range.
+pub fn expert_ids(graph: &mut Graph, experts: usize, used: usize, tokens: usize, spoil: bool) -> Result<NodeId> {
+    ensure!(used <= experts, "more experts are used than there are");
+    if spoil {
+        graph.needs = Some(Promise::NanForInvalidExpert);
+    }
+    let fill = Fill::rows(move |row, ids| {
+        indices::draw_distinct(row.rng, experts, ids);
+        if spoil && row.index[0] % 2 == 0 {
+            let invalid = [-1.0, experts as f64, f64::from(i32::MAX), f64::from(i32::MIN)];
+            ids[indices::below(row.rng, used)] = invalid[indices::below(row.rng, invalid.len())];
+        }
+    });
+    graph.input_within("ids", Type::I32, [used, tokens, 1, 1], [experts, tokens, 1, 1], fill)
+}
+
+#[derive(Clone, Copy)]
+pub struct MulMatId {
+    pub requests: Requests,
+}
+
+impl MulMatId {
+    pub fn apply(self, graph: &mut Graph, experts: NodeId, b: NodeId, ids: NodeId) -> Result<NodeId> {
+        let ([_, m, ..], [used, tokens, ..]) = (graph.shape(experts), graph.shape(ids));
+        graph.apply(self, &[experts, b, ids], Type::F32, [m, used, tokens, 1])
+    }
+}
+
+impl Op for MulMatId {
+    fn name(&self) -> &'static str {
+        "MUL_MAT_ID"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let node = ggml.node(symbol!(ggml_mul_mat_id), (sources[0], sources[1], sources[2]))?;
+        product::request_precision(ggml, node, self.requests)
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let (experts, slots, used) = (sources[0].shape()[2], sources[1].shape()[1], result.ne[1]);
+        let pair = |(row, &id): (usize, &f64)| {
+            let (slot, token) = (row % used, row / used);
+            (0.0..experts as f64).contains(&id).then_some(Pair { matrix: id as usize, activations: token * slots + slot % slots })
+        };
+        product::reference(sources, sources[2].values().iter().enumerate().map(pair).collect(), self.requests)
+    }
+}

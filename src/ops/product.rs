@@ -1,0 +1,125 @@
+//! What the matrix products share: precision requests, inputs, and the tiled f64 reference.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use faer::linalg::matmul::matmul;
+use faer::{Accum, MatMut, MatRef, Par};
+use rayon::prelude::*;
+
+use super::{Context, Reference};
+use crate::budget::dot::{Column, WeightRow};
+use crate::budget::{Allowance, Budget};
+use crate::formats::Type;
+use crate::graph::Operand;
+use crate::inputs::{Distribution, Fill, Signal, probes};
+use crate::precision::Requests;
+use crate::symbol;
+use crate::targets::ggml::{Builder, PRECISION_F32, Tensor};
+
+pub const REQUESTS: &str = "prec_acc=def,prec_src=def";
+
+pub fn request_precision(ggml: &Builder, node: Tensor, requests: Requests) -> Result<Tensor> {
+    if requests.f32_accumulator {
+        ggml.set(symbol!(ggml_prec_set_acc), (node, PRECISION_F32))?;
+    }
+    if requests.f32_activations {
+        ggml.set(symbol!(ggml_prec_set_src), (node, PRECISION_F32, 1i32))?;
+    }
+    Ok(node)
+}
+
+pub fn activations(signal: Signal, weights: Type) -> Fill {
+    let is_quantised_probe = signal.dist == Distribution::Probe && weights.block_format().is_some();
+    if is_quantised_probe { probes::eight_bit_activations(signal.amax) } else { signal.fill() }
+}
+
+/// `products[j * rows + i]` becomes row `i` of `left` times row `j` of `right`. Rows are `depth` long.
+pub fn multiply_rows(left: &[f64], right: &[f64], depth: usize, products: &mut [f64]) {
+    let (rows, columns) = (left.len() / depth, right.len() / depth);
+    let products = MatMut::from_column_major_slice_mut(products, rows, columns);
+    let (left, right) = (MatRef::from_row_major_slice(left, rows, depth), MatRef::from_column_major_slice(right, depth, columns));
+    matmul(products, Accum::Replace, left, right, 1.0, Par::Seq);
+}
+
+/// One row of the result: a weight matrix times a row of activations.
+#[derive(Clone, Copy)]
+pub struct Pair {
+    pub matrix: usize,
+    pub activations: usize,
+}
+
+struct Tile {
+    first_row: usize,
+    rows: Vec<WeightRow>,
+    products: Vec<f64>,
+}
+
+/// Decodes one matrix in tiles that stay in cache, and multiplies each with all of `columns`.
+fn multiply_matrix(weights: &Operand, matrix: usize, columns: &[f64]) -> Vec<Tile> {
+    let [k, m, ..] = weights.shape();
+    let tile_rows = if columns.len() / k > 16 { 96 } else { (16_384 / k).max(8) };
+    let tile = |decoded: &mut Vec<f64>, first_row: usize| {
+        let first = matrix * m + first_row;
+        decoded.resize(tile_rows.min(m - first_row) * k, 0.0);
+        weights.read_rows(first, decoded);
+        let rows: Vec<_> = (first..).zip(decoded.chunks(k)).map(|(row, values)| WeightRow::new(values, weights.groups(row))).collect();
+        let mut products = vec![0.0; rows.len() * columns.len() / k];
+        multiply_rows(decoded, columns, k, &mut products);
+        Tile { first_row, rows, products }
+    };
+    (0..m).into_par_iter().step_by(tile_rows).map_init(Vec::new, tile).collect()
+}
+
+/// `sources` starts with the weights and the activations. A row without a pair is NaN.
+pub fn reference(sources: &[Operand], pairs: Vec<Option<Pair>>, requests: Requests) -> Reference {
+    let [k, m, ..] = sources[0].shape();
+    let mut users: BTreeMap<usize, Vec<(usize, usize)>> = BTreeMap::new();
+    for (output, pair) in pairs.iter().enumerate() {
+        if let Some(pair) = pair {
+            users.entry(pair.matrix).or_default().push((output, pair.activations));
+        }
+    }
+    let multiply = |(&matrix, users): (&usize, &Vec<(usize, usize)>)| {
+        let mut columns = vec![0.0; users.len() * k];
+        users.iter().zip(columns.chunks_mut(k)).for_each(|((_, row), column)| sources[1].read_rows(*row, column));
+        (matrix, multiply_matrix(&sources[0], matrix, &columns))
+    };
+
+    let mut values = vec![f64::NAN; pairs.len() * m];
+    let mut matrices: BTreeMap<usize, Vec<WeightRow>> = BTreeMap::new();
+    for (matrix, tiles) in users.par_iter().map(multiply).collect::<Vec<_>>() {
+        for tile in tiles {
+            for ((output, _), products) in users[&matrix].iter().zip(tile.products.chunks(tile.rows.len())) {
+                values[output * m + tile.first_row..][..products.len()].copy_from_slice(products);
+            }
+            matrices.entry(matrix).or_default().extend(tile.rows);
+        }
+    }
+    Reference::new(values, move |context| budget(context, &pairs, &matrices, requests))
+}
+
+/// Each element may be off by as much as the loosest permitted path allows.
+fn budget(context: &Context, pairs: &[Option<Pair>], matrices: &BTreeMap<usize, Vec<WeightRow>>, requests: Requests) -> Budget {
+    let (weights, activations) = (&context.sources[0], &context.sources[1]);
+    let [k, m, ..] = weights.shape();
+    let dots = context.arithmetic.dots(weights.ty(), requests);
+    let worst = WeightRow::worst(&matrices.values().map(|rows| WeightRow::worst(rows)).collect::<Vec<_>>());
+
+    let mut allowances = vec![Allowance::default(); context.result.len()];
+    let outputs = allowances.par_chunks_mut(m).zip(context.result.par_chunks(m)).zip(pairs);
+    outputs.for_each_init(
+        || vec![0.0; k],
+        |values, ((allowances, results), pair)| {
+            let Some(pair) = pair else { return };
+            activations.read_rows(pair.activations, values);
+            for dot in &dots {
+                let column = Column::new(dot, weights.ty(), &worst, values);
+                for ((allowance, result), row) in allowances.iter_mut().zip(results).zip(&matrices[&pair.matrix]) {
+                    *allowance = allowance.or(column.allowance(row, *result));
+                }
+            }
+        },
+    );
+    Budget::Each(allowances)
+}

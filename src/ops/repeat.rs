@@ -1,0 +1,54 @@
+//! REPEAT: tiles a tensor along every axis.
+
+use anyhow::Result;
+
+use super::{Definition, Op, Reference};
+use crate::case::Params;
+use crate::graph::{Graph, Layout, NodeId, Operand, Shape, row_index, row_number, scaled};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] = &[Definition { name: "REPEAT", forms: &["type=f32,ne=[10,5,4,3],nr=[2,2,2,2]"], extras: "", build }];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let (ty, shape) = (params.ty("type"), params.shape("ne")?);
+    let source = graph.input("a", ty, shape, super::convert::source_fill(params.signal()?, ty))?;
+    Repeat::apply(graph, source, scaled(shape, params.shape("nr")?)).map(drop)
+}
+
+/// For each element of a tensor of shape `whole`, its position in the `tile` that it repeats.
+pub fn repeated_picks(tile: Shape, whole: Shape) -> Vec<usize> {
+    let mut picks = Vec::with_capacity(whole.iter().product());
+    for row in 0..whole[1..].iter().product() {
+        let [i1, i2, i3] = row_index(whole, row);
+        let start = row_number(tile, [i1 % tile[1], i2 % tile[2], i3 % tile[3]]) * tile[0];
+        picks.extend((start..start + tile[0]).cycle().take(whole[0]));
+    }
+    picks
+}
+
+pub struct Repeat {
+    shape: Shape,
+}
+
+impl Repeat {
+    pub fn apply(graph: &mut Graph, source: NodeId, shape: Shape) -> Result<NodeId> {
+        graph.apply(Self { shape }, &[source], graph.layout(source).ty, shape)
+    }
+}
+
+impl Op for Repeat {
+    fn name(&self) -> &'static str {
+        "REPEAT"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let [ne0, ne1, ne2, ne3] = self.shape.map(|size| size as i64);
+        ggml.node(symbol!(ggml_repeat_4d), (sources[0], ne0, ne1, ne2, ne3))
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let (tile, picks) = (sources[0].values(), repeated_picks(sources[0].shape(), result.ne));
+        Reference::new(picks.iter().map(|&pick| tile[pick]).collect(), move |context| context.budgets[0].gather(&picks))
+    }
+}

@@ -1,0 +1,52 @@
+//! SCALE: `x · scale + bias`.
+
+use anyhow::Result;
+
+use super::{Definition, Op, Reference};
+use crate::budget::{Allowance, F32_ROUNDING};
+use crate::case::Params;
+use crate::graph::{Graph, Layout, Operand};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] = &[Definition { name: "SCALE", forms: &["type=f32,ne=[10,10,10,10],scale=2.0,bias=0.0,inplace=0"], extras: "", build }];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let a = graph.input("a", params.float_type("type")?, params.shape("ne")?, params.signal()?.fill())?;
+    let op = Scale { scale: params.real("scale"), bias: params.real("bias"), in_place: params.flag("inplace")? };
+    graph.map(op, &[a], op.in_place).map(drop)
+}
+
+#[derive(Clone, Copy)]
+pub struct Scale {
+    pub scale: f32,
+    pub bias: f32,
+    in_place: bool,
+}
+
+impl Op for Scale {
+    fn name(&self) -> &'static str {
+        "SCALE"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        // Older builds have only the forms without a bias.
+        match (self.bias == 0.0, self.in_place) {
+            (true, false) => ggml.node(symbol!(ggml_scale), (sources[0], self.scale)),
+            (true, true) => ggml.node(symbol!(ggml_scale_inplace), (sources[0], self.scale)),
+            (false, false) => ggml.node(symbol!(ggml_scale_bias), (sources[0], self.scale, self.bias)),
+            (false, true) => ggml.node(symbol!(ggml_scale_bias_inplace), (sources[0], self.scale, self.bias)),
+        }
+    }
+
+    fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
+        let (scale, bias) = (f64::from(self.scale), f64::from(self.bias));
+        Reference::new(sources[0].values().iter().map(|x| x * scale + bias).collect(), move |context| {
+            let allowance = |(index, result): (usize, &f64)| {
+                let rounding = F32_ROUNDING * ((result - bias).abs() + result.abs());
+                context.budgets[0].at(index).times(scale).plus(Allowance::bound(rounding))
+            };
+            context.result.iter().enumerate().map(allowance).collect()
+        })
+    }
+}

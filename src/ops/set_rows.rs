@@ -1,0 +1,68 @@
+//! SET_ROWS: `table[.., rows[r, i2, i3], i2, i3] = source[.., r, i2, i3]`, converted to the table's type.
+//! `rows` repeats along axes 2 and 3, and all other rows of the table stay as they were.
+
+use anyhow::{Result, ensure};
+
+use super::{Definition, Op, Reference, convert};
+use crate::budget::{Allowance, Budget};
+use crate::case::Params;
+use crate::graph::{Graph, Layout, Operand, row_index, row_number, scaled};
+use crate::inputs::{Fill, indices};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] =
+    &[Definition { name: "SET_ROWS", forms: &["type_src=f32,type_dst=f32,type_idx=i64,ne=[256,5,1,1],nr23=[1,1],r=2,v=0"], extras: "", build }];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let (shape, [repeat2, repeat3], count) = (params.shape("ne")?, params.list("nr23")?, params.size("r")?);
+    ensure!(count <= shape[1], "`r` is larger than the table");
+    ensure!(params.ty("type_idx").is_integer(), "`type_idx` must be i32 or i64");
+    let whole @ [width, _, batch2, batch3] = scaled(shape, [1, 1, repeat2, repeat3]);
+    let taken = if params.flag("v")? { count / 2 } else { count };
+
+    let table = graph.input("table", params.real_type("type_dst")?, whole, Fill::weights())?;
+    let (ty, fill) = (params.float_type("type_src")?, params.signal()?.fill());
+    let source = graph.input_within("source", ty, [width, taken, batch2, batch3], [width, count, batch2, batch3], fill)?;
+    let (ty, fill) = (params.ty("type_idx"), indices::distinct(shape[1]));
+    let rows = graph.input_within("rows", ty, [taken, shape[2], shape[3], 1], [count, shape[2], shape[3], 1], fill)?;
+    graph.apply_onto(SetRows, &[table, source, rows], table);
+    Ok(())
+}
+
+struct SetRows;
+
+impl Op for SetRows {
+    fn name(&self) -> &'static str {
+        "SET_ROWS"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        ggml.node(symbol!(ggml_set_rows), (sources[0], sources[1], sources[2]))
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let (source, rows, width) = (&sources[1], sources[2].values(), result.ne[0]);
+        let [count, period2, period3, _] = sources[2].shape();
+        let written = convert::reference(source.values().into_owned(), source.ty(), result.ty);
+        let start_of = |row| {
+            let [r, i2, i3] = row_index(source.shape(), row);
+            let target = rows[(i3 % period3 * period2 + i2 % period2) * count + r] as usize;
+            row_number(result.ne, [target, i2, i3]) * width
+        };
+        let starts: Vec<usize> = (0..written.values.len() / width).map(start_of).collect();
+
+        let values = scatter(sources[0].values().into_owned(), &written.values, &starts);
+        Reference::new(values, move |context| match (written.model)(&super::Context { result: &written.values, ..*context }) {
+            Budget::Exact => Budget::Exact,
+            Budget::Each(allowances) => Budget::Each(scatter(vec![Allowance::default(); context.result.len()], &allowances, &starts)),
+        })
+    }
+}
+
+fn scatter<T: Copy>(mut table: Vec<T>, rows: &[T], starts: &[usize]) -> Vec<T> {
+    for (row, &start) in rows.chunks(rows.len() / starts.len()).zip(starts) {
+        table[start..][..row.len()].copy_from_slice(row);
+    }
+    table
+}

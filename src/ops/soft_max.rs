@@ -1,0 +1,141 @@
+//! SOFT_MAX: `softmax(scale · x + slope · mask)` along each row. Axis 2 counts heads, and the mask
+//! repeats along axes 2 and 3.
+
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+
+use super::masks::{self, Slope, softmax};
+use super::{Context, Definition, Op, Reference};
+use crate::budget::{Allowance, Budget, F32_ROUNDING, Moments, Sum};
+use crate::case::Params;
+use crate::formats::{Float, Type};
+use crate::graph::{Graph, Layout, Operand, row_index, row_number, scaled};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] = &[Definition {
+    name: "SOFT_MAX",
+    forms: &["type=f32,ne=[10,5,4,3],mask=0,sinks=0,m_prec=f32,nr23=[1,1],scale=1.0,max_bias=0.0,inplace=0"],
+    extras: "",
+    build,
+}];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let op = SoftMax {
+        scale: params.real("scale"),
+        max_bias: params.real("max_bias"),
+        masked: params.flag("mask")?,
+        has_sinks: params.flag("sinks")?,
+        in_place: params.flag("inplace")?,
+    };
+    ensure!(op.masked || op.max_bias == 0.0, "`max_bias` needs a mask");
+    let (mask_shape, [repeat2, repeat3]) = (params.shape("ne")?, params.list("nr23")?);
+    let shape = scaled(mask_shape, [1, 1, repeat2, repeat3]);
+    let mut sources = vec![graph.input("a", params.float_type("type")?, shape, params.signal()?.fill())?];
+    if op.masked {
+        sources.push(graph.input("mask", params.float_type("m_prec")?, mask_shape, masks::patchwork(true))?);
+    }
+    if op.has_sinks {
+        sources.push(graph.input("sinks", Type::F32, [shape[2], 1, 1, 1], masks::sinks())?);
+    }
+    graph.map(op, &sources, op.in_place).map(drop)
+}
+
+#[derive(Clone, Copy)]
+struct SoftMax {
+    scale: f32,
+    max_bias: f32,
+    masked: bool,
+    has_sinks: bool,
+    in_place: bool,
+}
+
+/// The two addends of one row's logits, and its sink.
+struct Logits {
+    scaled: Vec<f64>,
+    biases: Vec<f64>,
+    slope: Slope,
+    sink: Option<f64>,
+}
+
+impl Logits {
+    fn values(&self) -> impl Iterator<Item = f64> {
+        self.scaled.iter().zip(&self.biases).map(|(scaled, bias)| scaled + bias)
+    }
+}
+
+impl SoftMax {
+    fn logits(self, sources: &[Operand], row: usize) -> Logits {
+        let shape = sources[0].shape();
+        let [query, head, sequence] = row_index(shape, row);
+        let slope = Slope::of(self.max_bias, head, shape[2]);
+        let read = |source: &Operand, row, factor: f64| {
+            let mut values = vec![0.0; source.shape()[0]];
+            source.read_rows(row, &mut values);
+            values.iter_mut().for_each(|value| *value *= factor);
+            values
+        };
+        let mask_row = |mask: &Operand| row_number(mask.shape(), [query, head % mask.shape()[2], sequence % mask.shape()[3]]);
+        Logits {
+            scaled: read(&sources[0], row, self.scale.into()),
+            biases: if self.masked { read(&sources[1], mask_row(&sources[1]), slope.value()) } else { vec![0.0; shape[0]] },
+            slope,
+            sink: self.has_sinks.then(|| sources[sources.len() - 1].values()[head]),
+        }
+    }
+
+    fn allowances(self, context: &Context, row: usize, probabilities: &[f64]) -> Vec<Allowance> {
+        let (logits, functions) = (self.logits(context.sources, row), &context.arithmetic.functions);
+        let top = logits.values().chain(logits.sink).fold(f64::NEG_INFINITY, f64::max);
+        let rounding = |value: f64| if Float::F32.holds_digits_of(value) { 0.0 } else { Float::F32.half_ulp(value) };
+        let slope_error = logits.slope.error(functions);
+        // An absolute error in a logit is a relative error in its exponential.
+        let error_of = |(&scaled, &bias): (&f64, &f64)| {
+            let sum_rounding = if bias == 0.0 { 0.0 } else { F32_ROUNDING * (scaled + bias).abs() };
+            let error = rounding(scaled) + bias.abs() * slope_error + sum_rounding + functions.exp_error(scaled + bias - top);
+            if bias.is_finite() { error } else { 0.0 }
+        };
+        let errors: Vec<f64> = logits.scaled.iter().zip(&logits.biases).map(error_of).collect();
+
+        let moments = Moments::of(probabilities);
+        let sum = Sum { terms: moments.count, energy: moments.squares, total: 1.0, grid: 0.0 };
+        let sink_error = logits.sink.map_or(0.0, |sink| (1.0 - moments.sum) * functions.exp_error(sink - top));
+        let total_error = probabilities.iter().zip(&errors).map(|(probability, error)| probability * error).sum::<f64>()
+            + sink_error
+            + sum.allowance(context.arithmetic.reduction).limit()
+            + functions.divide_error()
+            + F32_ROUNDING;
+        let allowance = |(&probability, error): (&f64, &f64)| Allowance::bound((error + total_error).exp_m1()).times(probability);
+        probabilities.iter().zip(&errors).map(allowance).collect()
+    }
+}
+
+impl Op for SoftMax {
+    fn name(&self) -> &'static str {
+        "SOFT_MAX"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let constructor = if self.in_place { symbol!(ggml_soft_max_ext_inplace) } else { symbol!(ggml_soft_max_ext) };
+        let mask = if self.masked { sources[1] } else { Tensor::NONE };
+        let node = ggml.node(constructor, (sources[0], mask, self.scale, self.max_bias))?;
+        if self.has_sinks {
+            ggml.set(symbol!(ggml_soft_max_add_sinks), (node, sources[sources.len() - 1]))?;
+        }
+        Ok(node)
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let (op, width) = (*self, result.ne[0]);
+        let mut values = vec![0.0; result.elements()];
+        values.par_chunks_mut(width).enumerate().for_each(|(row, values)| {
+            let logits = op.logits(sources, row);
+            values.iter_mut().zip(logits.values()).for_each(|(value, logit)| *value = logit);
+            softmax(values, logits.sink);
+        });
+        Reference::new(values, move |context| {
+            let rows = context.result.par_chunks(width).enumerate();
+            Budget::Each(rows.flat_map_iter(|(row, probabilities)| op.allowances(context, row, probabilities)).collect())
+        })
+    }
+}

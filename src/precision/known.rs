@@ -1,0 +1,144 @@
+//! The files of `references/known/`: faults of stock ggml, each as narrow as its cause.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
+use regex::Regex;
+use serde::Deserialize;
+
+use super::{Arithmetic, Condition, Environment, Instability, Profile, Requests};
+use crate::case::{Case, Selector};
+use crate::data;
+use crate::targets::Device;
+use crate::text::unknown;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default)]
+    finding: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    name: String,
+    backend: String,
+    summary: String,
+    cause: String,
+    seen_on: Vec<String>,
+    example: String,
+    cases: Vec<BTreeMap<String, toml::Value>>,
+    #[serde(default)]
+    when: Vec<Condition>,
+    /// Builds that lack this symbol, for faults that were fixed since.
+    before_symbol: Option<String>,
+    #[serde(default)]
+    paths: Vec<String>,
+    #[serde(default)]
+    despite: Vec<Request>,
+    instability: Option<Instability>,
+    message: Option<String>,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Request {
+    PrecAcc,
+    PrecSrc,
+}
+
+enum Symptom {
+    /// The backend takes these paths of its profile although the case's requests forbid them.
+    Paths { names: Vec<String>, despite: Requests },
+    Unstable(Instability),
+    Crash(Regex),
+}
+
+pub struct Finding {
+    pub name: String,
+    pub summary: String,
+    /// A case that shows the fault. If it passes, the entry no longer reproduces.
+    pub example: String,
+    backend: String,
+    when: Vec<Condition>,
+    before_symbol: Option<String>,
+    cases: Vec<Selector>,
+    symptom: Symptom,
+}
+
+impl Finding {
+    pub fn built_in() -> Result<Vec<Self>> {
+        let files: Vec<File> = data::KNOWN.files().map(data::parse_embedded).collect::<Result<_>>()?;
+        files.into_iter().flat_map(|file| file.finding).map(Self::validate).collect()
+    }
+
+    pub fn from_file(path: &std::path::Path) -> Result<Vec<Self>> {
+        let findings = data::parse_file::<File>(path)?.finding.into_iter().map(Self::validate);
+        findings.collect::<Result<_>>().with_context(|| path.display().to_string())
+    }
+
+    fn validate(entry: Entry) -> Result<Self> {
+        let name = entry.name.clone();
+        Self::try_from_entry(entry).with_context(|| format!("known finding `{name}`"))
+    }
+
+    fn try_from_entry(entry: Entry) -> Result<Self> {
+        ensure!(!entry.cause.trim().is_empty() && !entry.seen_on.is_empty(), "it must state a `cause` and builds in `seen_on`");
+        let symptom = match (entry.paths.is_empty(), entry.despite.is_empty(), entry.instability, entry.message) {
+            (false, false, None, None) => Symptom::Paths {
+                names: entry.paths,
+                despite: Requests {
+                    f32_accumulator: entry.despite.contains(&Request::PrecAcc),
+                    f32_activations: entry.despite.contains(&Request::PrecSrc),
+                },
+            },
+            (true, true, Some(instability), None) => Symptom::Unstable(instability),
+            (true, true, None, Some(message)) => Symptom::Crash(Regex::new(&message)?),
+            _ => bail!("it needs exactly one of `paths` with `despite`, `instability` and `message`"),
+        };
+        let cases = entry.cases.into_iter().map(Selector::parse).collect::<Result<Vec<_>>>()?;
+        let example = Case::parse(&entry.example)?;
+        ensure!(cases.iter().any(|selector| selector.matches(&example)), "its `cases` do not select its `example`");
+        let Entry { name, summary, backend, when, before_symbol, .. } = entry;
+        Ok(Self { name, summary, example: example.id().to_owned(), backend, when, before_symbol, cases, symptom })
+    }
+
+    /// Fails if the finding names a path that its backend's built-in profile lacks.
+    pub fn check_paths(&self) -> Result<()> {
+        let Symptom::Paths { names, .. } = &self.symptom else { return Ok(()) };
+        let profile = Profile::for_backend(&self.backend)?;
+        match names.iter().find(|name| profile.path_names().all(|path| path != *name)) {
+            Some(name) => Err(unknown("path", name, profile.path_names()).context(format!("known finding `{}`", self.name))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn concerns(&self, device: &Device, environment: &Environment) -> bool {
+        self.backend == device.backend
+            && (self.when.is_empty() || Condition::any_holds(&self.when, device, environment))
+            && self.before_symbol.as_ref().is_none_or(|symbol| !device.mentions(symbol))
+    }
+
+    pub fn selects(&self, case: &Case) -> bool {
+        self.cases.iter().any(|selector| selector.matches(case))
+    }
+
+    pub fn explains_crash(&self, message: &str) -> bool {
+        matches!(&self.symptom, Symptom::Crash(pattern) if pattern.is_match(message))
+    }
+
+    /// The arithmetic that the backend really uses, if this is a numerical finding.
+    pub fn weaken(&self, arithmetic: &Arithmetic) -> Option<Arithmetic> {
+        let mut weaker = arithmetic.clone();
+        match &self.symptom {
+            Symptom::Paths { names, despite } => {
+                let paths = weaker.products.iter_mut().chain(&mut weaker.attention);
+                paths.filter(|path| names.contains(&path.name)).for_each(|path| path.ignores = *despite);
+            }
+            Symptom::Unstable(instability) => weaker.instability = Some(*instability),
+            Symptom::Crash(_) => return None,
+        }
+        Some(weaker)
+    }
+}

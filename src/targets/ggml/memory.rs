@@ -1,0 +1,144 @@
+//! A ggml graph in a device's memory, with a guard before and after every tensor.
+
+use anyhow::{Result, bail, ensure};
+
+use super::api::{Handle, STATUS_ALLOC_FAILED, Tensor, USAGE_WEIGHTS};
+use super::builder::{Builder, Built};
+use crate::graph::{Graph, NodeId};
+use crate::targets::{Loaded, OutOfMemory};
+
+const GUARD_BYTES: usize = 1024;
+/// NaN in every float type, so that reading a guard shows too.
+const GUARD_FILL: u8 = 0xff;
+
+struct Guard {
+    tensor: Tensor,
+    bytes: usize,
+    side: &'static str,
+    beside: Tensor,
+}
+
+pub struct Placed<'a> {
+    builder: Builder<'a>,
+    built: Built,
+    graph: &'a Graph,
+    backend: Handle,
+    buffers: Vec<Handle>,
+    guards: Vec<Guard>,
+}
+
+impl<'a> Placed<'a> {
+    pub fn new(builder: Builder<'a>, built: Built, graph: &'a Graph, backend: Handle) -> Result<Self> {
+        let constants: Vec<Tensor> = graph.inputs().filter(|(_, input)| input.constant).map(|(node, _)| built.tensors[node]).collect();
+        let (mut owners, views): (Vec<_>, Vec<_>) = builder.tensors().into_iter().partition(|&tensor| builder.raw(tensor).view_src == Tensor::NONE);
+        owners.retain(|owner| !constants.contains(owner));
+
+        let mut placed = Self { builder, built, graph, backend, buffers: Vec::new(), guards: Vec::new() };
+        placed.allocate(&owners, None)?;
+        placed.allocate(&constants, Some(USAGE_WEIGHTS))?;
+        for view in views {
+            // SAFETY: the tensor that it views has memory by now.
+            ensure!(unsafe { (placed.builder.api.ggml_backend_view_init)(view) } == 0, "the backend could not set up a view");
+        }
+        Ok(placed)
+    }
+
+    /// Guards start at a tensor's last byte. ggml's own allocator would leave the alignment gap unwatched.
+    fn allocate(&mut self, tensors: &[Tensor], usage: Option<i32>) -> Result<()> {
+        let (api, Some(&first)) = (self.builder.api, tensors.first()) else { return Ok(()) };
+        // SAFETY: the backend and the tensors are live, and every offset lies inside the buffer.
+        unsafe {
+            let kind = (api.ggml_backend_get_default_buffer_type)(self.backend);
+            let alignment = (api.ggml_backend_buft_get_alignment)(kind).max(1);
+            let mut end = GUARD_BYTES.next_multiple_of(alignment);
+            let (mut places, mut gaps) = (Vec::new(), vec![(0..end, "before", first)]);
+            for &tensor in tensors {
+                places.push((tensor, end));
+                let used = end + (api.ggml_backend_buft_get_alloc_size)(kind, tensor);
+                end = (used + GUARD_BYTES).next_multiple_of(alignment);
+                gaps.push((used..end, "after", tensor));
+            }
+
+            // Some backends ask more room for any tensor than it fills, the last guard included.
+            let buffer = (api.ggml_backend_buft_alloc_buffer)(kind, end + GUARD_BYTES);
+            ensure!(!buffer.is_null(), OutOfMemory);
+            self.buffers.push(buffer);
+            usage.inspect(|&usage| (api.ggml_backend_buffer_set_usage)(buffer, usage));
+            let base = (api.ggml_backend_buffer_get_base)(buffer);
+            let place = |tensor, offset| (api.ggml_backend_tensor_alloc)(buffer, tensor, base.wrapping_byte_add(offset)) == 0;
+            ensure!(places.into_iter().all(|(tensor, offset)| place(tensor, offset)), "the backend could not place a tensor");
+            for (gap, side, beside) in gaps {
+                let guard = Guard { tensor: self.builder.bytes(gap.len()), bytes: gap.len(), side, beside };
+                ensure!(place(guard.tensor, gap.start), "the backend could not place a guard");
+                self.set(guard.tensor, &vec![GUARD_FILL; guard.bytes]);
+                self.guards.push(guard);
+            }
+        }
+        Ok(())
+    }
+
+    fn set(&self, tensor: Tensor, bytes: &[u8]) {
+        // SAFETY: the tensor has memory, and ggml checks the length against it.
+        unsafe { (self.builder.api.ggml_backend_tensor_set)(tensor, bytes.as_ptr(), 0, bytes.len()) }
+    }
+
+    fn get(&self, tensor: Tensor, count: usize) -> Vec<u8> {
+        let mut bytes = vec![0; count];
+        // SAFETY: as in `set`.
+        unsafe { (self.builder.api.ggml_backend_tensor_get)(tensor, bytes.as_mut_ptr(), 0, count) };
+        bytes
+    }
+
+    /// The bytes of one matrix of a node, ours and ggml's. They differ where an old build needs padding rows.
+    fn matrix_bytes(&self, node: NodeId) -> (usize, usize) {
+        (self.graph.layout(node).nb[2], self.builder.raw(self.built.tensors[node]).nb[2])
+    }
+}
+
+impl Loaded for Placed<'_> {
+    fn write(&mut self, node: NodeId, bytes: &[u8]) -> Result<()> {
+        let (ours, theirs) = self.matrix_bytes(node);
+        let pad = |matrix: &[u8]| [matrix, &vec![0; theirs - ours]].concat();
+        if ours == theirs {
+            self.set(self.built.tensors[node], bytes);
+        } else {
+            self.set(self.built.tensors[node], &bytes.chunks(ours).flat_map(pad).collect::<Vec<_>>());
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, node: NodeId) -> Result<Vec<u8>> {
+        let (ours, theirs) = self.matrix_bytes(node);
+        let bytes = self.get(self.built.tensors[node], self.graph.layout(node).end() / ours * theirs);
+        Ok(if ours == theirs { bytes } else { bytes.chunks(theirs).flat_map(|matrix| &matrix[..ours]).copied().collect() })
+    }
+
+    fn compute(&mut self) -> Result<()> {
+        // SAFETY: every tensor of the graph has memory. What the backend then does is what is being tested.
+        match unsafe { (self.builder.api.ggml_backend_graph_compute)(self.backend, self.built.graph) } {
+            0 => Ok(()),
+            STATUS_ALLOC_FAILED => bail!(OutOfMemory),
+            status => bail!("ggml_backend_graph_compute returned status {status}"),
+        }
+    }
+
+    fn damaged_guard(&mut self) -> Result<Option<String>> {
+        Ok(self.guards.iter().find_map(|guard| {
+            let changed = self.get(guard.tensor, guard.bytes).iter().filter(|&&byte| byte != GUARD_FILL).count();
+            let node = self.built.tensors.iter().position(|&tensor| tensor == guard.beside);
+            let beside = || node.map_or_else(|| "an intermediate tensor".to_owned(), |node| self.graph.describe(node));
+            (changed > 0).then(|| format!("{changed} bytes {} {}", guard.side, beside()))
+        }))
+    }
+
+    fn can_capture(&self) -> Option<bool> {
+        None
+    }
+}
+
+impl Drop for Placed<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the tensors in these buffers are not used again.
+        self.buffers.iter().for_each(|&buffer| unsafe { (self.builder.api.ggml_backend_buffer_free)(buffer) });
+    }
+}

@@ -1,0 +1,120 @@
+//! The backends under test, behind one trait. Their code runs only in worker processes.
+
+#![allow(unsafe_code)]
+
+pub mod cuda;
+pub mod ggml;
+
+use std::fmt;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::graph::{Graph, NodeId};
+
+/// Where a backend's code comes from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Source {
+    /// ggml's CPU backend, linked into this program.
+    Bundled,
+    Libraries(ggml::Libraries),
+    /// Our own CUDA kernel set.
+    Kernels,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Device {
+    pub source: Source,
+    /// Its position among the source's devices.
+    pub index: usize,
+    /// What `-b` takes, such as `CUDA0`.
+    pub name: String,
+    /// What chooses the profile, such as `CUDA`.
+    pub backend: String,
+    pub description: String,
+    pub is_gpu: bool,
+    /// NVIDIA's compute capability.
+    pub capability: Option<f32>,
+    /// The compile-time features that are on.
+    pub features: Vec<String>,
+    /// Libraries and drivers, each with its version.
+    pub versions: Vec<(String, String)>,
+}
+
+/// What a source has on this machine.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Offer {
+    /// How well a plugin suits this processor, against others of its kind. 0 means that it cannot run.
+    pub score: i32,
+    pub devices: Vec<Device>,
+}
+
+impl Source {
+    pub fn probe(&self) -> Result<Offer> {
+        match self {
+            Self::Kernels => Ok(Offer { score: 1, devices: cuda::devices()? }),
+            _ => ggml::probe(self),
+        }
+    }
+}
+
+impl Device {
+    pub fn open(&self, threads: usize) -> Result<Box<dyn Target>> {
+        match self.source {
+            Source::Kernels => cuda::open(self.index),
+            _ => ggml::open(self, threads),
+        }
+    }
+
+    /// Whether the backend's code holds `name`, an environment variable or a function that ggml has today.
+    pub fn mentions(&self, name: &str) -> bool {
+        match &self.source {
+            Source::Kernels => cuda::SWITCHES.contains(&name),
+            Source::Libraries(libraries) => libraries.contain(&format!("{name}\0")),
+            Source::Bundled if name.starts_with("ggml_") => true,
+            Source::Bundled => std::env::current_exe().is_ok_and(|path| crate::platform::file_contains(&path, &format!("{name}\0"))),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Support {
+    Yes,
+    /// With the reason.
+    No(String),
+}
+
+pub trait Target {
+    fn supports(&mut self, graph: &Graph) -> Support;
+
+    /// Gives memory to every node of a supported graph that owns some.
+    fn load<'a>(&'a mut self, graph: &'a Graph) -> Result<Box<dyn Loaded + 'a>>;
+}
+
+/// A graph in a device's memory. Nodes are owners of storage, and bytes are all of that storage.
+pub trait Loaded {
+    fn write(&mut self, node: NodeId, bytes: &[u8]) -> Result<()>;
+
+    fn read(&mut self, node: NodeId) -> Result<Vec<u8>>;
+
+    /// Runs the graph and waits for it.
+    fn compute(&mut self) -> Result<()>;
+
+    /// Says where the memory around the tensors was written to, if it was.
+    fn damaged_guard(&mut self) -> Result<Option<String>>;
+
+    /// Whether the graph can be captured and replayed, if the target tells.
+    fn can_capture(&self) -> Option<bool>;
+}
+
+/// An error that makes a case `inconclusive`. Any other makes it a `crash`.
+#[derive(Debug)]
+pub struct OutOfMemory;
+
+impl fmt::Display for OutOfMemory {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("the device is out of memory")
+    }
+}
+
+impl std::error::Error for OutOfMemory {}
