@@ -8,7 +8,10 @@ use anyhow::{Context, Result, anyhow};
 pub fn unknown(kind: &str, name: &str, choices: impl IntoIterator<Item = impl AsRef<str>>) -> anyhow::Error {
     let choices: Vec<String> = choices.into_iter().map(|choice| choice.as_ref().to_owned()).collect();
     let similarity = |choice: &&String| strsim::jaro_winkler(&choice.to_lowercase(), &name.to_lowercase());
-    let closest = choices.iter().filter(|choice| similarity(choice) > 0.85).max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
+    let closest = choices
+        .iter()
+        .filter(|choice| similarity(choice) > 0.85)
+        .max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
     let hint = closest.map(|choice| format!(" (did you mean `{choice}`?)")).unwrap_or_default();
     anyhow!("unknown {kind} `{name}`{hint}; the choices are: {}", choices.join(", "))
 }
@@ -47,7 +50,11 @@ pub fn read(path: &Path) -> Result<String> {
 /// Quotes `word` for a POSIX shell where it needs it.
 pub fn shell_word(word: &str) -> String {
     let plain = |character: char| character.is_ascii_alphanumeric() || "-_./,=+:".contains(character);
-    if !word.is_empty() && word.chars().all(plain) { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    if !word.is_empty() && word.chars().all(plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
 }
 
 #[cfg(test)]

@@ -45,7 +45,8 @@ impl Sum {
 
         let truncation = if accumulator.truncates { roundings * u * peak } else { 0.0 };
         let underflow = (self.terms * format.subnormal_error()).min(peak);
-        let (bias, loss) = if format == Float::F32 { (truncation + drift, underflow) } else { (truncation, underflow + drift) };
+        let (bias, loss) =
+            if format == Float::F32 { (truncation + drift, underflow) } else { (truncation, underflow + drift) };
         Allowance { sigma: variance.sqrt(), bias, loss, overflows }
     }
 }

@@ -56,19 +56,31 @@ pub struct Weighting<'a> {
 }
 
 impl<'a> Weighting<'a> {
-    pub fn new(query: Query, logits: Logits, (column, keys): (&Column, &WeightRow), mix: &'a Mix, value_type: Type, functions: &Functions) -> Self {
+    pub fn new(
+        query: Query,
+        logits: Logits,
+        (column, keys): (&Column, &WeightRow),
+        mix: &'a Mix,
+        value_type: Type,
+        functions: &Functions,
+    ) -> Self {
         let score = column.allowance(keys, query.largest_score);
         let largest = logits.scale * query.largest_score;
         // Scaling a query rounds the scale, and each product.
         let scaling = mix.query_scale.unit_roundoff() * (logits.scale * column.energy(keys).sqrt() + largest / 2.0);
-        let capping = if logits.softcap == 0.0 { 0.0 } else { functions.tanh_error * largest.min(logits.softcap.abs()) + 4.0 * F32_ROUNDING * logits.softcap.abs() };
+        let capping = if logits.softcap == 0.0 {
+            0.0
+        } else {
+            functions.tanh_error * largest.min(logits.softcap.abs()) + 4.0 * F32_ROUNDING * logits.softcap.abs()
+        };
         let masking = query.typical_bias * (logits.slope_error + F32_ROUNDING);
         // Keys whose logit is more than about ln(visible) below the largest add nothing.
         let exponential = functions.exp_error(query.visible.ln() + 4.0);
         let logit_sigma = logits.scale * score.reach() / SIGMAS + scaling + (capping + masking + exponential) / 2.0;
 
         let denominator = Sum { terms: query.visible, energy: query.probabilities.squares, total: 1.0, grid: 0.0 };
-        let normalising = denominator.allowance(Accumulator::default()).limit() + functions.divide_error() + 2.0 * exponential;
+        let normalising =
+            denominator.allowance(Accumulator::default()).limit() + functions.divide_error() + 2.0 * exponential;
         Self { query, mix, value_type, logit_sigma, normalising, scores_overflow: score.overflows }
     }
 
@@ -86,7 +98,8 @@ impl<'a> Weighting<'a> {
 
         // The remaining errors are much the same for queries that share their values, so they are bounds.
         let scatter = SIGMAS * (energy / 3.0).sqrt();
-        let weights = self.mix.probabilities.unit_roundoff() * (size + if self.query.is_flat { 0.0 } else { scatter.min(minority) });
+        let weights = self.mix.probabilities.unit_roundoff()
+            * (size + if self.query.is_flat { 0.0 } else { scatter.min(minority) });
         let values = self.value_rounding(channel) * (size + scatter);
         let summing = self.summing(channel, energy, size, minority);
 
@@ -97,7 +110,9 @@ impl<'a> Weighting<'a> {
             sigma,
             bias: SIGMAS * (common + concentration * sigma) + weights + values + summing.bias + self.normalising * size,
             loss: lost + summing.loss,
-            overflows: self.scores_overflow || summing.overflows || channel.values.peak >= self.mix.values.overflow_threshold(),
+            overflows: self.scores_overflow
+                || summing.overflows
+                || channel.values.peak >= self.mix.values.overflow_threshold(),
         }
     }
 
@@ -117,13 +132,19 @@ impl<'a> Weighting<'a> {
         let Query { probabilities: p, visible, is_flat, .. } = self.query;
         let (accumulator, unit) = (self.mix.accumulator, p.peak.max(f64::MIN_POSITIVE));
         let u = accumulator.format.unit_roundoff();
-        let sum = Sum { terms: visible, energy: energy / unit / unit, total: size / unit, grid: if is_flat { channel.grid } else { 0.0 } };
+        let sum = Sum {
+            terms: visible,
+            energy: energy / unit / unit,
+            total: size / unit,
+            grid: if is_flat { channel.grid } else { 0.0 },
+        };
         let adding = sum.allowance(accumulator).times(unit);
         // Each new largest logit rescales the sum, by a factor that is itself rounded.
         let rescalings = if is_flat { 0.0 } else { 2.0 * (visible.ln() + 1.0) };
         let rescaling = SIGMAS * u * (rescalings / 3.0 * (energy + size * size)).sqrt();
         // Until the largest logit arrives, any key can have a weight of 1.
-        let unweighted = Sum { terms: visible, energy: channel.values.squares, total: channel.values.sum.abs(), grid: 0.0 };
+        let unweighted =
+            Sum { terms: visible, energy: channel.values.squares, total: channel.values.sum.abs(), grid: 0.0 };
         Allowance {
             sigma: 0.0,
             bias: (adding.limit() + rescaling).min(minority) + 4.0 * u * size,

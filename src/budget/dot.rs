@@ -25,7 +25,10 @@ impl WeightRow {
         let offsets: Vec<f64> = groups.map(note_step).collect();
         Self {
             values: Moments::of(values),
-            offsets: values.len().checked_div(offsets.len()).map_or_else(Moments::default, |group| Moments::repeated(&offsets, group)),
+            offsets: values
+                .len()
+                .checked_div(offsets.len())
+                .map_or_else(Moments::default, |group| Moments::repeated(&offsets, group)),
             grid: binary_grid(values),
             least_step,
         }
@@ -66,7 +69,8 @@ impl Conversion {
 
     fn to_float(dot: &Dot, values: &[f64]) -> Self {
         let format = dot.activations;
-        let deviation = |&value: &f64| if format.holds_digits_of(value) { 0.0 } else { format.half_ulp(value) / 3f64.sqrt() };
+        let deviation =
+            |&value: &f64| if format.holds_digits_of(value) { 0.0 } else { format.half_ulp(value) / 3f64.sqrt() };
         let lost: Vec<f64> = values.iter().map(|&value| Self::underflow(dot, format, value)).collect();
         Self {
             noise: values.iter().map(deviation).collect(),
@@ -77,7 +81,12 @@ impl Conversion {
     }
 
     fn to_int8(dot: &Dot, int8: &Int8, least_weight_step: f64, values: &[f64]) -> Self {
-        let mut conversion = Self { noise: Vec::with_capacity(values.len()), lost: Vec::with_capacity(values.len()), lost_sum: 0.0, overflows: false };
+        let mut conversion = Self {
+            noise: Vec::with_capacity(values.len()),
+            lost: Vec::with_capacity(values.len()),
+            lost_sum: 0.0,
+            overflows: false,
+        };
         for block in values.chunks(int8.block.get()) {
             let step = block.iter().fold(0.0, |peak: f64, value| peak.max(value.abs())) / 127.0;
             let grid = binary_grid(block);
@@ -86,12 +95,18 @@ impl Conversion {
             let deviation = |value: &f64| if value.abs() < step / 2.0 { value.abs() } else { step / 12f64.sqrt() };
             conversion.noise.extend(block.iter().map(|value| if is_exact { 0.0 } else { deviation(value) }));
 
-            let share_lost = |format, scale: f64| if scale > 0.0 && scale.is_finite() { Self::underflow(dot, format, scale) / scale } else { 0.0 };
+            let share_lost = |format, scale: f64| {
+                if scale > 0.0 && scale.is_finite() { Self::underflow(dot, format, scale) / scale } else { 0.0 }
+            };
             let mut share = share_lost(int8.scale, step);
             // The least step stands for all the weights' steps, so its own luck in rounding does not count.
             let product = step * least_weight_step;
             if !is_exact && product < int8.scale_product.min_normal() {
-                share += if dot.flushes_subnormals { 1.0 } else { (int8.scale_product.subnormal_error() / product).min(1.0) };
+                share += if dot.flushes_subnormals {
+                    1.0
+                } else {
+                    (int8.scale_product.subnormal_error() / product).min(1.0)
+                };
             }
             conversion.lost.extend(block.iter().map(|value| value.abs() * share));
             conversion.lost_sum += share * block.iter().sum::<f64>().abs();
@@ -151,7 +166,9 @@ impl<'a> Column<'a> {
 
     /// Whether kernels may sum the unsigned codes and the offsets apart, so that each part rounds alone.
     fn splits_offsets(&self) -> bool {
-        self.weight_type.block_format().is_some_and(|format| format.has_minimum() || self.dot.int8.is_some_and(|int8| int8.block_sum.is_some()))
+        self.weight_type
+            .block_format()
+            .is_some_and(|format| format.has_minimum() || self.dot.int8.is_some_and(|int8| int8.block_sum.is_some()))
     }
 
     /// The allowance of the product with `row`, whose exact value is `result`.
@@ -167,7 +184,8 @@ impl<'a> Column<'a> {
         let rounding = weight_rounding + activation_rounding;
         let is_exact = rounding == 0.0 && (dot.int8.is_none() || row.grid > 0.0);
 
-        let mut sum = Sum { terms: self.values.count, energy, total, grid: if is_exact { row.grid * self.grid } else { 0.0 } };
+        let mut sum =
+            Sum { terms: self.values.count, energy, total, grid: if is_exact { row.grid * self.grid } else { 0.0 } };
         let mut offset_error = 0.0;
         let offsets = if self.splits_offsets() { row.offsets } else { Moments::default() };
         if offsets.peak > 0.0 {
@@ -216,7 +234,8 @@ impl<'a> Column<'a> {
     fn operands_overflow(&self, row: &WeightRow) -> bool {
         let sums_overflow = self.dot.int8.is_some_and(|int8| {
             // A sum of codes is off the true sum by the rounding of up to 32 of them.
-            let largest = self.block_sums.peak * (1.0 + 1e-6) + if int8.unquantised_sum { 0.0 } else { 32.0 * self.noise.peak };
+            let largest =
+                self.block_sums.peak * (1.0 + 1e-6) + if int8.unquantised_sum { 0.0 } else { 32.0 * self.noise.peak };
             int8.block_sum.is_some_and(|format| largest >= format.overflow_threshold())
                 || largest * row.offsets.peak >= int8.scale_product.overflow_threshold()
         });

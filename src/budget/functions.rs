@@ -37,7 +37,11 @@ pub fn propagate(function: impl Fn(f64) -> f64, x: f64, error: Allowance) -> All
     let y = function(x);
     let steepest = |reach: f64| {
         let steps = [1.0, -1.0, 0.5, -0.5, 0.125, -0.125].map(|share| share * reach);
-        if reach > 0.0 { steps.into_iter().map(|step| ((function(x + step) - y) / step).abs()).fold(0.0, f64::max) } else { 0.0 }
+        if reach > 0.0 {
+            steps.into_iter().map(|step| ((function(x + step) - y) / step).abs()).fold(0.0, f64::max)
+        } else {
+            0.0
+        }
     };
     let mut result = Allowance { loss: 0.0, ..error }.times(steepest(error.limit()));
     if error.overflows || error.loss.is_infinite() {

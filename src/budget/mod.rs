@@ -116,7 +116,9 @@ impl Budget {
         let least = format.subnormal_error().max(Float::F32.min_normal());
         for (allowance, &value) in allowances.iter_mut().zip(values) {
             let largest = value.abs() + allowance.limit();
-            let is_exact = allowance.limit() == 0.0 && format.holds_digits_of(value) && (value == 0.0 || largest >= format.min_normal());
+            let is_exact = allowance.limit() == 0.0
+                && format.holds_digits_of(value)
+                && (value == 0.0 || largest >= format.min_normal());
             if !is_exact {
                 allowance.bias += format.half_ulp(largest).max(least);
             }

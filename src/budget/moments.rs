@@ -39,7 +39,11 @@ impl Moments {
 
         let [sum, squares, fourths] = [sum, squares, fourths].map(|lanes| lanes.iter().sum::<f64>() * times as f64);
         let count = (values.len() * times).max(1) as f64;
-        let coherence = if fourths > 0.0 { (sum * sum / (count * squares) + fourths / (squares * squares)).sqrt().min(1.0) } else { 0.0 };
+        let coherence = if fourths > 0.0 {
+            (sum * sum / (count * squares) + fourths / (squares * squares)).sqrt().min(1.0)
+        } else {
+            0.0
+        };
         Self {
             count,
             sum,

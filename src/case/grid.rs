@@ -107,15 +107,26 @@ impl GridFile {
                 given.extend(axis[number % axis.len()].iter().map(|(name, value)| (name.as_str(), value.as_str())));
                 number /= axis.len();
             }
-            Case::new(definition, &given).with_context(|| given.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(","))
+            Case::new(definition, &given).with_context(|| {
+                given.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",")
+            })
         };
         (0..count).into_par_iter().map(case).collect::<Vec<_>>().into_iter().collect()
     }
 
-    fn collect_points(&self, definition: &Definition, name: &str, value: &Toml, depth: usize, axis: &mut Vec<Point>) -> Result<()> {
+    fn collect_points(
+        &self,
+        definition: &Definition,
+        name: &str,
+        value: &Toml,
+        depth: usize,
+        axis: &mut Vec<Point>,
+    ) -> Result<()> {
         ensure!(depth <= MAX_LIST_DEPTH, "the lists of `{name}` refer to themselves, or nest too deeply");
         ensure!(axis.len() <= MAX_GRID_CASES, "`{name}` has more than {MAX_GRID_CASES} values");
-        let is_one_list = |items: &[Toml]| items.iter().all(Toml::is_integer) && matches!(definition.default_of(name), Ok(Value::List(_)));
+        let is_one_list = |items: &[Toml]| {
+            items.iter().all(Toml::is_integer) && matches!(definition.default_of(name), Ok(Value::List(_)))
+        };
         let items = match value {
             Toml::String(text) if text.starts_with('@') => {
                 self.lists.get(&text[1..]).ok_or_else(|| unknown("list", &text[1..], self.lists.keys()))?

@@ -32,8 +32,12 @@ pub struct Case {
 impl Definition {
     /// Each form's parameters, at their defaults.
     fn defaults(&self) -> impl Iterator<Item = Params> {
-        let read = |text: &'static str, shown| assignments(text).map(move |(name, text)| Param { name, value: Value::infer(name, text), shown });
-        self.forms.iter().map(move |form| Params(read(form, true).chain(read(SIGNAL, false)).chain(read(self.extras, false)).collect()))
+        let read = |text: &'static str, shown| {
+            assignments(text).map(move |(name, text)| Param { name, value: Value::infer(name, text), shown })
+        };
+        self.forms.iter().map(move |form| {
+            Params(read(form, true).chain(read(SIGNAL, false)).chain(read(self.extras, false)).collect())
+        })
     }
 
     fn default_of(&self, name: &str) -> Result<Value> {

@@ -217,6 +217,9 @@ impl Params {
     }
 
     pub fn requests(&self) -> Result<Requests> {
-        Ok(Requests { f32_accumulator: self.requires_f32("prec_acc")?, f32_activations: self.requires_f32("prec_src")? })
+        Ok(Requests {
+            f32_accumulator: self.requires_f32("prec_acc")?,
+            f32_activations: self.requires_f32("prec_src")?,
+        })
     }
 }

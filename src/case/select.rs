@@ -32,7 +32,8 @@ pub struct Selection {
 
 impl Selection {
     pub fn cases(&self) -> Result<Vec<Case>> {
-        let pattern = self.params.as_deref().map(Regex::new).transpose().context("-p is not a valid regular expression")?;
+        let pattern =
+            self.params.as_deref().map(Regex::new).transpose().context("-p is not a valid regular expression")?;
         let items: Vec<&str> = self.ops.iter().flat_map(|list| text::split_list(list)).collect();
         ensure!(self.ops.is_empty() || !items.is_empty(), "-o names no op; --list-ops shows them");
         let (ids, names): (Vec<&str>, Vec<&str>) = items.iter().partition(|item| item.contains(['(', ')', '=']));
@@ -45,7 +46,9 @@ impl Selection {
         let mut seen = HashSet::new();
         cases.retain(|case| seen.insert(case.id.clone()));
 
-        let Some(example) = cases.first().cloned() else { bail!("no case is selected: the suite or file has none for these ops") };
+        let Some(example) = cases.first().cloned() else {
+            bail!("no case is selected: the suite or file has none for these ops")
+        };
         let count = cases.len();
         cases.retain(|case| pattern.as_ref().is_none_or(|pattern| pattern.is_match(case.params_text())));
         ensure!(

@@ -81,7 +81,9 @@ impl Selector {
         let names: Vec<String> = table.remove("ops").context("each of `cases` needs `ops`")?.try_into()?;
         let definitions = names.iter().map(|name| ops::find(name)).collect::<Result<Vec<_>>>()?;
         ensure!(!definitions.is_empty(), "`ops` is empty");
-        let constraint = |(key, value): (String, Toml)| Constraint::parse(&key, value, &definitions).with_context(|| format!("`{key}`"));
+        let constraint = |(key, value): (String, Toml)| {
+            Constraint::parse(&key, value, &definitions).with_context(|| format!("`{key}`"))
+        };
         let constraints = table.into_iter().map(constraint).collect::<Result<_>>()?;
         Ok(Self { ops: definitions.iter().map(|definition| definition.name).collect(), constraints })
     }

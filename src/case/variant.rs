@@ -53,7 +53,8 @@ impl Variant {
     fn check(&self) -> Result<()> {
         ensure!(!self.name.is_empty() && !self.name.contains(','), "`{}` is no name for a variant", self.name);
         for name in self.env.keys().chain(&self.unset) {
-            let valid = !name.is_empty() && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_');
+            let valid =
+                !name.is_empty() && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_');
             ensure!(valid, "variant `{}`: `{name}` is not the name of an environment variable", self.name);
         }
         Ok(())
@@ -64,9 +65,15 @@ impl Variant {
         if let Some(variant) = catalogue.iter().find(|variant| variant.name.eq_ignore_ascii_case(name)) {
             return Ok(variant.clone());
         }
-        let settings = name.split('+').map(|setting| setting.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())));
+        let settings = name
+            .split('+')
+            .map(|setting| setting.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())));
         let Some(env) = settings.collect::<Option<Environment>>() else {
-            return Err(text::unknown("variant", name, catalogue.iter().map(|variant| variant.name.as_str()).chain(["NAME=VALUE"])));
+            return Err(text::unknown(
+                "variant",
+                name,
+                catalogue.iter().map(|variant| variant.name.as_str()).chain(["NAME=VALUE"]),
+            ));
         };
         let variant = Self { name: name.to_owned(), env, ..Self::default() };
         variant.check()?;
@@ -79,7 +86,8 @@ impl Variant {
 
     /// What a worker under this variant sees.
     pub fn environment(&self) -> Environment {
-        let inherited = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let inherited =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         inherited.filter(|(name, _)| !self.unset.contains(name)).chain(self.env.clone()).collect()
     }
 }

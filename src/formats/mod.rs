@@ -134,7 +134,9 @@ impl Type {
                     halves.convert_to_f64_slice(values);
                 }
             }
-            Encoding::Float(Float::Bf16) => each(bytes, values, |[low, high]| f32::from_le_bytes([0, 0, low, high]).into()),
+            Encoding::Float(Float::Bf16) => {
+                each(bytes, values, |[low, high]| f32::from_le_bytes([0, 0, low, high]).into())
+            }
             Encoding::Float(_) => each(bytes, values, |bytes| f32::from_le_bytes(bytes).into()),
             Encoding::Integer { bytes: 4 } => each(bytes, values, |bytes| i32::from_le_bytes(bytes).into()),
             Encoding::Integer { .. } => each(bytes, values, |bytes| i64::from_le_bytes(bytes) as f64),
@@ -165,7 +167,9 @@ impl Type {
                     }
                 }
             }
-            Encoding::Float(Float::Bf16) => each(values, bytes, |value| bf16::from_f32(saturate(value, Float::Bf16)).to_le_bytes()),
+            Encoding::Float(Float::Bf16) => {
+                each(values, bytes, |value| bf16::from_f32(saturate(value, Float::Bf16)).to_le_bytes())
+            }
             Encoding::Float(_) => each(values, bytes, |value| saturate(value, Float::F32).to_le_bytes()),
             Encoding::Integer { bytes: 4 } => each(values, bytes, |value| (value as i32).to_le_bytes()),
             Encoding::Integer { .. } => each(values, bytes, |value| (value as i64).to_le_bytes()),

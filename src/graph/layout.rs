@@ -85,7 +85,8 @@ impl Layout {
     /// The byte ranges of one row, in order: a single one unless the row itself is strided.
     pub fn row_spans(&self, row: usize) -> impl Iterator<Item = std::ops::Range<usize>> + use<> {
         let (start, stride) = (self.row_start(row), self.nb[0]);
-        let (count, bytes) = if stride == self.ty.block_bytes() { (1, self.row_bytes()) } else { (self.ne[0], self.ty.block_bytes()) };
+        let (count, bytes) =
+            if stride == self.ty.block_bytes() { (1, self.row_bytes()) } else { (self.ne[0], self.ty.block_bytes()) };
         (0..count).map(move |index| start + index * stride..start + index * stride + bytes)
     }
 

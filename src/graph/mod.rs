@@ -113,7 +113,14 @@ impl Graph {
     }
 
     /// An input of shape `ne` that is the leading corner of a tensor of shape `whole`.
-    pub fn input_within(&mut self, name: &'static str, ty: Type, ne: Shape, whole: Shape, fill: Fill) -> Result<NodeId> {
+    pub fn input_within(
+        &mut self,
+        name: &'static str,
+        ty: Type,
+        ne: Shape,
+        whole: Shape,
+        fill: Fill,
+    ) -> Result<NodeId> {
         let input = self.input(name, ty, whole, fill)?;
         if ne == whole { Ok(input) } else { self.window(input, ne, 0) }
     }
@@ -128,7 +135,11 @@ impl Graph {
     pub fn window(&mut self, of: NodeId, ne: Shape, offset: usize) -> Result<NodeId> {
         let layout = self.layout(of).window(ne, offset)?;
         let inside = ne.iter().zip(self.shape(of)).all(|(&size, whole)| size <= whole);
-        ensure!(inside && layout.end() <= self.layout(self.nodes[of].storage).end(), "a view of shape {ne:?} does not fit in {:?}", self.shape(of));
+        ensure!(
+            inside && layout.end() <= self.layout(self.nodes[of].storage).end(),
+            "a view of shape {ne:?} does not fit in {:?}",
+            self.shape(of)
+        );
         Ok(self.push(layout, Some(of), Kind::View { of, how: View::Window { offset } }))
     }
 
@@ -158,6 +169,10 @@ impl Graph {
     /// Applies `op`, with a result shaped like its first source, which it may overwrite.
     pub fn map(&mut self, op: impl Op, sources: &[NodeId], in_place: bool) -> Result<NodeId> {
         let first = self.layout(sources[0]);
-        if in_place { Ok(self.apply_onto(op, sources, sources[0])) } else { self.apply(op, sources, first.ty, first.ne) }
+        if in_place {
+            Ok(self.apply_onto(op, sources, sources[0]))
+        } else {
+            self.apply(op, sources, first.ty, first.ne)
+        }
     }
 }

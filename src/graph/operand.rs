@@ -64,9 +64,13 @@ impl<'a> Operand<'a> {
     /// The steps and offsets of a quantised row; nothing for other types.
     pub fn groups(&self, row: usize) -> impl Iterator<Item = Group> + use<'a> {
         let blocks = match (self.data, self.ty().block_format()) {
-            (Data::Stored(storage), Some(format)) => Some((format, &storage[self.layout.row_start(row)..][..self.layout.row_bytes()])),
+            (Data::Stored(storage), Some(format)) => {
+                Some((format, &storage[self.layout.row_start(row)..][..self.layout.row_bytes()]))
+            }
             _ => None,
         };
-        blocks.into_iter().flat_map(|(format, bytes)| bytes.chunks_exact(format.bytes).flat_map(|block| format.groups(block)))
+        blocks
+            .into_iter()
+            .flat_map(|(format, bytes)| bytes.chunks_exact(format.bytes).flat_map(|block| format.groups(block)))
     }
 }

@@ -76,7 +76,9 @@ impl<'a> Oracle<'a> {
 /// For each element of `view`, its logical position in `viewed`, which shares its storage.
 fn picks(viewed: &Layout, view: &Layout) -> Vec<usize> {
     let size = view.ty.block_bytes();
-    let slots = |layout: &Layout| -> Vec<usize> { layout.spans().flat_map(|span| span.start / size..span.end / size).collect() };
+    let slots = |layout: &Layout| -> Vec<usize> {
+        layout.spans().flat_map(|span| span.start / size..span.end / size).collect()
+    };
     let mut position = vec![0; viewed.end() / size];
     for (index, slot) in slots(viewed).into_iter().enumerate() {
         position[slot] = index;

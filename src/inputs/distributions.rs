@@ -72,7 +72,8 @@ pub fn uniform(rng: &mut Rng, low: f64, high: f64, values: &mut [f64]) {
 
 /// A sum of twelve uniform numbers: close to normal, and free of library functions.
 fn bell(rng: &mut Rng) -> f64 {
-    (0..3).flat_map(|_| rng.next_u32().to_le_bytes()).map(f64::from).sum::<f64>() / 256.0 - 6.0 + 12.0 / 256.0 * unit_interval(rng)
+    (0..3).flat_map(|_| rng.next_u32().to_le_bytes()).map(f64::from).sum::<f64>() / 256.0 - 6.0
+        + 12.0 / 256.0 * unit_interval(rng)
 }
 
 impl Signal {

@@ -24,7 +24,8 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub const ALL: [Self; 7] = [Self::Pass, Self::Range, Self::Fail, Self::Crash, Self::Timeout, Self::Unsupported, Self::Inconclusive];
+    pub const ALL: [Self; 7] =
+        [Self::Pass, Self::Range, Self::Fail, Self::Crash, Self::Timeout, Self::Unsupported, Self::Inconclusive];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -111,7 +112,8 @@ impl Expectation<'_> {
     /// Whether `got` is non-finite, or should be, and is right in that.
     fn masks_agree(&self, index: usize, got: f64) -> bool {
         let expected = self.values[index];
-        let rounds_to_infinity = |format: Float| expected.abs() + self.budget.at(index).limit() >= format.overflow_threshold();
+        let rounds_to_infinity =
+            |format: Float| expected.abs() + self.budget.at(index).limit() >= format.overflow_threshold();
         if expected.is_finite() {
             got == f64::INFINITY.copysign(expected) && self.format.is_some_and(rounds_to_infinity)
         } else {
@@ -123,9 +125,12 @@ impl Expectation<'_> {
     fn residual(&self, index: usize, got: f64, tolerance: Tolerance, negligible: f64) -> Residual {
         let (expected, allowance) = (self.values[index], self.budget.at(index));
         let excuses_range = tolerance == Tolerance::RoundingAndRange;
-        let all_or_nothing = |right: bool| Residual { used: if right { 0.0 } else { f64::INFINITY }, ..Residual::default() };
+        let all_or_nothing =
+            |right: bool| Residual { used: if right { 0.0 } else { f64::INFINITY }, ..Residual::default() };
         if !(got.is_finite() && expected.is_finite()) {
-            return all_or_nothing(self.masks_agree(index, got) || (excuses_range && allowance.overflows && expected.is_finite()));
+            return all_or_nothing(
+                self.masks_agree(index, got) || (excuses_range && allowance.overflows && expected.is_finite()),
+            );
         }
         if matches!(self.budget, Budget::Exact) {
             return all_or_nothing(got.to_bits() == expected.to_bits());
@@ -148,8 +153,11 @@ impl Expectation<'_> {
 
     fn assess(&self, got: &[f64], tolerance: Tolerance) -> Assessment {
         let negligible = self.negligible_loss();
-        let residuals: Vec<Residual> = got.iter().enumerate().map(|(index, &got)| self.residual(index, got, tolerance, negligible)).collect();
-        let worst = (0..got.len()).reduce(|best, index| if residuals[index].used > residuals[best].used { index } else { best }).unwrap_or(0);
+        let residuals: Vec<Residual> =
+            got.iter().enumerate().map(|(index, &got)| self.residual(index, got, tolerance, negligible)).collect();
+        let worst = (0..got.len())
+            .reduce(|best, index| if residuals[index].used > residuals[best].used { index } else { best })
+            .unwrap_or(0);
         let finite_errors = residuals.iter().zip(got).filter(|(_, got)| got.is_finite());
         let statistic = statistics::worst(self.shape, self.values, &residuals);
         let budget_used = finite_errors.map(|(residual, _)| residual.used).fold(statistic.used, f64::max);
@@ -159,7 +167,8 @@ impl Expectation<'_> {
             let count = wrong.iter().filter(|wrong| **wrong).count();
             let non_finite = wrong.iter().zip(got).filter(|(wrong, got)| **wrong && !got.is_finite()).count();
             let what = if non_finite == count { "NaN or Inf" } else { "wrong" };
-            let scale = statistic.slope.map(|slope| format!("; the result is scaled by {slope:.5}")).unwrap_or_default();
+            let scale =
+                statistic.slope.map(|slope| format!("; the result is scaled by {slope:.5}")).unwrap_or_default();
             Some(format!("{count} of {} elements {what}: {}{scale}", got.len(), pattern::describe(self.shape, &wrong)))
         } else {
             (statistic.used > 1.0).then(|| statistic.to_string())
@@ -196,19 +205,31 @@ impl Expectation<'_> {
 
     fn witness(&self, got: &[f64], index: usize) -> Witness {
         let [i1, i2, i3] = row_index(self.shape, index / self.shape[0]);
-        Witness { index: [index % self.shape[0], i1, i2, i3], expected: self.values[index], got: got[index], allowed: self.budget.at(index).limit() }
+        Witness {
+            index: [index % self.shape[0], i1, i2, i3],
+            expected: self.values[index],
+            got: got[index],
+            allowed: self.budget.at(index).limit(),
+        }
     }
 
     pub fn judge(&self, got: &[f64]) -> Judgement {
         let strict = self.assess(got, Tolerance::Rounding);
         let (verdict, reason, worst) = match strict.objection {
-            None if self.accepts_zeros() => (Verdict::Inconclusive, "the budget would accept an output of zeros".to_owned(), None),
+            None if self.accepts_zeros() => {
+                (Verdict::Inconclusive, "the budget would accept an output of zeros".to_owned(), None)
+            }
             None => (Verdict::Pass, String::new(), None),
             Some((reason, worst)) => match self.assess(got, Tolerance::RoundingAndRange).objection {
                 None => (Verdict::Range, format!("lost to f16 range: {reason}"), Some(worst)),
                 Some((reason, worst)) => (Verdict::Fail, reason, Some(worst)),
             },
         };
-        Judgement { verdict, metrics: self.metrics(got, strict.budget_used), reason, witness: worst.map(|index| self.witness(got, index)) }
+        Judgement {
+            verdict,
+            metrics: self.metrics(got, strict.budget_used),
+            reason,
+            witness: worst.map(|index| self.witness(got, index)),
+        }
     }
 }

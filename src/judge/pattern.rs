@@ -20,7 +20,9 @@ pub fn describe(shape: Shape, wrong: &[bool]) -> String {
     }
 
     // The smallest box that holds every wrong element.
-    let spans = hit.map(|axis| axis.iter().position(|hit| *hit).unwrap_or(0)..axis.iter().rposition(|hit| *hit).map_or(0, |last| last + 1));
+    let spans = hit.map(|axis| {
+        axis.iter().position(|hit| *hit).unwrap_or(0)..axis.iter().rposition(|hit| *hit).map_or(0, |last| last + 1)
+    });
     let volume: usize = spans.iter().map(ExactSizeIterator::len).product();
     let narrowed: Vec<usize> = (0..4).filter(|&axis| spans[axis].len() < shape[axis]).collect();
     let range = |axis: usize| match &spans[axis] {

@@ -33,8 +33,12 @@ impl fmt::Display for Statistic {
             (Some(slope), _) => write!(f, "the result is scaled by {slope:.5}, {used:.1} times what is allowed"),
             (_, Test::Slope) => write!(f, "the errors follow the result, {used:.1} times more than is allowed"),
             (_, Test::Tensor) => write!(f, "the RMS error of the whole result is {used:.1} times what is allowed"),
-            (_, Test::Row([i1, i2, i3])) => write!(f, "the RMS error of [.., {i1}, {i2}, {i3}] is {used:.1} times what is allowed"),
-            (_, Test::Column([i0, i2, i3])) => write!(f, "the RMS error of [{i0}, .., {i2}, {i3}] is {used:.1} times what is allowed"),
+            (_, Test::Row([i1, i2, i3])) => {
+                write!(f, "the RMS error of [.., {i1}, {i2}, {i3}] is {used:.1} times what is allowed")
+            }
+            (_, Test::Column([i0, i2, i3])) => {
+                write!(f, "the RMS error of [{i0}, .., {i2}, {i3}] is {used:.1} times what is allowed")
+            }
         }
     }
 }
@@ -83,7 +87,8 @@ pub fn worst(shape: Shape, expected: &[f64], residuals: &[Residual]) -> Statisti
         let mut row = Group::default();
         for ((residual, expected), column) in residuals.iter().zip(expected).zip(&mut columns) {
             if residual.sigma > 0.0 {
-                let [error, bias, expected] = [residual.error, residual.bias, *expected].map(|value| value / residual.sigma);
+                let [error, bias, expected] =
+                    [residual.error, residual.bias, *expected].map(|value| value / residual.sigma);
                 let excess = (error.abs() - bias).max(0.0);
                 [&mut tensor, &mut row, column].into_iter().for_each(|group| group.add(excess));
                 regression.signal += expected * expected;

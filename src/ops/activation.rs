@@ -16,11 +16,36 @@ use crate::targets::ggml::{Builder, Tensor};
 const FORMS: &[&str] = &["type=f32,ne_a=[128,2,2,2],v=0"];
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "RELU", forms: FORMS, extras: "", build: |params, graph| build(Activation::Relu, params, graph) },
-    Definition { name: "SILU", forms: FORMS, extras: "", build: |params, graph| build(Activation::Silu, params, graph) },
-    Definition { name: "GELU", forms: FORMS, extras: "", build: |params, graph| build(Activation::Gelu, params, graph) },
-    Definition { name: "GELU_ERF", forms: FORMS, extras: "", build: |params, graph| build(Activation::GeluErf, params, graph) },
-    Definition { name: "GELU_QUICK", forms: FORMS, extras: "", build: |params, graph| build(Activation::GeluQuick, params, graph) },
+    Definition {
+        name: "RELU",
+        forms: FORMS,
+        extras: "",
+        build: |params, graph| build(Activation::Relu, params, graph),
+    },
+    Definition {
+        name: "SILU",
+        forms: FORMS,
+        extras: "",
+        build: |params, graph| build(Activation::Silu, params, graph),
+    },
+    Definition {
+        name: "GELU",
+        forms: FORMS,
+        extras: "",
+        build: |params, graph| build(Activation::Gelu, params, graph),
+    },
+    Definition {
+        name: "GELU_ERF",
+        forms: FORMS,
+        extras: "",
+        build: |params, graph| build(Activation::GeluErf, params, graph),
+    },
+    Definition {
+        name: "GELU_QUICK",
+        forms: FORMS,
+        extras: "",
+        build: |params, graph| build(Activation::GeluQuick, params, graph),
+    },
 ];
 
 fn build(activation: Activation, params: &Params, graph: &mut Graph) -> Result<()> {
@@ -117,7 +142,8 @@ impl Op for Activation {
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
         let activation = *self;
         Reference::new(sources[0].values().iter().map(|&x| activation.value(x)).collect(), move |context| {
-            let allowance = |(index, &x)| activation.allowance(&context.arithmetic.functions, x, context.budgets[0].at(index));
+            let allowance =
+                |(index, &x)| activation.allowance(&context.arithmetic.functions, x, context.budgets[0].at(index));
             context.sources[0].values().iter().enumerate().map(allowance).collect()
         })
     }

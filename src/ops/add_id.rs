@@ -11,13 +11,18 @@ use crate::inputs::Fill;
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
-pub const CASES: &[Definition] =
-    &[Definition { name: "ADD_ID", forms: &["type_a=f32,type_b=f32,n_embd=128,n_experts=16,n_experts_used=8,n_token=10"], extras: "", build }];
+pub const CASES: &[Definition] = &[Definition {
+    name: "ADD_ID",
+    forms: &["type_a=f32,type_b=f32,n_embd=128,n_experts=16,n_experts_used=8,n_token=10"],
+    extras: "",
+    build,
+}];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let [width, experts, used, tokens] = params.sizes(["n_embd", "n_experts", "n_experts_used", "n_token"])?;
     let a = graph.input("a", params.float_type("type_a")?, [width, used, tokens, 1], params.signal()?.fill())?;
-    let biases = graph.input("biases", params.float_type("type_b")?, [width, experts, 1, 1], Fill::uniform(-1.0, 1.0))?;
+    let biases =
+        graph.input("biases", params.float_type("type_b")?, [width, experts, 1, 1], Fill::uniform(-1.0, 1.0))?;
     let ids = expert_ids(graph, experts, used, tokens, false)?;
     graph.map(AddId, &[a, biases, ids], false).map(drop)
 }

@@ -26,7 +26,9 @@ pub fn reference(mut values: Vec<f64>, from: Type, to: Type) -> Reference {
         return Reference::new(values, move |context| quantise::budget(format, context.result));
     }
     if from.block_format().is_some() {
-        return Reference::new(values, |context| context.result.iter().map(|value| Allowance::bound(F32_ROUNDING * value.abs())).collect());
+        return Reference::new(values, |context| {
+            context.result.iter().map(|value| Allowance::bound(F32_ROUNDING * value.abs())).collect()
+        });
     }
     for value in &mut values {
         // Adding zero turns the -0 of a truncated fraction into the integer 0.

@@ -38,7 +38,10 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     // Old contents that no source has, so that an element left out shows.
     let stored = graph.input_within("destination", to, shape, whole, Fill::uniform(-3000.0, -2000.0))?;
     let destination = permute(graph, stored, "permute_dst")?;
-    ensure!(graph.layout(source).elements() == graph.layout(destination).elements(), "`ne_src` and `ne_dst` differ in size");
+    ensure!(
+        graph.layout(source).elements() == graph.layout(destination).elements(),
+        "`ne_src` and `ne_dst` differ in size"
+    );
     graph.apply_onto(Cpy, &[source, destination], destination);
     Ok(())
 }

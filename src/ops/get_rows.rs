@@ -10,14 +10,22 @@ use crate::inputs::indices;
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
-pub const CASES: &[Definition] = &[Definition { name: "GET_ROWS", forms: &["type=f32,n=256,m=5,r=4,be1=1,be2=1,v=0"], extras: "", build }];
+pub const CASES: &[Definition] =
+    &[Definition { name: "GET_ROWS", forms: &["type=f32,n=256,m=5,r=4,be1=1,be2=1,v=0"], extras: "", build }];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let ty = params.ty("type");
     let [width, height, count, batch1, batch2] = params.sizes(["n", "m", "r", "be1", "be2"])?;
-    let table = graph.input("table", ty, [width, height, batch1, batch2], convert::source_fill(params.signal()?, ty))?;
+    let table =
+        graph.input("table", ty, [width, height, batch1, batch2], convert::source_fill(params.signal()?, ty))?;
     let taken = if params.flag("v")? { count / 2 } else { count };
-    let rows = graph.input_within("rows", Type::I32, [taken, batch1, batch2, 1], [count, batch1, batch2, 1], indices::any(height))?;
+    let rows = graph.input_within(
+        "rows",
+        Type::I32,
+        [taken, batch1, batch2, 1],
+        [count, batch1, batch2, 1],
+        indices::any(height),
+    )?;
     GetRows::apply(graph, table, rows).map(drop)
 }
 

@@ -18,13 +18,25 @@ pub const CASES: &[Definition] = &[
     Definition { name: "REGLU", forms: FORMS, extras: "", build: |params, graph| build(Gate::Reglu, params, graph) },
     Definition { name: "GEGLU", forms: FORMS, extras: "", build: |params, graph| build(Gate::Geglu, params, graph) },
     Definition { name: "SWIGLU", forms: FORMS, extras: "", build: |params, graph| build(Gate::Swiglu, params, graph) },
-    Definition { name: "GEGLU_ERF", forms: FORMS, extras: "", build: |params, graph| build(Gate::GegluErf, params, graph) },
-    Definition { name: "GEGLU_QUICK", forms: FORMS, extras: "", build: |params, graph| build(Gate::GegluQuick, params, graph) },
+    Definition {
+        name: "GEGLU_ERF",
+        forms: FORMS,
+        extras: "",
+        build: |params, graph| build(Gate::GegluErf, params, graph),
+    },
+    Definition {
+        name: "GEGLU_QUICK",
+        forms: FORMS,
+        extras: "",
+        build: |params, graph| build(Gate::GegluQuick, params, graph),
+    },
     Definition {
         name: "SWIGLU_OAI",
         forms: &["type=f32,ne_a=[128,2,2,2],v=0,alpha=1.702,limit=7.0"],
         extras: "",
-        build: |params, graph| build(Gate::SwigluOai { alpha: params.real("alpha"), limit: params.real("limit") }, params, graph),
+        build: |params, graph| {
+            build(Gate::SwigluOai { alpha: params.real("alpha"), limit: params.real("limit") }, params, graph)
+        },
     },
 ];
 
@@ -49,7 +61,10 @@ pub enum Gate {
     GegluErf,
     GegluQuick,
     /// `g · sigmoid(alpha · g) · (u + 1)`, with `g = min(gate, limit)` and `u = clamp(up, ±limit)`.
-    SwigluOai { alpha: f32, limit: f32 },
+    SwigluOai {
+        alpha: f32,
+        limit: f32,
+    },
 }
 
 impl Gate {
@@ -80,16 +95,26 @@ impl Gate {
         self.activation().map_or_else(|(_, limit)| up.clamp(-limit, limit) + 1.0, |_| up)
     }
 
-    fn allowance(self, functions: &Functions, (gate, gate_error): (f64, Allowance), (up, up_error): (f64, Allowance)) -> Allowance {
+    fn allowance(
+        self,
+        functions: &Functions,
+        (gate, gate_error): (f64, Allowance),
+        (up, up_error): (f64, Allowance),
+    ) -> Allowance {
         let (gated, factor) = (self.gate_factor(gate), self.up_factor(up));
         let (gated_error, factor_error) = match self.activation() {
             Ok(activation) => (activation.allowance(functions, gate, gate_error), up_error),
             Err((alpha, limit)) => (
-                propagate(|gate| self.gate_factor(gate), gate, gate_error).plus(Allowance::bound(swish_error(functions, alpha, gate.min(limit)))),
+                propagate(|gate| self.gate_factor(gate), gate, gate_error).plus(Allowance::bound(swish_error(
+                    functions,
+                    alpha,
+                    gate.min(limit),
+                ))),
                 propagate(|up| self.up_factor(up), up, up_error).plus(Allowance::bound(F32_ROUNDING * factor.abs())),
             ),
         };
-        Allowance::of_product((gated, gated_error), (factor, factor_error)).plus(Allowance::bound(F32_ROUNDING * (gated * factor).abs()))
+        Allowance::of_product((gated, gated_error), (factor, factor_error))
+            .plus(Allowance::bound(F32_ROUNDING * (gated * factor).abs()))
     }
 }
 
@@ -128,7 +153,11 @@ impl Glu {
         let last = context.sources.len() - 1;
         let (gates, ups) = (context.sources[0].values(), context.sources[last].values());
         let allowance = |(gate, up): (usize, usize)| {
-            self.gate.allowance(&context.arithmetic.functions, (gates[gate], context.budgets[0].at(gate)), (ups[up], context.budgets[last].at(up)))
+            self.gate.allowance(
+                &context.arithmetic.functions,
+                (gates[gate], context.budgets[0].at(gate)),
+                (ups[up], context.budgets[last].at(up)),
+            )
         };
         self.positions(context.sources).map(allowance).collect()
     }
@@ -152,8 +181,12 @@ impl Op for Glu {
             Gate::Geglu => [symbol!(ggml_geglu_split), symbol!(ggml_geglu), symbol!(ggml_geglu_swapped)],
             Gate::Swiglu => [symbol!(ggml_swiglu_split), symbol!(ggml_swiglu), symbol!(ggml_swiglu_swapped)],
             Gate::GegluErf => [symbol!(ggml_geglu_erf_split), symbol!(ggml_geglu_erf), symbol!(ggml_geglu_erf_swapped)],
-            Gate::GegluQuick => [symbol!(ggml_geglu_quick_split), symbol!(ggml_geglu_quick), symbol!(ggml_geglu_quick_swapped)],
-            Gate::SwigluOai { alpha, limit } => return ggml.node(symbol!(ggml_swiglu_oai), (sources[0], sources[1], alpha, limit)),
+            Gate::GegluQuick => {
+                [symbol!(ggml_geglu_quick_split), symbol!(ggml_geglu_quick), symbol!(ggml_geglu_quick_swapped)]
+            }
+            Gate::SwigluOai { alpha, limit } => {
+                return ggml.node(symbol!(ggml_swiglu_oai), (sources[0], sources[1], alpha, limit));
+            }
         };
         match self.operands {
             Operands::Split => ggml.node(split, (sources[0], sources[1])),
@@ -164,7 +197,8 @@ impl Op for Glu {
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
         let (glu, gates, ups) = (*self, sources[0].values(), sources[sources.len() - 1].values());
-        let values = glu.positions(sources).map(|(gate, up)| glu.gate.gate_factor(gates[gate]) * glu.gate.up_factor(ups[up]));
+        let values =
+            glu.positions(sources).map(|(gate, up)| glu.gate.gate_factor(gates[gate]) * glu.gate.up_factor(ups[up]));
         Reference::new(values.collect(), move |context| glu.budget(context))
     }
 }

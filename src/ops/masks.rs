@@ -21,7 +21,13 @@ pub fn patchwork(graded: bool) -> Fill {
                 _ => {
                     uniform(row.rng, -1.0, 1.0, span);
                     for value in span {
-                        *value = if *value < -0.8 { f64::NEG_INFINITY } else if graded { *value } else { 0.0 };
+                        *value = if *value < -0.8 {
+                            f64::NEG_INFINITY
+                        } else if graded {
+                            *value
+                        } else {
+                            0.0
+                        };
                     }
                 }
             }
@@ -37,7 +43,13 @@ pub fn causal(queries: usize, graded: bool) -> Fill {
     Fill::rows(move |row, values| {
         let own = (values.len() + row.index[0]).saturating_sub(queries);
         for (key, value) in values.iter_mut().enumerate() {
-            *value = if key > own { f64::NEG_INFINITY } else if graded { key as f64 - own as f64 } else { 0.0 };
+            *value = if key > own {
+                f64::NEG_INFINITY
+            } else if graded {
+                key as f64 - own as f64
+            } else {
+                0.0
+            };
         }
     })
 }
@@ -59,7 +71,10 @@ impl Slope {
     pub fn of(max_bias: f32, head: usize, heads: usize) -> Self {
         let n = 1 << heads.ilog2();
         let (halvings, exponent) = if head < n { (n, head + 1) } else { (2 * n, 2 * (head - n) + 1) };
-        Self { base: (-f64::from(max_bias) / halvings as f64).exp2(), exponent: if max_bias > 0.0 { exponent as f64 } else { 0.0 } }
+        Self {
+            base: (-f64::from(max_bias) / halvings as f64).exp2(),
+            exponent: if max_bias > 0.0 { exponent as f64 } else { 0.0 },
+        }
     }
 
     pub fn value(self) -> f64 {

@@ -40,18 +40,27 @@ fn operands(params: &Params, graph: &mut Graph) -> Result<(NodeId, NodeId)> {
     check_permutation(axes)?;
 
     if params.flag("src_overlap")? {
-        ensure!(type_a == type_b && stored_k == 0 && axes == [0, 1, 2, 3], "`src_overlap` needs equal types, and no `k_v` or `per`");
+        ensure!(
+            type_a == type_b && stored_k == 0 && axes == [0, 1, 2, 3],
+            "`src_overlap` needs equal types, and no `k_v` or `per`"
+        );
         let both = graph.input("a and b", type_a, [2 * k, m.max(n), shape_b[2], shape_b[3]], signal.fill())?;
         return Ok((graph.window(both, shape_a, 0)?, graph.window(both, shape_b, type_a.bytes_for(k))?));
     }
-    ensure!(stored_k == 0 || (stored_k >= k && axes == [0, 1, 2, 3]), "`k_v` must be 0, or at least `k` and without `per`");
+    ensure!(
+        stored_k == 0 || (stored_k >= k && axes == [0, 1, 2, 3]),
+        "`k_v` must be 0, or at least `k` and without `per`"
+    );
     let mut operand = |name, ty, shape: Shape, fill| {
         let stored = axes.map(|axis| shape[axis]);
         let whole = [stored[0].max(stored_k), stored[1], stored[2], stored[3]];
         let input = graph.input_within(name, ty, stored, whole, fill)?;
         graph.permute(input, axes)
     };
-    Ok((operand("a", type_a, shape_a, signal.weights())?, operand("b", type_b, shape_b, product::activations(signal, type_a))?))
+    Ok((
+        operand("a", type_a, shape_a, signal.weights())?,
+        operand("b", type_b, shape_b, product::activations(signal, type_a))?,
+    ))
 }
 
 #[derive(Clone, Copy)]

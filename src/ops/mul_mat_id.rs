@@ -17,7 +17,12 @@ use crate::targets::ggml::{Builder, Tensor};
 const EXTRAS: &str = "prec_acc=def,prec_src=def,bad_ids=0";
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "MUL_MAT_ID", forms: &["type_a=f32,type_b=f32,n_mats=8,n_used=2,b=0,m=32,n=32,k=256"], extras: EXTRAS, build },
+    Definition {
+        name: "MUL_MAT_ID",
+        forms: &["type_a=f32,type_b=f32,n_mats=8,n_used=2,b=0,m=32,n=32,k=256"],
+        extras: EXTRAS,
+        build,
+    },
     Definition {
         name: "MUL_MAT_ID_FUSION",
         forms: &["type_a=f32,type_b=f32,n_mats=8,n_used=2,b=0,m=32,n=32,k=256,o=1,mul=0"],
@@ -31,7 +36,8 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let [experts, used, m, tokens, k] = params.sizes(["n_mats", "n_used", "m", "n", "k"])?;
     let ids = expert_ids(graph, experts, used, tokens, params.flag("bad_ids")?)?;
     let slots = if params.flag("b")? { 1 } else { used };
-    let b = graph.input("b", params.float_type("type_b")?, [k, slots, tokens, 1], product::activations(signal, type_a))?;
+    let b =
+        graph.input("b", params.float_type("type_b")?, [k, slots, tokens, 1], product::activations(signal, type_a))?;
 
     let op = MulMatId { requests: params.requests()? };
     let project = |graph: &mut Graph| {
@@ -95,7 +101,9 @@ impl Op for MulMatId {
         let (experts, slots, used) = (sources[0].shape()[2], sources[1].shape()[1], result.ne[1]);
         let pair = |(row, &id): (usize, &f64)| {
             let (slot, token) = (row % used, row / used);
-            (0.0..experts as f64).contains(&id).then_some(Pair { matrix: id as usize, activations: token * slots + slot % slots })
+            (0.0..experts as f64)
+                .contains(&id)
+                .then_some(Pair { matrix: id as usize, activations: token * slots + slot % slots })
         };
         product::reference(sources, sources[2].values().iter().enumerate().map(pair).collect(), self.requests)
     }

@@ -20,13 +20,22 @@ use crate::inputs::Fill;
 
 pub const CASES: &[Definition] = &[Definition {
     name: "MUL_MAT_VEC_FUSION",
-    forms: &["type=f32,glu_op=2,m=1,n=32,k=256,use_id=0,n_mats=16,n_used=8,b=0,with_bias=0,with_gate=1,with_lane_scale=0,batch_dims=[1,1]"],
+    forms: &[
+        "type=f32,glu_op=2,m=1,n=32,k=256,use_id=0,n_mats=16,n_used=8,b=0,with_bias=0,with_gate=1,with_lane_scale=0,batch_dims=[1,1]",
+    ],
     extras: product::REQUESTS,
     build,
 }];
 
 /// The gates in the order of `glu_op`.
-const GATES: [Gate; 6] = [Gate::Reglu, Gate::Geglu, Gate::Swiglu, Gate::SwigluOai { alpha: 1.702, limit: 7.0 }, Gate::GegluErf, Gate::GegluQuick];
+const GATES: [Gate; 6] = [
+    Gate::Reglu,
+    Gate::Geglu,
+    Gate::Swiglu,
+    Gate::SwigluOai { alpha: 1.702, limit: 7.0 },
+    Gate::GegluErf,
+    Gate::GegluQuick,
+];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     if params.flag("use_id")? { mixture(params, graph) } else { dense(params, graph) }

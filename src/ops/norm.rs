@@ -11,7 +11,12 @@ use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "NORM", forms: &["type=f32,ne=[64,5,4,3],v=0,eps=0.000001,noncontig_rows=0"], extras: "", build },
+    Definition {
+        name: "NORM",
+        forms: &["type=f32,ne=[64,5,4,3],v=0,eps=0.000001,noncontig_rows=0"],
+        extras: "",
+        build,
+    },
     Definition { name: "RMS_NORM", forms: &["type=f32,ne=[64,5,4,3],v=0,eps=0.000001,inplace=0"], extras: "", build },
 ];
 
@@ -51,19 +56,30 @@ impl Norm {
         (mean, row.iter().map(|x| (x - mean) * (x - mean)).sum::<f64>() / count + f64::from(self.eps))
     }
 
-    fn allowances<'a>(self, arithmetic: &Arithmetic, row: &[f64], results: &'a [f64]) -> impl Iterator<Item = Allowance> + use<'a> {
+    fn allowances<'a>(
+        self,
+        arithmetic: &Arithmetic,
+        row: &[f64],
+        results: &'a [f64],
+    ) -> impl Iterator<Item = Allowance> + use<'a> {
         let (mean, variance) = self.statistics(row);
         let shift = if self.centred { mean_error(arithmetic, row.iter().copied()) } else { 0.0 };
         let variance_error = mean_error(arithmetic, row.iter().map(|x| (x - mean) * (x - mean))) + shift * shift;
         let relative = variance_error / variance / 2.0 + 2.0 * arithmetic.functions.divide_error() + 4.0 * F32_ROUNDING;
 
         let cancelled = match arithmetic.instability {
-            Some(Instability::OnePassVariance) => (mean_error(arithmetic, row.iter().map(|x| x * x)) + 2.0 * mean.abs() * shift) / variance,
+            Some(Instability::OnePassVariance) => {
+                (mean_error(arithmetic, row.iter().map(|x| x * x)) + 2.0 * mean.abs() * shift) / variance
+            }
             None => 0.0,
         };
         results.iter().map(move |result| {
             let bias = shift / variance.sqrt() + result.abs() * relative;
-            let loss = if cancelled < 1.0 { (result.abs() + bias) * ((1.0 - cancelled).sqrt().recip() - 1.0) } else { f64::INFINITY };
+            let loss = if cancelled < 1.0 {
+                (result.abs() + bias) * ((1.0 - cancelled).sqrt().recip() - 1.0)
+            } else {
+                f64::INFINITY
+            };
             Allowance { sigma: 0.0, bias, loss, overflows: cancelled >= 1.0 }
         })
     }

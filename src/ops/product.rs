@@ -38,7 +38,8 @@ pub fn activations(signal: Signal, weights: Type) -> Fill {
 pub fn multiply_rows(left: &[f64], right: &[f64], depth: usize, products: &mut [f64]) {
     let (rows, columns) = (left.len() / depth, right.len() / depth);
     let products = MatMut::from_column_major_slice_mut(products, rows, columns);
-    let (left, right) = (MatRef::from_row_major_slice(left, rows, depth), MatRef::from_column_major_slice(right, depth, columns));
+    let (left, right) =
+        (MatRef::from_row_major_slice(left, rows, depth), MatRef::from_column_major_slice(right, depth, columns));
     matmul(products, Accum::Replace, left, right, 1.0, Par::Seq);
 }
 
@@ -63,7 +64,8 @@ fn multiply_matrix(weights: &Operand, matrix: usize, columns: &[f64]) -> Vec<Til
         let first = matrix * m + first_row;
         decoded.resize(tile_rows.min(m - first_row) * k, 0.0);
         weights.read_rows(first, decoded);
-        let rows: Vec<_> = (first..).zip(decoded.chunks(k)).map(|(row, values)| WeightRow::new(values, weights.groups(row))).collect();
+        let rows: Vec<_> =
+            (first..).zip(decoded.chunks(k)).map(|(row, values)| WeightRow::new(values, weights.groups(row))).collect();
         let mut products = vec![0.0; rows.len() * columns.len() / k];
         multiply_rows(decoded, columns, k, &mut products);
         Tile { first_row, rows, products }
@@ -100,7 +102,12 @@ pub fn reference(sources: &[Operand], pairs: Vec<Option<Pair>>, requests: Reques
 }
 
 /// Each element may be off by as much as the loosest permitted path allows.
-fn budget(context: &Context, pairs: &[Option<Pair>], matrices: &BTreeMap<usize, Vec<WeightRow>>, requests: Requests) -> Budget {
+fn budget(
+    context: &Context,
+    pairs: &[Option<Pair>],
+    matrices: &BTreeMap<usize, Vec<WeightRow>>,
+    requests: Requests,
+) -> Budget {
     let (weights, activations) = (&context.sources[0], &context.sources[1]);
     let [k, m, ..] = weights.shape();
     let dots = context.arithmetic.dots(weights.ty(), requests);

@@ -8,7 +8,8 @@ use crate::graph::{Graph, Layout, NodeId, Operand, Shape, row_index, row_number,
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
-pub const CASES: &[Definition] = &[Definition { name: "REPEAT", forms: &["type=f32,ne=[10,5,4,3],nr=[2,2,2,2]"], extras: "", build }];
+pub const CASES: &[Definition] =
+    &[Definition { name: "REPEAT", forms: &["type=f32,ne=[10,5,4,3],nr=[2,2,2,2]"], extras: "", build }];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let (ty, shape) = (params.ty("type"), params.shape("ne")?);

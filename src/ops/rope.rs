@@ -54,7 +54,10 @@ struct Rope {
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let number = params.size("mode")?;
-    let Some(mode) = [Mode::Normal, Mode::Neox, Mode::Multi, Mode::Vision, Mode::Interleaved].into_iter().find(|mode| *mode as usize == number) else {
+    let Some(mode) = [Mode::Normal, Mode::Neox, Mode::Multi, Mode::Vision, Mode::Interleaved]
+        .into_iter()
+        .find(|mode| *mode as usize == number)
+    else {
         bail!("`mode` must be 0, 2, 8, 24 or 40");
     };
     let op = Rope {
@@ -72,12 +75,24 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     };
     let (shape, context) = (params.shape("ne_a")?, params.size("n_ctx")?);
     let all_even = [shape[0], op.channels, op.first_channel].iter().all(|size| size.is_multiple_of(2));
-    ensure!(all_even && op.channels >= 4 && op.first_channel + op.channels <= shape[0], "the head, `n_dims` (4 or more) and `n_offs` must be even, and fit");
-    ensure!(mode != Mode::Vision || (op.channels == shape[0] && op.channels.is_multiple_of(4)), "mode 24 rotates whole heads, in four equal parts");
-    ensure!(op.base > 1.0 && op.frequency_scale > 0.0 && (1..=1 << 31).contains(&context), "`freq_base`, `fs` or `n_ctx` is out of range");
+    ensure!(
+        all_even && op.channels >= 4 && op.first_channel + op.channels <= shape[0],
+        "the head, `n_dims` (4 or more) and `n_offs` must be even, and fit"
+    );
+    ensure!(
+        mode != Mode::Vision || (op.channels == shape[0] && op.channels.is_multiple_of(4)),
+        "mode 24 rotates whole heads, in four equal parts"
+    );
+    ensure!(
+        op.base > 1.0 && op.frequency_scale > 0.0 && (1..=1 << 31).contains(&context),
+        "`freq_base`, `fs` or `n_ctx` is out of range"
+    );
 
     let streams = if op.sections().is_some() { 4 } else { 1 };
-    let mut sources = vec![heads(params, graph, shape)?, graph.input("positions", Type::I32, [shape[2] * streams, 1, 1, 1], indices::any(context))?];
+    let mut sources = vec![
+        heads(params, graph, shape)?,
+        graph.input("positions", Type::I32, [shape[2] * streams, 1, 1, 1], indices::any(context))?,
+    ];
     if params.flag("ff")? {
         sources.push(graph.input("factors", Type::F32, [op.channels / 2, 1, 1, 1], Fill::uniform(0.5, 2.0))?);
     }
@@ -130,9 +145,13 @@ impl Rope {
     /// those that turn less than `beta_slow` times, and blends those between.
     fn frequency_factor(self, pair: usize) -> f64 {
         let dims = self.dims() as f64;
-        let pair_turning = |turns: f32| dims * (f64::from(self.trained_context) / (f64::from(turns) * TAU)).ln() / (2.0 * f64::from(self.base).ln());
-        let (first, last) = (pair_turning(self.beta_fast).floor().max(0.0), pair_turning(self.beta_slow).ceil().min(dims - 1.0));
-        let unscaled = (1.0 - ((pair as f64 - first) / (last - first).max(0.001)).clamp(0.0, 1.0)) * f64::from(self.extrapolation);
+        let pair_turning = |turns: f32| {
+            dims * (f64::from(self.trained_context) / (f64::from(turns) * TAU)).ln() / (2.0 * f64::from(self.base).ln())
+        };
+        let (first, last) =
+            (pair_turning(self.beta_fast).floor().max(0.0), pair_turning(self.beta_slow).ceil().min(dims - 1.0));
+        let unscaled =
+            (1.0 - ((pair as f64 - first) / (last - first).max(0.001)).clamp(0.0, 1.0)) * f64::from(self.extrapolation);
         unscaled + (1.0 - unscaled) * f64::from(self.frequency_scale)
     }
 
@@ -143,7 +162,8 @@ impl Rope {
 
     /// The rotations of each token.
     fn rotations(self, sources: &[Operand]) -> Vec<Vec<Rotation>> {
-        let (tokens, positions, divisors) = (sources[0].shape()[2], sources[1].values(), sources.get(2).map(Operand::values));
+        let (tokens, positions, divisors) =
+            (sources[0].shape()[2], sources[1].values(), sources.get(2).map(Operand::values));
         let (pairs, section) = (self.channels / 2, self.sections().map_or(usize::MAX, |sections| sections[0]));
         let rotation = |token: usize, pair: usize| {
             let stream = if self.mode == Mode::Interleaved { pair % 3 } else { pair / section };
@@ -151,17 +171,26 @@ impl Rope {
             let divisor = divisors.as_ref().map_or(1.0, |divisors| divisors[pair]);
             let frequency = self.frequency_ratio().powi(step as i32) / divisor * self.frequency_factor(pair);
             let channels = if self.mode == Mode::Normal { [2 * pair, 2 * pair + 1] } else { [pair, pair + pairs] };
-            Rotation { channels: channels.map(|channel| channel + self.first_channel), angle: positions[stream * tokens + token] * frequency, step }
+            Rotation {
+                channels: channels.map(|channel| channel + self.first_channel),
+                angle: positions[stream * tokens + token] * frequency,
+                step,
+            }
         };
         (0..tokens).map(|token| (0..pairs).map(|pair| rotation(token, pair)).collect()).collect()
     }
 
     /// The error of a rotated pair, relative to its length. The angle is an f32, so it grows with the position.
     fn relative_error(self, functions: &Functions, rotation: &Rotation) -> f64 {
-        let frequency_error = functions.power_error(self.frequency_ratio(), rotation.step as f64) + functions.divide_error();
+        let frequency_error =
+            functions.power_error(self.frequency_ratio(), rotation.step as f64) + functions.divide_error();
         // Blending takes a difference from 1, which loses digits where the scaled frequency is much the smaller.
-        let blending = if self.extrapolation == 0.0 { 0.0 } else { functions.divide_error() + 2.0 * F32_ROUNDING } / f64::from(self.frequency_scale).min(1.0);
-        rotation.angle.abs() * (frequency_error + blending + 4.0 * F32_ROUNDING) + 2.0 * functions.sin_error + functions.log_error + 8.0 * F32_ROUNDING
+        let blending = if self.extrapolation == 0.0 { 0.0 } else { functions.divide_error() + 2.0 * F32_ROUNDING }
+            / f64::from(self.frequency_scale).min(1.0);
+        rotation.angle.abs() * (frequency_error + blending + 4.0 * F32_ROUNDING)
+            + 2.0 * functions.sin_error
+            + functions.log_error
+            + 8.0 * F32_ROUNDING
     }
 }
 
@@ -179,15 +208,44 @@ impl Op for Rope {
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let (a, positions, divisors) = (sources[0], sources[1], sources.get(2).copied().unwrap_or(Tensor::NONE));
-        let Self { base, frequency_scale: scale, extrapolation, magnitude, trained_context: trained, beta_fast: fast, beta_slow: slow, .. } = *self;
+        let Self {
+            base,
+            frequency_scale: scale,
+            extrapolation,
+            magnitude,
+            trained_context: trained,
+            beta_fast: fast,
+            beta_slow: slow,
+            ..
+        } = *self;
         let (dims, mode) = (self.dims() as i32, self.mode as i32);
         let node = if let Some(sections) = self.sections() {
             let constructor = if self.in_place { symbol!(ggml_rope_multi_inplace) } else { symbol!(ggml_rope_multi) };
             let sections = &sections.map(|pairs| pairs as i32);
-            ggml.node(constructor, (a, positions, divisors, dims, sections, mode, trained, base, scale, extrapolation, magnitude, fast, slow))?
+            ggml.node(
+                constructor,
+                (
+                    a,
+                    positions,
+                    divisors,
+                    dims,
+                    sections,
+                    mode,
+                    trained,
+                    base,
+                    scale,
+                    extrapolation,
+                    magnitude,
+                    fast,
+                    slow,
+                ),
+            )?
         } else {
             let constructor = if self.in_place { symbol!(ggml_rope_ext_inplace) } else { symbol!(ggml_rope_ext) };
-            ggml.node(constructor, (a, positions, divisors, dims, mode, trained, base, scale, extrapolation, magnitude, fast, slow))?
+            ggml.node(
+                constructor,
+                (a, positions, divisors, dims, mode, trained, base, scale, extrapolation, magnitude, fast, slow),
+            )?
         };
         if self.first_channel > 0 {
             ggml.set(symbol!(ggml_rope_set_offset), (node, self.first_channel as i32))?;
@@ -205,7 +263,8 @@ impl Op for Rope {
             }
         });
         Reference::new(values, move |context| {
-            let error_of = |rotation: &Rotation| (rotation.channels, op.relative_error(&context.arithmetic.functions, rotation));
+            let error_of =
+                |rotation: &Rotation| (rotation.channels, op.relative_error(&context.arithmetic.functions, rotation));
             let errors: Vec<Vec<_>> = rotations.iter().map(|token| token.iter().map(error_of).collect()).collect();
             let mut allowances = vec![Allowance::default(); context.result.len()];
             each_head(shape, &mut allowances, &errors, |start, head, errors| {

@@ -9,7 +9,12 @@ use crate::graph::{Graph, Layout, Operand};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
-pub const CASES: &[Definition] = &[Definition { name: "SCALE", forms: &["type=f32,ne=[10,10,10,10],scale=2.0,bias=0.0,inplace=0"], extras: "", build }];
+pub const CASES: &[Definition] = &[Definition {
+    name: "SCALE",
+    forms: &["type=f32,ne=[10,10,10,10],scale=2.0,bias=0.0,inplace=0"],
+    extras: "",
+    build,
+}];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let a = graph.input("a", params.float_type("type")?, params.shape("ne")?, params.signal()?.fill())?;

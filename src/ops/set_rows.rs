@@ -11,8 +11,12 @@ use crate::inputs::{Fill, indices};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
-pub const CASES: &[Definition] =
-    &[Definition { name: "SET_ROWS", forms: &["type_src=f32,type_dst=f32,type_idx=i64,ne=[256,5,1,1],nr23=[1,1],r=2,v=0"], extras: "", build }];
+pub const CASES: &[Definition] = &[Definition {
+    name: "SET_ROWS",
+    forms: &["type_src=f32,type_dst=f32,type_idx=i64,ne=[256,5,1,1],nr23=[1,1],r=2,v=0"],
+    extras: "",
+    build,
+}];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let (shape, [repeat2, repeat3], count) = (params.shape("ne")?, params.list("nr23")?, params.size("r")?);
@@ -23,7 +27,8 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
 
     let table = graph.input("table", params.real_type("type_dst")?, whole, Fill::weights())?;
     let (ty, fill) = (params.float_type("type_src")?, params.signal()?.fill());
-    let source = graph.input_within("source", ty, [width, taken, batch2, batch3], [width, count, batch2, batch3], fill)?;
+    let source =
+        graph.input_within("source", ty, [width, taken, batch2, batch3], [width, count, batch2, batch3], fill)?;
     let (ty, fill) = (params.ty("type_idx"), indices::distinct(shape[1]));
     let rows = graph.input_within("rows", ty, [taken, shape[2], shape[3], 1], [count, shape[2], shape[3], 1], fill)?;
     graph.apply_onto(SetRows, &[table, source, rows], table);
@@ -53,9 +58,13 @@ impl Op for SetRows {
         let starts: Vec<usize> = (0..written.values.len() / width).map(start_of).collect();
 
         let values = scatter(sources[0].values().into_owned(), &written.values, &starts);
-        Reference::new(values, move |context| match (written.model)(&super::Context { result: &written.values, ..*context }) {
-            Budget::Exact => Budget::Exact,
-            Budget::Each(allowances) => Budget::Each(scatter(vec![Allowance::default(); context.result.len()], &allowances, &starts)),
+        Reference::new(values, move |context| {
+            match (written.model)(&super::Context { result: &written.values, ..*context }) {
+                Budget::Exact => Budget::Exact,
+                Budget::Each(allowances) => {
+                    Budget::Each(scatter(vec![Allowance::default(); context.result.len()], &allowances, &starts))
+                }
+            }
         })
     }
 }

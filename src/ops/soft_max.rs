@@ -75,10 +75,15 @@ impl SoftMax {
             values.iter_mut().for_each(|value| *value *= factor);
             values
         };
-        let mask_row = |mask: &Operand| row_number(mask.shape(), [query, head % mask.shape()[2], sequence % mask.shape()[3]]);
+        let mask_row =
+            |mask: &Operand| row_number(mask.shape(), [query, head % mask.shape()[2], sequence % mask.shape()[3]]);
         Logits {
             scaled: read(&sources[0], row, self.scale.into()),
-            biases: if self.masked { read(&sources[1], mask_row(&sources[1]), slope.value()) } else { vec![0.0; shape[0]] },
+            biases: if self.masked {
+                read(&sources[1], mask_row(&sources[1]), slope.value())
+            } else {
+                vec![0.0; shape[0]]
+            },
             slope,
             sink: self.has_sinks.then(|| sources[sources.len() - 1].values()[head]),
         }
@@ -92,7 +97,8 @@ impl SoftMax {
         // An absolute error in a logit is a relative error in its exponential.
         let error_of = |(&scaled, &bias): (&f64, &f64)| {
             let sum_rounding = if bias == 0.0 { 0.0 } else { F32_ROUNDING * (scaled + bias).abs() };
-            let error = rounding(scaled) + bias.abs() * slope_error + sum_rounding + functions.exp_error(scaled + bias - top);
+            let error =
+                rounding(scaled) + bias.abs() * slope_error + sum_rounding + functions.exp_error(scaled + bias - top);
             if bias.is_finite() { error } else { 0.0 }
         };
         let errors: Vec<f64> = logits.scaled.iter().zip(&logits.biases).map(error_of).collect();
@@ -100,12 +106,14 @@ impl SoftMax {
         let moments = Moments::of(probabilities);
         let sum = Sum { terms: moments.count, energy: moments.squares, total: 1.0, grid: 0.0 };
         let sink_error = logits.sink.map_or(0.0, |sink| (1.0 - moments.sum) * functions.exp_error(sink - top));
-        let total_error = probabilities.iter().zip(&errors).map(|(probability, error)| probability * error).sum::<f64>()
-            + sink_error
-            + sum.allowance(context.arithmetic.reduction).limit()
-            + functions.divide_error()
-            + F32_ROUNDING;
-        let allowance = |(&probability, error): (&f64, &f64)| Allowance::bound((error + total_error).exp_m1()).times(probability);
+        let total_error =
+            probabilities.iter().zip(&errors).map(|(probability, error)| probability * error).sum::<f64>()
+                + sink_error
+                + sum.allowance(context.arithmetic.reduction).limit()
+                + functions.divide_error()
+                + F32_ROUNDING;
+        let allowance =
+            |(&probability, error): (&f64, &f64)| Allowance::bound((error + total_error).exp_m1()).times(probability);
         probabilities.iter().zip(&errors).map(allowance).collect()
     }
 }
@@ -135,7 +143,9 @@ impl Op for SoftMax {
         });
         Reference::new(values, move |context| {
             let rows = context.result.par_chunks(width).enumerate();
-            Budget::Each(rows.flat_map_iter(|(row, probabilities)| op.allowances(context, row, probabilities)).collect())
+            Budget::Each(
+                rows.flat_map_iter(|(row, probabilities)| op.allowances(context, row, probabilities)).collect(),
+            )
         })
     }
 }

@@ -50,7 +50,10 @@ enum Request {
 
 enum Symptom {
     /// The backend takes these paths of its profile although the case's requests forbid them.
-    Paths { names: Vec<String>, despite: Requests },
+    Paths {
+        names: Vec<String>,
+        despite: Requests,
+    },
     Unstable(Instability),
     Crash(Regex),
 }
@@ -84,7 +87,10 @@ impl Finding {
     }
 
     fn try_from_entry(entry: Entry) -> Result<Self> {
-        ensure!(!entry.cause.trim().is_empty() && !entry.seen_on.is_empty(), "it must state a `cause` and builds in `seen_on`");
+        ensure!(
+            !entry.cause.trim().is_empty() && !entry.seen_on.is_empty(),
+            "it must state a `cause` and builds in `seen_on`"
+        );
         let symptom = match (entry.paths.is_empty(), entry.despite.is_empty(), entry.instability, entry.message) {
             (false, false, None, None) => Symptom::Paths {
                 names: entry.paths,
@@ -109,7 +115,9 @@ impl Finding {
         let Symptom::Paths { names, .. } = &self.symptom else { return Ok(()) };
         let profile = Profile::for_backend(&self.backend)?;
         match names.iter().find(|name| profile.path_names().all(|path| path != *name)) {
-            Some(name) => Err(unknown("path", name, profile.path_names()).context(format!("known finding `{}`", self.name))),
+            Some(name) => {
+                Err(unknown("path", name, profile.path_names()).context(format!("known finding `{}`", self.name)))
+            }
             None => Ok(()),
         }
     }

@@ -30,7 +30,9 @@ pub struct Condition {
 impl Condition {
     fn holds(&self, device: &Device, environment: &Environment) -> bool {
         let is_set = |(name, accepted): (&String, &Vec<String>)| {
-            environment.get(name).is_some_and(|value| accepted.iter().any(|one| one == "*" || one.eq_ignore_ascii_case(value)))
+            environment
+                .get(name)
+                .is_some_and(|value| accepted.iter().any(|one| one == "*" || one.eq_ignore_ascii_case(value)))
         };
         self.env.iter().all(is_set)
             // A device that does not tell its capability may be an old one.

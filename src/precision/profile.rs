@@ -51,12 +51,16 @@ impl Profile {
     pub fn for_backend(backend: &str) -> Result<Self> {
         let profiles = Self::built_in()?;
         let named = profiles.iter().find(|profile| profile.backends.iter().any(|name| name == backend));
-        named.or_else(|| profiles.iter().find(|profile| profile.backends.is_empty())).cloned().context("no generic profile is built in")
+        named
+            .or_else(|| profiles.iter().find(|profile| profile.backends.is_empty()))
+            .cloned()
+            .context("no generic profile is built in")
     }
 
     pub fn from_file(path: &std::path::Path) -> Result<Self> {
         let profile: Self = data::parse_file(path)?;
-        let Functions { divide_ulps, exp_ulps, exp_ulps_per_unit, log_error, tanh_error, sin_error, .. } = profile.functions;
+        let Functions { divide_ulps, exp_ulps, exp_ulps_per_unit, log_error, tanh_error, sin_error, .. } =
+            profile.functions;
         let errors = [divide_ulps, exp_ulps, exp_ulps_per_unit, log_error, tanh_error, sin_error];
         let valid = errors.iter().all(|error| error.is_finite() && *error >= 0.0);
         ensure!(valid, "{}: the errors under [functions] must be finite and not negative", path.display());

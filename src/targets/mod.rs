@@ -72,7 +72,9 @@ impl Device {
             Source::Kernels => cuda::SWITCHES.contains(&name),
             Source::Libraries(libraries) => libraries.contain(&format!("{name}\0")),
             Source::Bundled if name.starts_with("ggml_") => true,
-            Source::Bundled => std::env::current_exe().is_ok_and(|path| crate::platform::file_contains(&path, &format!("{name}\0"))),
+            Source::Bundled => {
+                std::env::current_exe().is_ok_and(|path| crate::platform::file_contains(&path, &format!("{name}\0")))
+            }
         }
     }
 }

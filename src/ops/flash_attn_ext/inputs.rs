@@ -24,7 +24,15 @@ struct Storage {
 
 impl Storage {
     /// With `in_cache`, the tensor is the first half of one that is twice as long on axis 1.
-    fn input(self, graph: &mut Graph, name: &'static str, ty: Type, shape: Shape, in_cache: bool, fill: Fill) -> Result<NodeId> {
+    fn input(
+        self,
+        graph: &mut Graph,
+        name: &'static str,
+        ty: Type,
+        shape: Shape,
+        in_cache: bool,
+        fill: Fill,
+    ) -> Result<NodeId> {
         let stored = self.axes.map(|axis| shape[axis]);
         let input = graph.input_within(name, ty, stored, scaled(stored, [1, 1 + usize::from(in_cache), 1, 1]), fill)?;
         graph.permute(input, self.axes)
@@ -64,8 +72,10 @@ fn query_and_key_fills(dist: Distribution, storage: Storage, keys: usize, group:
 pub fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let [head_size, value_size, key_heads, keys, queries] = params.sizes(["hsk", "hsv", "nh", "kv", "nb"])?;
     let ([group, sequences], signal) = (params.list("nr23")?, params.signal()?);
-    let (key_type, value_type, in_cache) = (params.real_type("type_K")?, params.real_type("type_V")?, params.flag("kv_view")?);
-    let (key_width, value_width) = (head_size.next_multiple_of(key_type.block_len()), value_size.next_multiple_of(value_type.block_len()));
+    let (key_type, value_type, in_cache) =
+        (params.real_type("type_K")?, params.real_type("type_V")?, params.flag("kv_view")?);
+    let (key_width, value_width) =
+        (head_size.next_multiple_of(key_type.block_len()), value_size.next_multiple_of(value_type.block_len()));
     let storage = Storage { axes: params.shape("permute")? };
     check_permutation(storage.axes)?;
     ensure!(storage.axes[0] == 0, "`permute` must keep axis 0");

@@ -98,13 +98,23 @@ impl Attention {
             let (first, count) = (head * queries + start, QUERY_TILE.min(queries - start));
             let (mut scores, mut mixed) = (vec![0.0; count * key_count], vec![0.0; count * value_width]);
             multiply_rows(&keys, &read(q, first, count), key_width, &mut scores);
-            let weighed: Vec<Query> = (first..).zip(scores.chunks_mut(key_count)).map(|(row, scores)| self.weigh(sources, row, scores)).collect();
+            let weighed: Vec<Query> = (first..)
+                .zip(scores.chunks_mut(key_count))
+                .map(|(row, scores)| self.weigh(sources, row, scores))
+                .collect();
             multiply_rows(&channels, &scores, key_count, &mut mixed);
-            mixed.chunks(value_width).zip(weighed).map(|(values, query)| Answer { values: values.to_vec(), query }).collect::<Vec<_>>()
+            mixed
+                .chunks(value_width)
+                .zip(weighed)
+                .map(|(values, query)| Answer { values: values.to_vec(), query })
+                .collect::<Vec<_>>()
         };
         let answers = (0..queries).into_par_iter().step_by(QUERY_TILE).flat_map_iter(answer_tile).collect();
 
-        let key_rows: Vec<_> = (head * key_count..).zip(keys.chunks(key_width)).map(|(row, key)| WeightRow::new(key, k.groups(row))).collect();
+        let key_rows: Vec<_> = (head * key_count..)
+            .zip(keys.chunks(key_width))
+            .map(|(row, key)| WeightRow::new(key, k.groups(row)))
+            .collect();
         let channels = channels.chunks(key_count).map(|channel| Channel::new(channel.to_vec())).collect();
         (HeadSummary { keys: WeightRow::worst(&key_rows), channels }, answers)
     }
@@ -114,25 +124,29 @@ impl Attention {
         let (q, key_type, value_type) = (&context.sources[0], context.sources[1].ty(), context.sources[2].ty());
         let ([key_width, query_count, head_count, sequences], width) = (q.shape(), context.sources[2].shape()[0]);
         let requests = Requests { f32_accumulator: self.f32_accumulator, f32_activations: false };
-        let (paths, functions) = (context.arithmetic.attention_paths(key_type, value_type, requests), &context.arithmetic.functions);
+        let (paths, functions) =
+            (context.arithmetic.attention_paths(key_type, value_type, requests), &context.arithmetic.functions);
 
         let mut allowances = vec![Allowance::default(); context.result.len()];
-        allowances.par_chunks_mut(width).zip(context.result.par_chunks(width)).enumerate().for_each(|(output, (allowances, results))| {
-            let [head, query, sequence] = row_index([width, head_count, query_count, sequences], output);
-            let row = row_number(q.shape(), [query, head, sequence]);
-            let summary = &heads[row / (queries.len() / heads.len())];
-            let slope_error = Slope::of(self.max_bias, head, head_count).error(functions);
-            let logits = Logits { scale: self.scale.into(), softcap: self.softcap.into(), slope_error };
-            let mut values = vec![0.0; key_width];
-            q.read_rows(row, &mut values);
-            for (dot, mix) in &paths {
-                let column = Column::new(dot, key_type, &summary.keys, &values);
-                let weighting = Weighting::new(queries[row], logits, (&column, &summary.keys), mix, value_type, functions);
-                for ((allowance, result), channel) in allowances.iter_mut().zip(results).zip(&summary.channels) {
-                    *allowance = allowance.or(weighting.allowance(channel, *result));
+        allowances.par_chunks_mut(width).zip(context.result.par_chunks(width)).enumerate().for_each(
+            |(output, (allowances, results))| {
+                let [head, query, sequence] = row_index([width, head_count, query_count, sequences], output);
+                let row = row_number(q.shape(), [query, head, sequence]);
+                let summary = &heads[row / (queries.len() / heads.len())];
+                let slope_error = Slope::of(self.max_bias, head, head_count).error(functions);
+                let logits = Logits { scale: self.scale.into(), softcap: self.softcap.into(), slope_error };
+                let mut values = vec![0.0; key_width];
+                q.read_rows(row, &mut values);
+                for (dot, mix) in &paths {
+                    let column = Column::new(dot, key_type, &summary.keys, &values);
+                    let weighting =
+                        Weighting::new(queries[row], logits, (&column, &summary.keys), mix, value_type, functions);
+                    for ((allowance, result), channel) in allowances.iter_mut().zip(results).zip(&summary.channels) {
+                        *allowance = allowance.or(weighting.allowance(channel, *result));
+                    }
                 }
-            }
-        });
+            },
+        );
         Budget::Each(allowances)
     }
 }
@@ -144,7 +158,10 @@ impl Op for Attention {
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let mask = if self.masked { sources[3] } else { Tensor::NONE };
-        let node = ggml.node(symbol!(ggml_flash_attn_ext), (sources[0], sources[1], sources[2], mask, self.scale, self.max_bias, self.softcap))?;
+        let node = ggml.node(
+            symbol!(ggml_flash_attn_ext),
+            (sources[0], sources[1], sources[2], mask, self.scale, self.max_bias, self.softcap),
+        )?;
         if self.has_sinks {
             ggml.set(symbol!(ggml_flash_attn_ext_add_sinks), (node, sources[sources.len() - 1]))?;
         }
@@ -157,11 +174,13 @@ impl Op for Attention {
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (op, [_, _, key_heads, sequences]) = (*self, sources[1].shape());
-        let (heads, answers): (Vec<_>, Vec<_>) = (0..key_heads * sequences).into_par_iter().map(|head| op.attend(sources, head)).unzip();
+        let (heads, answers): (Vec<_>, Vec<_>) =
+            (0..key_heads * sequences).into_par_iter().map(|head| op.attend(sources, head)).unzip();
         let (mut values, mut queries) = (vec![0.0; result.elements()], Vec::new());
         for (row, answer) in answers.into_iter().flatten().enumerate() {
             let [query, head, sequence] = row_index(sources[0].shape(), row);
-            values[row_number(result.ne, [head, query, sequence]) * result.ne[0]..][..result.ne[0]].copy_from_slice(&answer.values);
+            values[row_number(result.ne, [head, query, sequence]) * result.ne[0]..][..result.ne[0]]
+                .copy_from_slice(&answer.values);
             queries.push(answer.query);
         }
         Reference::new(values, move |context| op.budget(context, &heads, &queries))

@@ -18,7 +18,10 @@ pub struct Symbol {
 #[cfg(feature = "bundled")]
 macro_rules! symbol {
     ($name:ident) => {
-        $crate::targets::ggml::Symbol { name: stringify!($name), bundled: llama_cpp_sys_2::$name as *const std::ffi::c_void }
+        $crate::targets::ggml::Symbol {
+            name: stringify!($name),
+            bundled: llama_cpp_sys_2::$name as *const std::ffi::c_void,
+        }
     };
 }
 

@@ -121,7 +121,8 @@ impl<'a> Builder<'a> {
         // SAFETY: the context is live, and each tensor passed is one of its own.
         unsafe {
             let first = some((self.api.ggml_get_first_tensor)(self.context));
-            std::iter::successors(first, |&tensor| some((self.api.ggml_get_next_tensor)(self.context, tensor))).collect()
+            std::iter::successors(first, |&tensor| some((self.api.ggml_get_next_tensor)(self.context, tensor)))
+                .collect()
         }
     }
 
@@ -159,7 +160,9 @@ impl<'a> Builder<'a> {
     fn view(&self, of: Tensor, how: View, layout: &Layout) -> Result<Tensor> {
         let ([ne0, ne1, ne2, ne3], [_, nb1, nb2, nb3]) = (layout.ne.map(|size| size as i64), layout.nb);
         match how {
-            View::Window { offset } => self.node(symbol!(ggml_view_4d), (of, ne0, ne1, ne2, ne3, nb1, nb2, nb3, offset)),
+            View::Window { offset } => {
+                self.node(symbol!(ggml_view_4d), (of, ne0, ne1, ne2, ne3, nb1, nb2, nb3, offset))
+            }
             View::Reshape => self.node(symbol!(ggml_reshape_4d), (of, ne0, ne1, ne2, ne3)),
             View::Permute(axes) => {
                 let [axis0, axis1, axis2, axis3] = axes.map(|axis| axis as i32);

@@ -11,7 +11,19 @@ use crate::platform;
 
 /// Where the base library may be, below the folder that the user names.
 const PLACES: [&str; 13] = [
-    "", "bin", "bin/Release", "lib", "lib64", "lib/ollama", "ollama", "src", "ggml/src", "build/bin", "build/bin/Release", "build/src", "build/lib/ollama",
+    "",
+    "bin",
+    "bin/Release",
+    "lib",
+    "lib64",
+    "lib/ollama",
+    "ollama",
+    "src",
+    "ggml/src",
+    "build/bin",
+    "build/bin/Release",
+    "build/src",
+    "build/lib/ollama",
 ];
 
 /// These have no device of their own. `rpc` would reach for the network.
@@ -36,7 +48,8 @@ fn component(path: &Path) -> Option<&str> {
 }
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> =
+        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
     paths
 }
@@ -46,7 +59,10 @@ fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 fn base_below(folder: &Path) -> Option<PathBuf> {
-    PLACES.iter().flat_map(|place| entries(&folder.join(place))).find(|path| component(path) == Some("base") && path.is_file())
+    PLACES
+        .iter()
+        .flat_map(|place| entries(&folder.join(place)))
+        .find(|path| component(path) == Some("base") && path.is_file())
 }
 
 impl Libraries {
@@ -55,7 +71,8 @@ impl Libraries {
         let root = folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()))?;
         ensure!(root.is_dir(), "{} is a file; --ggml takes the folder that holds ggml's libraries", folder.display());
         // An archive unpacks into a folder of its own.
-        let bases: Vec<_> = base_below(&root).map_or_else(|| subfolders(&root).filter_map(|sub| base_below(&sub)).collect(), |base| vec![base]);
+        let bases: Vec<_> = base_below(&root)
+            .map_or_else(|| subfolders(&root).filter_map(|sub| base_below(&sub)).collect(), |base| vec![base]);
         let base = match &bases[..] {
             [base] => base,
             [] => bail!(
@@ -63,7 +80,11 @@ impl Libraries {
                 folder.display(),
                 PLACES[1..].join(", ")
             ),
-            _ => bail!("{} holds several builds; name one of: {}", folder.display(), bases.iter().filter_map(|base| base.parent()?.to_str()).collect::<Vec<_>>().join(", ")),
+            _ => bail!(
+                "{} holds several builds; name one of: {}",
+                folder.display(),
+                bases.iter().filter_map(|base| base.parent()?.to_str()).collect::<Vec<_>>().join(", ")
+            ),
         };
 
         let home = base.parent().context("a library lies in a folder")?;
@@ -74,10 +95,16 @@ impl Libraries {
         folders.extend(subfolders(home));
         let mut seen = HashSet::new();
         let plugins = folders.iter().flat_map(|folder| entries(folder)).filter(|path| {
-            component(path).is_some_and(|name| !NOT_BACKENDS.contains(&name) && seen.insert((path.parent().map(Path::to_owned), name.to_owned())))
+            component(path).is_some_and(|name| {
+                !NOT_BACKENDS.contains(&name) && seen.insert((path.parent().map(Path::to_owned), name.to_owned()))
+            })
         });
         let backends: Vec<_> = plugins.map(|plugin| Self { base: base.clone(), plugin }).collect();
-        ensure!(!backends.is_empty(), "{} has ggml's base library, but no backend such as ggml-cpu or ggml-cuda", home.display());
+        ensure!(
+            !backends.is_empty(),
+            "{} has ggml's base library, but no backend such as ggml-cpu or ggml-cuda",
+            home.display()
+        );
         Ok(backends)
     }
 
@@ -117,25 +144,40 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap())?;
             std::fs::write(path, "")?;
         }
-        Ok(Libraries::find(&root)?.iter().map(|found| found.plugin.strip_prefix(&root).unwrap().display().to_string()).collect())
+        Ok(Libraries::find(&root)?
+            .iter()
+            .map(|found| found.plugin.strip_prefix(&root).unwrap().display().to_string())
+            .collect())
     }
 
     #[test]
     fn ollama_keeps_gpu_plugins_in_subfolders() {
-        let files = ["lib/ollama/libggml-base.so", "lib/ollama/libggml-cpu-x64.so", "lib/ollama/cuda_v12/libggml-cuda.so"];
+        let files =
+            ["lib/ollama/libggml-base.so", "lib/ollama/libggml-cpu-x64.so", "lib/ollama/cuda_v12/libggml-cuda.so"];
         assert_eq!(plugins(&files).unwrap(), files[1..]);
     }
 
     #[test]
     fn a_prefix_keeps_plugins_in_bin_and_versions_count_once() {
-        let files = ["lib/libggml-base.so.0", "lib/libggml-cpu.so", "lib/libggml-cpu.so.0.9", "lib/libggml-rpc.so", "bin/libggml-cuda.so"];
+        let files = [
+            "lib/libggml-base.so.0",
+            "lib/libggml-cpu.so",
+            "lib/libggml-cpu.so.0.9",
+            "lib/libggml-rpc.so",
+            "bin/libggml-cuda.so",
+        ];
         assert_eq!(plugins(&files).unwrap(), ["lib/libggml-cpu.so", "bin/libggml-cuda.so"]);
     }
 
     #[test]
     fn an_archive_may_have_one_folder_around_it_but_not_two_builds() {
-        assert_eq!(plugins(&["b1/libggml-base.so", "b1/libggml-cpu.so", "b1/libggml-cuda.so.bak"]).unwrap(), ["b1/libggml-cpu.so"]);
-        assert!(plugins(&["b1/libggml-base.so", "b2/libggml-base.so"]).unwrap_err().to_string().contains("several builds"));
+        assert_eq!(
+            plugins(&["b1/libggml-base.so", "b1/libggml-cpu.so", "b1/libggml-cuda.so.bak"]).unwrap(),
+            ["b1/libggml-cpu.so"]
+        );
+        assert!(
+            plugins(&["b1/libggml-base.so", "b2/libggml-base.so"]).unwrap_err().to_string().contains("several builds")
+        );
         assert!(plugins(&["lib/libggml-base.a"]).unwrap_err().to_string().contains("BUILD_SHARED_LIBS"));
     }
 }

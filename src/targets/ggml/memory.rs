@@ -29,8 +29,10 @@ pub struct Placed<'a> {
 
 impl<'a> Placed<'a> {
     pub fn new(builder: Builder<'a>, built: Built, graph: &'a Graph, backend: Handle) -> Result<Self> {
-        let constants: Vec<Tensor> = graph.inputs().filter(|(_, input)| input.constant).map(|(node, _)| built.tensors[node]).collect();
-        let (mut owners, views): (Vec<_>, Vec<_>) = builder.tensors().into_iter().partition(|&tensor| builder.raw(tensor).view_src == Tensor::NONE);
+        let constants: Vec<Tensor> =
+            graph.inputs().filter(|(_, input)| input.constant).map(|(node, _)| built.tensors[node]).collect();
+        let (mut owners, views): (Vec<_>, Vec<_>) =
+            builder.tensors().into_iter().partition(|&tensor| builder.raw(tensor).view_src == Tensor::NONE);
         owners.retain(|owner| !constants.contains(owner));
 
         let mut placed = Self { builder, built, graph, backend, buffers: Vec::new(), guards: Vec::new() };
@@ -38,7 +40,10 @@ impl<'a> Placed<'a> {
         placed.allocate(&constants, Some(USAGE_WEIGHTS))?;
         for view in views {
             // SAFETY: the tensor that it views has memory by now.
-            ensure!(unsafe { (placed.builder.api.ggml_backend_view_init)(view) } == 0, "the backend could not set up a view");
+            ensure!(
+                unsafe { (placed.builder.api.ggml_backend_view_init)(view) } == 0,
+                "the backend could not set up a view"
+            );
         }
         Ok(placed)
     }
@@ -65,8 +70,12 @@ impl<'a> Placed<'a> {
             self.buffers.push(buffer);
             usage.inspect(|&usage| (api.ggml_backend_buffer_set_usage)(buffer, usage));
             let base = (api.ggml_backend_buffer_get_base)(buffer);
-            let place = |tensor, offset| (api.ggml_backend_tensor_alloc)(buffer, tensor, base.wrapping_byte_add(offset)) == 0;
-            ensure!(places.into_iter().all(|(tensor, offset)| place(tensor, offset)), "the backend could not place a tensor");
+            let place =
+                |tensor, offset| (api.ggml_backend_tensor_alloc)(buffer, tensor, base.wrapping_byte_add(offset)) == 0;
+            ensure!(
+                places.into_iter().all(|(tensor, offset)| place(tensor, offset)),
+                "the backend could not place a tensor"
+            );
             for (gap, side, beside) in gaps {
                 let guard = Guard { tensor: self.builder.bytes(gap.len()), bytes: gap.len(), side, beside };
                 ensure!(place(guard.tensor, gap.start), "the backend could not place a guard");
@@ -110,7 +119,11 @@ impl Loaded for Placed<'_> {
     fn read(&mut self, node: NodeId) -> Result<Vec<u8>> {
         let (ours, theirs) = self.matrix_bytes(node);
         let bytes = self.get(self.built.tensors[node], self.graph.layout(node).end() / ours * theirs);
-        Ok(if ours == theirs { bytes } else { bytes.chunks(theirs).flat_map(|matrix| &matrix[..ours]).copied().collect() })
+        Ok(if ours == theirs {
+            bytes
+        } else {
+            bytes.chunks(theirs).flat_map(|matrix| &matrix[..ours]).copied().collect()
+        })
     }
 
     fn compute(&mut self) -> Result<()> {

@@ -41,7 +41,15 @@ pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
         unsafe { function::<unsafe extern "C" fn(Handle, i32)>(address)(backend, threads.try_into()?) };
     }
     let arena = vec![0; 2 * CONTEXT_UNITS];
-    Ok(Box::new(Ggml { registry, source: device.source.clone(), device: handle, backend, arena, contexts: 0, markers: HashMap::new() }))
+    Ok(Box::new(Ggml {
+        registry,
+        source: device.source.clone(),
+        device: handle,
+        backend,
+        arena,
+        contexts: 0,
+        markers: HashMap::new(),
+    }))
 }
 
 struct Ggml {
@@ -59,7 +67,8 @@ impl Ggml {
     fn build(&mut self, graph: &Graph) -> Result<(Builder<'_>, Built)> {
         // ggml-cuda keys its captured graphs by the first node's address, so each case gets another one.
         self.contexts += 1;
-        let builder = Builder::new(&self.registry.api, &mut self.arena[self.contexts % CONTEXT_UNITS..][..CONTEXT_UNITS]);
+        let builder =
+            Builder::new(&self.registry.api, &mut self.arena[self.contexts % CONTEXT_UNITS..][..CONTEXT_UNITS]);
         let padded_rows = |input: &Input| match (input.legacy_padding, &self.source) {
             (Some(padding), Source::Libraries(libraries))
                 if *self.markers.entry(padding.marker).or_insert_with(|| libraries.contain(padding.marker)) =>
@@ -83,7 +92,8 @@ impl Target for Ggml {
         let api = builder.api;
         // SAFETY: the device and the graph are live.
         let declined = unsafe {
-            let mut nodes = (0..(api.ggml_graph_n_nodes)(built.graph)).map(|index| (api.ggml_graph_node)(built.graph, index));
+            let mut nodes =
+                (0..(api.ggml_graph_n_nodes)(built.graph)).map(|index| (api.ggml_graph_node)(built.graph, index));
             nodes.find(|&node| !(api.ggml_backend_dev_supports_op)(device, node))
         };
         declined.map_or(Support::Yes, |node| Support::No(format!("the backend declines {}", builder.op_name(node))))

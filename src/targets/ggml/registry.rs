@@ -51,19 +51,25 @@ impl Registry {
             return Ok(None);
         }
         // SAFETY: as above.
-        let handle = unsafe { function::<unsafe extern "C" fn() -> Handle>(entry.context("it has no entry point of a ggml backend")?)() };
+        let handle = unsafe {
+            function::<unsafe extern "C" fn() -> Handle>(entry.context("it has no entry point of a ggml backend")?)()
+        };
         ensure!(!handle.is_null(), "the backend did not start");
         Ok(Some(Self { api, handle, score }))
     }
 
     pub fn extension(&self, name: &CStr) -> Option<*const c_void> {
         // SAFETY: the registry is live.
-        Some(unsafe { (self.api.ggml_backend_reg_get_proc_address)(self.handle, name.as_ptr()) }).filter(|address| !address.is_null())
+        Some(unsafe { (self.api.ggml_backend_reg_get_proc_address)(self.handle, name.as_ptr()) })
+            .filter(|address| !address.is_null())
     }
 
     pub fn device(&self, index: usize) -> Option<Handle> {
         // SAFETY: the registry is live, and the index is checked first.
-        unsafe { (index < (self.api.ggml_backend_reg_dev_count)(self.handle)).then(|| (self.api.ggml_backend_reg_dev_get)(self.handle, index)) }
+        unsafe {
+            (index < (self.api.ggml_backend_reg_dev_count)(self.handle))
+                .then(|| (self.api.ggml_backend_reg_dev_get)(self.handle, index))
+        }
     }
 
     fn features(&self) -> Vec<String> {
@@ -79,7 +85,8 @@ impl Registry {
     fn version(&self) -> Option<String> {
         let address = self.api.library.find(symbol!(ggml_version))?;
         // SAFETY: it returns a static string, or null in some forks.
-        Some(unsafe { string(function::<unsafe extern "C" fn() -> *const c_char>(address)()) }).filter(|version| !version.is_empty())
+        Some(unsafe { string(function::<unsafe extern "C" fn() -> *const c_char>(address)()) })
+            .filter(|version| !version.is_empty())
     }
 
     pub fn devices(&self, source: &Source) -> Vec<Device> {
@@ -96,7 +103,17 @@ impl Registry {
             // Type 2 is an integrated GPU in newer builds, and an accelerator such as BLAS in older ones.
             let is_gpu = matches!(kind, 1 | 2) && !HOST_BACKENDS.contains(&backend.as_str());
             let versions = self.version().map(|version| ("ggml".to_owned(), version)).into_iter().collect();
-            let mut device = Device { source: source.clone(), index, name, backend, description, is_gpu, capability: None, features: self.features(), versions };
+            let mut device = Device {
+                source: source.clone(),
+                index,
+                name,
+                backend,
+                description,
+                is_gpu,
+                capability: None,
+                features: self.features(),
+                versions,
+            };
             if device.backend == "CUDA" {
                 cuda::describe(&mut device);
             }

@@ -1,0 +1,74 @@
+//! Judges the outputs of one case. Arms with equal arithmetic share a budget, and equal outputs a judgement.
+
+use std::borrow::Cow;
+
+use super::arm::Arm;
+use super::crew::Output;
+use crate::budget::Budget;
+use crate::case::Case;
+use crate::graph::{Layout, Oracle};
+use crate::judge::{Expectation, Judgement, Verdict};
+use crate::precision::Arithmetic;
+
+struct Standard<'a> {
+    arithmetic: Cow<'a, Arithmetic>,
+    budget: Budget,
+    judged: Vec<(&'a [u8], Judgement)>,
+}
+
+pub struct Assessor<'a> {
+    case: &'a Case,
+    layout: &'a Layout,
+    oracle: &'a Oracle<'a>,
+    standards: Vec<Standard<'a>>,
+}
+
+impl<'a> Assessor<'a> {
+    pub fn new(case: &'a Case, layout: &'a Layout, oracle: &'a Oracle<'a>) -> Self {
+        Self { case, layout, oracle, standards: Vec::new() }
+    }
+
+    fn standard(&mut self, arithmetic: Cow<'a, Arithmetic>) -> usize {
+        self.standards.iter().position(|standard| standard.arithmetic == arithmetic).unwrap_or_else(|| {
+            self.standards.push(Standard { budget: self.oracle.budget(&arithmetic), arithmetic, judged: Vec::new() });
+            self.standards.len() - 1
+        })
+    }
+
+    /// Works out an arm's budget ahead of its output.
+    pub fn prepare(&mut self, arm: &'a Arm) {
+        self.standard(Cow::Borrowed(&arm.arithmetic));
+    }
+
+    fn judge(&mut self, arithmetic: Cow<'a, Arithmetic>, bytes: &'a [u8]) -> Judgement {
+        let index = self.standard(arithmetic);
+        let Standard { budget, judged, .. } = &mut self.standards[index];
+        if let Some((_, judgement)) = judged.iter().find(|(other, _)| *other == bytes) {
+            return judgement.clone();
+        }
+        let (Layout { ty, ne, .. }, values) = (*self.layout, self.oracle.values());
+        let mut got = vec![0.0; values.len()];
+        ty.decode(bytes, &mut got);
+        let judgement = Expectation { shape: ne, format: ty.float(), values, budget }.judge(&got);
+        judged.push((bytes, judgement.clone()));
+        judgement
+    }
+
+    /// The judgement, and the known finding that explains it if it is a failure.
+    pub fn assess(&mut self, arm: &'a Arm, output: &'a Output) -> (Judgement, Option<String>) {
+        let mut judgement = self.judge(Cow::Borrowed(&arm.arithmetic), &output.bytes);
+        if let Some(violation) = &output.observed.violation {
+            let also = if judgement.verdict == Verdict::Fail { format!("; {}", judgement.reason) } else { String::new() };
+            (judgement.verdict, judgement.reason) = (Verdict::Fail, format!("{violation}{also}"));
+            return (judgement, None);
+        }
+        let case = self.case;
+        let mut suspects = arm.findings.iter().filter(|finding| judgement.verdict == Verdict::Fail && finding.selects(case));
+        let known = suspects.find(|finding| {
+            let verdict = finding.weaken(&arm.arithmetic).map(|weaker| self.judge(Cow::Owned(weaker), &output.bytes).verdict);
+            matches!(verdict, Some(Verdict::Pass | Verdict::Range))
+        });
+        let known = known.map(|finding| finding.name.clone());
+        (judgement, known)
+    }
+}

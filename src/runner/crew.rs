@@ -1,0 +1,152 @@
+//! The workers of one device under one variant. They are kept from case to case, and replaced when lost.
+
+use std::ffi::OsString;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::discover::START_TIMEOUT;
+use super::gate::Gate;
+use super::process::{Loss, Worker};
+use super::protocol::{Observed, Reply, Request};
+use super::sanitizer::Sanitizer;
+use super::watchdog;
+use crate::case::{Case, Variant};
+use crate::inputs::Inputs;
+use crate::judge::Verdict;
+use crate::targets::{Device, OutOfMemory, Support};
+
+pub struct Output {
+    pub bytes: Vec<u8>,
+    pub observed: Observed,
+}
+
+/// Why there is no output to judge.
+#[derive(Clone, Debug)]
+pub struct Stop {
+    pub verdict: Verdict,
+    pub reason: String,
+}
+
+/// What became of a request. The `Result` around it is for what ends the whole run.
+pub type Outcome<T> = Result<T, Stop>;
+
+#[derive(Clone)]
+pub struct Orders {
+    pub threads: usize,
+    pub trace: bool,
+    pub timeout: Duration,
+    pub sanitizer: Option<Sanitizer>,
+}
+
+pub struct Crew {
+    pub device: Device,
+    pub variant: Variant,
+    orders: Orders,
+    seats: Gate,
+    idle: Mutex<Vec<Worker>>,
+}
+
+impl Crew {
+    /// Starts one of up to `size` workers, so that a faulty set-up shows before any case runs.
+    pub fn start(device: Device, variant: Variant, orders: Orders, size: usize) -> Result<Self> {
+        let mut crew = Self { device, variant, orders, seats: Gate::new(size), idle: Mutex::default() };
+        crew.idle = Mutex::new(vec![crew.hire(&[])?]);
+        Ok(crew)
+    }
+
+    fn hire(&self, wrapper: &[OsString]) -> Result<Worker> {
+        let hire = || {
+            let mut worker = Worker::spawn(&self.device.source, &self.variant, wrapper)?;
+            let Orders { threads, trace, .. } = self.orders;
+            let request = Request::Open { device: Box::new(self.device.clone()), threads, trace };
+            match worker.ask(&request, &[], 0, START_TIMEOUT) {
+                Ok((Reply::Ready, _)) => Ok(worker),
+                Ok((Reply::OutOfMemory, _)) => bail!(OutOfMemory),
+                Ok((Reply::Error(reason), _)) => bail!(worker.with_log(&reason)),
+                Ok((reply, _)) => bail!("unexpected answer {reply:?}"),
+                Err(Loss::Crash(reason) | Loss::Timeout(reason)) => bail!(reason),
+            }
+        };
+        hire().with_context(|| format!("cannot start {} under variant {}", self.device.name, self.variant.name))
+    }
+
+    fn exchange(&self, worker: &mut Worker, request: &Request, tensors: &[Vec<u8>], limit: usize) -> Result<Outcome<(Reply, Vec<u8>)>> {
+        let answer = worker.ask(request, tensors, limit, self.orders.timeout);
+        ensure!(!watchdog::interrupted(), "interrupted");
+        let (verdict, reason) = match answer {
+            Ok((Reply::Support(Support::No(reason)), _)) => (Verdict::Unsupported, reason),
+            Ok((Reply::OutOfMemory, _)) => (Verdict::Inconclusive, OutOfMemory.to_string()),
+            Ok((Reply::Error(reason), _)) => (Verdict::Crash, worker.with_log(&reason)),
+            Ok(answer) => return Ok(Ok(answer)),
+            // ggml-cuda aborts when its pool of scratch memory cannot grow.
+            Err(Loss::Crash(reason)) if reason.contains("error: out of memory") => (Verdict::Inconclusive, reason),
+            Err(Loss::Crash(reason)) => (Verdict::Crash, reason),
+            Err(Loss::Timeout(reason)) => (Verdict::Timeout, reason),
+        };
+        Ok(Err(Stop { verdict, reason }))
+    }
+
+    fn ask(&self, request: &Request, tensors: &[Vec<u8>], limit: usize) -> Result<Outcome<(Reply, Vec<u8>)>> {
+        let _seat = self.seats.take(1);
+        let idle = self.idle.lock().expect("no holder panics").pop();
+        let mut worker = idle.map_or_else(|| self.hire(&[]), Ok)?;
+        let outcome = self.exchange(&mut worker, request, tensors, limit)?;
+        // A backend that wrote where it should not may have damaged its own process.
+        let is_sound = match &outcome {
+            Ok((Reply::Ran(observed), _)) => observed.violation.is_none(),
+            Ok(_) => true,
+            Err(stop) => stop.verdict == Verdict::Unsupported,
+        };
+        if is_sound {
+            self.idle.lock().expect("no holder panics").push(worker);
+        }
+        Ok(outcome)
+    }
+
+    /// The sanitizer reports when its process ends, so each case has a process of its own.
+    fn ask_sanitized(&self, sanitizer: &Sanitizer, request: &Request, tensors: &[Vec<u8>], limit: usize) -> Result<Outcome<(Reply, Vec<u8>)>> {
+        let report = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
+        let mut worker = self.hire(&sanitizer.wrapper(report.path()))?;
+        let outcome = self.exchange(&mut worker, request, tensors, limit)?;
+        worker.finish(self.orders.timeout);
+        match sanitizer.objection(&String::from_utf8_lossy(&std::fs::read(report.path())?)) {
+            Ok(Some(reason)) => Ok(Err(Stop { verdict: Verdict::Fail, reason })),
+            Err(error) if outcome.is_ok() => Err(error),
+            _ => Ok(outcome),
+        }
+    }
+
+    pub fn supports(&self, case: &Case) -> Result<Outcome<()>> {
+        let outcome = self.ask(&Request::Supports { case: case.id().to_owned() }, &[], 0)?;
+        Ok(outcome.map(drop).map_err(|stop| match stop.verdict {
+            // Constructors assert on what a build cannot express, before any backend is asked.
+            Verdict::Crash if stop.reason.contains("ggml.c:") => {
+                Stop { verdict: Verdict::Unsupported, reason: format!("the build cannot make the graph; it {}", stop.reason) }
+            }
+            _ => stop,
+        }))
+    }
+
+    pub fn run(&self, case: &Case, inputs: &Inputs, seed: u64, result_bytes: usize) -> Result<Outcome<Output>> {
+        let request = Request::Run { case: case.id().to_owned(), decoy_seed: self.variant.replay.map(|_| !seed) };
+        let outcome = match &self.orders.sanitizer {
+            Some(sanitizer) => self.ask_sanitized(sanitizer, &request, &inputs.0, result_bytes)?,
+            None => self.ask(&request, &inputs.0, result_bytes)?,
+        };
+        Ok(outcome.and_then(|answer| match answer {
+            (Reply::Ran(observed), bytes) if bytes.len() == result_bytes => Ok(Output { bytes, observed }),
+            _ => Err(garbled()),
+        }))
+    }
+
+    pub fn time(&self, case: &Case, inputs: &Inputs) -> Result<Outcome<f64>> {
+        let outcome = self.ask(&Request::Time { case: case.id().to_owned() }, &inputs.0, 0)?;
+        Ok(outcome.and_then(|(reply, _)| if let Reply::Seconds(seconds) = reply { Ok(seconds) } else { Err(garbled()) }))
+    }
+}
+
+fn garbled() -> Stop {
+    Stop { verdict: Verdict::Crash, reason: "sent a garbled answer".to_owned() }
+}

@@ -1,0 +1,125 @@
+//! Finds the devices that `--ggml` and `-b` ask for.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+use super::process::{Loss, Worker};
+use super::protocol::{Reply, Request};
+use crate::case::Variant;
+use crate::targets::ggml::Libraries;
+use crate::targets::{Device, Offer, Source, cuda};
+use crate::text::unknown;
+
+const KERNELS: &str = "kernels";
+
+/// Some backends compile their kernels as they start.
+pub const START_TIMEOUT: Duration = Duration::from_secs(300);
+
+fn probe(source: &Source) -> Result<Offer> {
+    let mut worker = Worker::spawn(source, &Variant::default(), &[])?;
+    match worker.ask(&Request::Probe(source.clone()), &[], 0, START_TIMEOUT) {
+        Ok((Reply::Offer(offer), _)) if offer.score == 0 || !offer.devices.is_empty() => Ok(offer),
+        Ok((Reply::Error(reason), _)) => bail!(worker.with_log(&reason)),
+        Ok((Reply::OutOfMemory, _)) => bail!("the device is out of memory"),
+        Ok(_) => bail!(worker.with_log("it finds no device")),
+        Err(Loss::Crash(reason) | Loss::Timeout(reason)) => bail!(reason),
+    }
+}
+
+/// The devices of the best plugin of each family, and why the others did not load.
+#[derive(Default)]
+struct Survey {
+    devices: Vec<Device>,
+    problems: Vec<String>,
+}
+
+impl Survey {
+    fn of(sources: Vec<Source>) -> Self {
+        let offers: Vec<Result<Offer>> = std::thread::scope(|scope| {
+            let probes: Vec<_> = sources.iter().map(|source| scope.spawn(|| probe(source))).collect();
+            probes.into_iter().map(|probe| probe.join().expect("a probe does not panic")).collect()
+        });
+        let (mut best, mut survey) = (BTreeMap::<&str, Offer>::new(), Self::default());
+        for (source, offer) in sources.iter().zip(offers) {
+            let (family, title) = match source {
+                Source::Bundled => ("cpu", "the bundled ggml".to_owned()),
+                Source::Libraries(libraries) => (libraries.family(), libraries.plugin.display().to_string()),
+                Source::Kernels => (KERNELS, "the CUDA kernel set".to_owned()),
+            };
+            match offer {
+                Ok(offer) if best.get(family).is_none_or(|rival| offer.score >= rival.score) => {
+                    best.insert(family, offer);
+                }
+                Ok(_) => {}
+                Err(error) => survey.problems.push(format!("{title} cannot be used: {error:#}")),
+            }
+        }
+        survey.devices = best.into_values().flat_map(|offer| offer.devices).collect();
+        survey
+    }
+
+    fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        anyhow!("{error}{}", self.problems.iter().map(|problem| format!("\n  {problem}")).collect::<String>())
+    }
+
+    /// A name is that of a device, or of a backend with all its devices.
+    fn named(&self, name: &str, has_build: bool) -> Result<Vec<Device>> {
+        let by = |field: fn(&Device) -> &String| -> Vec<Device> {
+            self.devices.iter().filter(|device| field(device).eq_ignore_ascii_case(name)).cloned().collect()
+        };
+        let found = [by(|device| &device.name), by(|device| &device.backend)].into_iter().find(|found| !found.is_empty());
+        found.ok_or_else(|| {
+            let names = self.devices.iter().map(|device| device.name.as_str()).filter(|name| *name != KERNELS);
+            let hint = if has_build { "" } else { ". For the devices of a ggml build, name it with --ggml DIR" };
+            let error = unknown("device", name, names.chain([KERNELS]));
+            self.explain(if is_kernels(name) { anyhow!("device `{name}` is not available") } else { anyhow!("{error}{hint}") })
+        })
+    }
+}
+
+fn is_kernels(name: &str) -> bool {
+    name.to_lowercase().starts_with(KERNELS)
+}
+
+fn sources(build: Option<&Path>, names: &[&str]) -> Result<Vec<Source>> {
+    let mut sources = Vec::new();
+    if names.is_empty() || !names.iter().all(|name| is_kernels(name)) {
+        // Starting a GPU takes a while.
+        let cpu_only = !names.is_empty() && names.iter().all(|name| name.eq_ignore_ascii_case("CPU"));
+        match build {
+            Some(folder) => {
+                let wanted = Libraries::find(folder)?.into_iter().filter(|found| !cpu_only || found.family() == "cpu");
+                sources.extend(wanted.map(Source::Libraries));
+            }
+            None => sources.extend(cfg!(feature = "bundled").then_some(Source::Bundled)),
+        }
+    }
+    if names.iter().any(|name| is_kernels(name)) || (names.is_empty() && build.is_none() && cuda::has_driver()) {
+        sources.push(Source::Kernels);
+    }
+    ensure!(!sources.is_empty() || build.is_some(), "this binary has no ggml built in; name a build with --ggml DIR");
+    Ok(sources)
+}
+
+pub fn devices(build: Option<&Path>, names: &[&str]) -> Result<Vec<Device>> {
+    let survey = Survey::of(sources(build, names)?);
+    let mut devices: Vec<Device> = Vec::new();
+    for name in names {
+        for device in survey.named(name, build.is_some())? {
+            if devices.iter().all(|other| other.name != device.name) {
+                devices.push(device);
+            }
+        }
+    }
+    if names.is_empty() {
+        let has_gpu = survey.devices.iter().any(|device| device.is_gpu);
+        let is_default = |device: &&Device| build.is_none() || if has_gpu { device.is_gpu } else { device.backend == "CPU" };
+        devices.extend(survey.devices.iter().filter(is_default).cloned());
+        ensure!(!devices.is_empty(), survey.explain(anyhow!("there is no GPU or CPU device to test")));
+    }
+    survey.problems.iter().for_each(|problem| eprintln!("warning: {problem}"));
+    Ok(devices)
+}

@@ -1,0 +1,85 @@
+//! One case on one target, inside a worker, with the checks on memory that need no reference.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::protocol::Observed;
+use crate::graph::{Graph, Kind, Layout, Node, NodeId};
+use crate::inputs::Inputs;
+use crate::targets::cuda::Tracer;
+use crate::targets::{Loaded, Target};
+
+/// Repeated, this is a signalling NaN in f32 and bf16, and a NaN in f16 that no conversion makes.
+const POISON: [u8; 2] = [0xa5, 0xff];
+
+/// The first call runs directly, and the second captures. Only the third can be a replay.
+const WARM_UP_CALLS: usize = 2;
+
+const TIMING_WINDOW: Duration = Duration::from_millis(300);
+const LEAST_TIMED_CALLS: usize = 5;
+
+fn fill(loaded: &mut dyn Loaded, graph: &Graph, inputs: &Inputs) -> Result<()> {
+    graph.owners().try_for_each(|(id, node)| match node.kind {
+        Kind::Input(_) => loaded.write(id, inputs.bytes(id)),
+        _ => loaded.write(id, &POISON.repeat(node.layout.end().div_ceil(2))[..node.layout.end()]),
+    })
+}
+
+/// Returns the result's bytes in logical order.
+pub fn run(
+    target: &mut dyn Target,
+    graph: &Graph,
+    inputs: &Inputs,
+    decoys: Option<Inputs>,
+    mut tracer: Option<&mut Tracer>,
+) -> Result<(Observed, Vec<u8>)> {
+    let mut loaded = target.load(graph)?;
+    if let Some(decoys) = decoys {
+        fill(loaded.as_mut(), graph, &decoys)?;
+        (0..WARM_UP_CALLS).try_for_each(|_| loaded.compute())?;
+    }
+    fill(loaded.as_mut(), graph, inputs)?;
+    tracer.as_deref_mut().map(Tracer::take);
+    loaded.compute()?;
+    let trace = tracer.map(Tracer::take);
+
+    let Node { layout, storage, .. } = graph.result();
+    let result = layout.gather(&loaded.read(*storage)?);
+    let mut violation = loaded.damaged_guard()?.map(|place| format!("it wrote out of bounds: {place}"));
+    for (input, _) in graph.inputs() {
+        violation = violation.or(changed_input(graph, input, inputs.bytes(input), loaded.read(input)?));
+    }
+    violation = violation.or_else(|| unwritten(layout, &result));
+    Ok((Observed { violation, can_capture: loaded.can_capture(), trace }, result))
+}
+
+fn changed_input(graph: &Graph, input: NodeId, before: &[u8], mut after: Vec<u8>) -> Option<String> {
+    for (op, ..) in graph.ops().filter(|(op, ..)| graph.nodes[*op].storage == input) {
+        graph.layout(op).spans().for_each(|span| after[span.clone()].copy_from_slice(&before[span]));
+    }
+    let changed = || before.iter().zip(&after).filter(|(before, after)| before != after).count();
+    (before != after).then(|| format!("it changed {} bytes of {} that are not its result", changed(), graph.describe(input)))
+}
+
+fn unwritten(layout: &Layout, result: &[u8]) -> Option<String> {
+    layout.ty.float()?;
+    let is_poison = |element: &&[u8]| element.as_chunks().0.iter().all(|half| *half == POISON);
+    let count = result.chunks(layout.ty.block_bytes()).filter(is_poison).count();
+    (count > 0).then(|| format!("it left {count} elements of the result unwritten"))
+}
+
+/// The median time of one call, from its start until its result is ready.
+pub fn time(target: &mut dyn Target, graph: &Graph, inputs: &Inputs) -> Result<f64> {
+    let mut loaded = target.load(graph)?;
+    fill(loaded.as_mut(), graph, inputs)?;
+    (0..=WARM_UP_CALLS).try_for_each(|_| loaded.compute())?;
+    let (start, mut times) = (Instant::now(), Vec::new());
+    while times.len() < LEAST_TIMED_CALLS || start.elapsed() < TIMING_WINDOW {
+        let call = Instant::now();
+        loaded.compute()?;
+        times.push(call.elapsed());
+    }
+    times.sort();
+    Ok(times[times.len() / 2].as_secs_f64())
+}

@@ -1,0 +1,199 @@
+//! Runs cases on arms and turns what happens into rows. Backends run in worker processes.
+
+mod across;
+mod arm;
+mod assess;
+mod crew;
+mod discover;
+mod execute;
+mod gate;
+mod log;
+mod process;
+mod protocol;
+mod sanitizer;
+mod schedule;
+mod settings;
+mod watchdog;
+mod worker;
+
+use anyhow::Result;
+
+pub use schedule::in_order;
+pub use settings::Settings;
+pub use watchdog::{interrupt, interrupted};
+pub use worker::serve_if_worker;
+
+use crate::case::Case;
+use crate::graph::{Graph, Oracle};
+use crate::inputs::Inputs;
+use crate::judge::Verdict;
+use crate::platform;
+use crate::report::{Plan, Row, Subject, Timing};
+use across::Field;
+use arm::Arm;
+use assess::Assessor;
+use crew::{Outcome, Output, Stop};
+use gate::Gate;
+
+pub struct Runner {
+    settings: Settings,
+    arms: Vec<Arm>,
+    memory: Gate,
+}
+
+impl Runner {
+    pub fn start(settings: &Settings) -> Result<Self> {
+        Ok(Self { arms: Arm::start_all(settings)?, settings: settings.clone(), memory: Gate::new(platform::memory() / 2) })
+    }
+
+    fn reported(&self) -> impl Iterator<Item = &Arm> {
+        self.arms.iter().filter(|arm| arm.is_reported)
+    }
+
+    pub fn plan(&self, cases: usize) -> Plan {
+        let mut subjects: Vec<Subject> = Vec::new();
+        for arm in self.reported() {
+            if subjects.last().is_none_or(|subject| subject.device.name != arm.crew.device.name) {
+                subjects.push(Subject::new(&arm.crew.device, &arm.profile.name));
+            }
+            let subject = subjects.last_mut().expect("one was just pushed");
+            subject.variants.push(arm.crew.variant.name.clone());
+            subject.findings.extend(arm.findings.iter().map(|finding| (finding.name.clone(), finding.summary.clone())));
+        }
+        Plan { subjects, cases, seed: self.settings.seed, threads: self.settings.threads, strict: self.settings.strict }
+    }
+
+    fn blank_row(&self, arm: &Arm, case: &Case) -> Row {
+        let examples = arm.findings.iter().filter(|finding| finding.example == case.id());
+        Row {
+            example_of: examples.map(|finding| finding.name.clone()).collect(),
+            ..Row::new(case, &arm.crew.device, &arm.crew.variant.name, &arm.profile.name)
+        }
+    }
+
+    fn stopped_row(&self, arm: &Arm, case: &Case, stop: &Stop) -> Row {
+        let explains = |finding: &&std::sync::Arc<crate::precision::Finding>| {
+            stop.verdict == Verdict::Crash && finding.selects(case) && finding.explains_crash(&stop.reason)
+        };
+        let known = arm.findings.iter().find(explains).map(|finding| finding.name.clone());
+        Row { verdict: stop.verdict, reason: stop.reason.clone(), known, ..self.blank_row(arm, case) }
+    }
+
+    fn with_command(&self, row: Row, variants: &str) -> Row {
+        Row { command: self.settings.command(&row.device, &row.case_id(), variants), ..row }
+    }
+
+    fn supports(arm: &Arm, case: &Case, graph: &Graph) -> Result<Outcome<()>> {
+        match arm.admits(graph) {
+            Ok(()) => arm.crew.supports(case),
+            stopped => Ok(stopped),
+        }
+    }
+
+    /// One row per arm, with `pass` for support. Nothing is computed.
+    pub fn support(&self, case: &Case) -> Result<Vec<Row>> {
+        let graph = case.graph();
+        let row = |arm| {
+            let row = match Self::supports(arm, case, &graph)? {
+                Ok(()) => self.blank_row(arm, case),
+                Err(stop) => self.stopped_row(arm, case, &stop),
+            };
+            Ok(self.with_command(row, &arm.crew.variant.name))
+        };
+        self.reported().map(row).collect()
+    }
+
+    /// Whether each arm takes the case. A device's first variant answers for its others, which say so
+    /// themselves when they run if they differ.
+    fn admissions(&self, case: &Case, graph: &Graph) -> Result<Vec<Outcome<()>>> {
+        let mut admissions: Vec<Outcome<()>> = Vec::new();
+        for (index, arm) in self.arms.iter().enumerate() {
+            let follows_a_yes = index.checked_sub(1).is_some_and(|before| {
+                admissions[before].is_ok() && self.arms[before].crew.device.name == arm.crew.device.name
+            });
+            admissions.push(if follows_a_yes { Ok(()) } else { Self::supports(arm, case, graph)? });
+        }
+        Ok(admissions)
+    }
+
+    /// An upper estimate of the bytes that a case takes here and in its workers.
+    fn footprint(&self, graph: &Graph) -> usize {
+        let inputs: usize = graph.inputs().map(|(node, _)| graph.layout(node).end()).sum();
+        let results: usize = graph.ops().map(|(node, ..)| graph.layout(node).elements()).sum();
+        let per_arm = inputs.saturating_mul(3).saturating_add(results.saturating_mul(48));
+        per_arm.saturating_mul(self.arms.len()).saturating_add(inputs.saturating_mul(4)).saturating_add(results.saturating_mul(80))
+    }
+
+    /// One row per arm.
+    pub fn test(&self, case: &Case) -> Result<Vec<Row>> {
+        let graph = case.graph();
+        let mut admissions = self.admissions(case, &graph)?;
+        let footprint = self.footprint(&graph);
+        let share = admissions.iter().any(Result::is_ok).then(|| self.memory.take(footprint)).flatten();
+        if share.is_none() {
+            let [needed, limit] = [footprint, self.memory.capacity()].map(|bytes| bytes >> 20);
+            let reason = format!("it needs about {needed} MiB, and the limit is {limit} MiB, half of the machine's memory");
+            let stops = admissions.drain(..).map(|admission| admission.and(Err(Stop { verdict: Verdict::Inconclusive, reason: reason.clone() })));
+            return Ok(self.rows(case, &stops.collect::<Vec<_>>(), None));
+        }
+
+        let (layout, seed) = (graph.result().layout, self.settings.seed);
+        let inputs = Inputs::generate(&graph, case.id(), seed);
+        std::thread::scope(|scope| {
+            let run = |arm: &Arm, admission: &Outcome<()>| match admission {
+                Ok(()) => arm.crew.run(case, &inputs, seed, layout.ty.bytes_for(layout.elements())),
+                Err(stop) => Ok(Err(stop.clone())),
+            };
+            let entries = || self.arms.iter().zip(&admissions);
+            let runs: Vec<_> = entries().map(|(arm, admission)| scope.spawn(move || run(arm, admission))).collect();
+            let oracle = Oracle::evaluate(&graph, &inputs);
+            let outcomes: Vec<Outcome<Output>>;
+            let mut assessor = Assessor::new(case, &layout, &oracle);
+            entries().filter(|(_, admission)| admission.is_ok()).for_each(|(arm, _)| assessor.prepare(arm));
+            outcomes = runs.into_iter().map(|run| run.join().expect("a run does not panic")).collect::<Result<_>>()?;
+            Ok(self.rows(case, &outcomes, Some(&mut assessor)))
+        })
+    }
+
+    fn rows<'a>(&'a self, case: &Case, outcomes: &'a [Outcome<Output>], mut assessor: Option<&mut Assessor<'a>>) -> Vec<Row> {
+        let field = Field { arms: &self.arms, outcomes };
+        let row = |(arm, outcome): (&'a Arm, &'a Outcome<Output>)| {
+            let mut variants = arm.crew.variant.name.clone();
+            let mut row = match outcome {
+                Err(stop) => self.stopped_row(arm, case, stop),
+                Ok(output) => {
+                    let (judgement, known) = assessor.as_mut().expect("an output has a reference").assess(arm, output);
+                    let mut row = self.blank_row(arm, case).judged(judgement, known, &output.bytes);
+                    row.trace.clone_from(&output.observed.trace);
+                    let is_new_failure = row.verdict == Verdict::Fail && row.known.is_none();
+                    if let Some(partner) = field.disagreement(arm, case, output).filter(|_| !is_new_failure) {
+                        (row.verdict, row.known, row.witness) = (Verdict::Fail, None, None);
+                        row.reason = format!("its bits differ from those under {partner}");
+                        variants = format!("{variants},{partner}");
+                    }
+                    row
+                }
+            };
+            row.effect = field.effect(arm, outcome.as_ref().ok());
+            self.with_command(row, &variants)
+        };
+        self.arms.iter().zip(outcomes).filter(|(arm, _)| arm.is_reported).map(row).collect()
+    }
+
+    /// Tests the case, and times it on each arm that gave an output.
+    pub fn perf(&self, case: &Case) -> Result<Vec<Row>> {
+        let (mut rows, graph) = (self.test(case)?, case.graph());
+        let mut inputs = None;
+        for (row, arm) in rows.iter_mut().zip(self.reported()).filter(|(row, _)| row.output_hash.is_some()) {
+            let inputs = inputs.get_or_insert_with(|| Inputs::generate(&graph, case.id(), self.settings.seed));
+            match arm.crew.time(case, inputs)? {
+                Ok(seconds) => {
+                    let peak_bandwidth = arm.crew.device.peak_bandwidth;
+                    row.timing = Some(Timing { seconds, bytes: graph.traffic(), peak_bandwidth });
+                }
+                Err(stop) => *row = self.with_command(self.stopped_row(arm, case, &stop), &arm.crew.variant.name),
+            }
+        }
+        Ok(rows)
+    }
+}

@@ -1,0 +1,130 @@
+//! A worker, as the supervisor sees it.
+
+use std::ffi::OsString;
+use std::io::{BufReader, ErrorKind};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::log::Log;
+use super::protocol::{self, Reply, Request, WORKER_VARIABLE};
+use super::watchdog;
+use crate::case::Variant;
+use crate::platform;
+use crate::targets::Source;
+
+/// Why a worker did not answer.
+#[derive(Debug)]
+pub enum Loss {
+    Crash(String),
+    Timeout(String),
+}
+
+pub struct Worker {
+    child: Child,
+    requests: Option<ChildStdin>,
+    replies: BufReader<ChildStdout>,
+    log: Log,
+}
+
+impl Worker {
+    /// `wrapper` is a program, with its arguments, that starts the worker in its turn.
+    pub fn spawn(source: &Source, variant: &Variant, wrapper: &[OsString]) -> Result<Self> {
+        let program = std::env::current_exe().context("cannot find this program's own file")?.into_os_string();
+        let words: Vec<&OsString> = wrapper.iter().chain([&program]).collect();
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).env(WORKER_VARIABLE, std::process::id().to_string());
+        // ggml would start a debugger on every abort.
+        command.env("GGML_NO_BACKTRACE", "1").env("RUST_BACKTRACE", "0");
+        if std::env::var_os("OMP_WAIT_POLICY").is_none() {
+            // Idle backend threads must not spin on the cores that the reference needs.
+            command.env("OMP_WAIT_POLICY", "passive");
+        }
+        if let Source::Libraries(libraries) = source {
+            let inherited = std::env::var_os(platform::LIBRARY_PATH).filter(|path| !path.is_empty());
+            let inherited = inherited.iter().flat_map(std::env::split_paths);
+            let path = std::env::join_paths(libraries.folders().map(Into::into).chain(inherited));
+            command.env(platform::LIBRARY_PATH, path.context("the loader cannot take the build's folder")?);
+        }
+        for name in &variant.unset {
+            command.env_remove(name);
+        }
+        command.envs(&variant.env);
+
+        let log = Log::new().context("cannot create a temporary file")?;
+        platform::in_own_group(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.stream()?));
+        let mut child = command.spawn().with_context(|| format!("cannot start {}", words[0].display()))?;
+        watchdog::watch(child.id(), log.clone());
+        let (requests, replies) = (child.stdin.take(), child.stdout.take().context("the worker has no output")?);
+        Ok(Self { child, requests, replies: BufReader::new(replies), log })
+    }
+
+    /// After a loss the worker is gone.
+    pub fn ask(
+        &mut self,
+        request: &Request,
+        tensors: &[Vec<u8>],
+        result_bytes: usize,
+        timeout: Duration,
+    ) -> Result<(Reply, Vec<u8>), Loss> {
+        watchdog::allow(self.child.id(), Some(timeout));
+        let mut exchange = || {
+            self.log.clear()?;
+            protocol::send(self.requests.as_mut().ok_or(ErrorKind::BrokenPipe)?, request, tensors)?;
+            protocol::receive(&mut self.replies, result_bytes)
+        };
+        match exchange() {
+            Ok((reply, mut tensors)) if !self.log.is_flooded() => {
+                watchdog::allow(self.child.id(), None);
+                Ok((reply, tensors.pop().unwrap_or_default()))
+            }
+            failed => {
+                let garbled = failed.is_err_and(|error| error.kind() == ErrorKind::InvalidData);
+                Err(self.loss(garbled, timeout))
+            }
+        }
+    }
+
+    fn loss(&mut self, garbled: bool, timeout: Duration) -> Loss {
+        let timed_out = watchdog::dismiss(self.child.id());
+        let status = self.child.wait();
+        match status {
+            _ if self.log.is_flooded() => Loss::Crash(self.with_log("flooded its output")),
+            _ if timed_out => Loss::Timeout(self.with_log(&format!("no answer in {} s", timeout.as_secs_f64()))),
+            Ok(status) if !garbled => Loss::Crash(self.with_log(&describe(status))),
+            _ => Loss::Crash(self.with_log("sent a garbled answer")),
+        }
+    }
+
+    /// `message`, and then what the worker printed during the last request.
+    pub fn with_log(&self, message: &str) -> String {
+        let printed = self.log.digest();
+        if printed.is_empty() { message.to_owned() } else { format!("{message}: {printed}") }
+    }
+
+    /// Lets the worker end by itself, so that its wrapper can write a report.
+    pub fn finish(&mut self, timeout: Duration) {
+        if self.requests.take().is_some() {
+            watchdog::allow(self.child.id(), Some(timeout));
+            // The pipe closes when the wrapper has ended too. An error says the same.
+            let _ = std::io::copy(&mut self.replies, &mut std::io::sink());
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        watchdog::dismiss(self.child.id());
+        let _ = self.child.wait();
+    }
+}
+
+fn describe(status: ExitStatus) -> String {
+    match status.signal() {
+        Some(libc::SIGABRT) => "aborted".to_owned(),
+        Some(libc::SIGSEGV) => "segmentation fault".to_owned(),
+        _ => format!("ended with {status}"),
+    }
+}

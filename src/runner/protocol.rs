@@ -1,0 +1,108 @@
+//! What the supervisor and a worker say to each other: a message, then tensors as raw bytes.
+
+use std::io::{self, Read, Write};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::targets::cuda::Trace;
+use crate::targets::{Device, Offer, Source, Support};
+
+/// Holds the supervisor's process id in a worker.
+pub const WORKER_VARIABLE: &str = "GGML_CONFORM_WORKER";
+
+/// A longer message is taken for garbage from a damaged worker.
+const MAX_MESSAGE_BYTES: u64 = 1 << 24;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Probe(Source),
+    Open {
+        device: Box<Device>,
+        threads: usize,
+        trace: bool,
+    },
+    Supports {
+        case: String,
+    },
+    /// The inputs follow. With `decoy_seed`, two calls on other data come first.
+    Run {
+        case: String,
+        decoy_seed: Option<u64>,
+    },
+    /// The inputs follow.
+    Time {
+        case: String,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Offer(Offer),
+    Ready,
+    Support(Support),
+    /// The result follows, in logical order.
+    Ran(Observed),
+    Seconds(f64),
+    OutOfMemory,
+    Error(String),
+}
+
+/// What a worker saw of a run, besides the result.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Observed {
+    /// Memory that was touched but is not the op's, or the reverse.
+    pub violation: Option<String>,
+    pub can_capture: Option<bool>,
+    pub trace: Option<Trace>,
+}
+
+pub fn send(stream: &mut impl Write, message: &impl Serialize, tensors: &[Vec<u8>]) -> io::Result<()> {
+    let lengths: Vec<usize> = tensors.iter().map(Vec::len).collect();
+    let head = postcard::to_stdvec(&(message, lengths)).map_err(io::Error::other)?;
+    stream.write_all(&[&(head.len() as u64).to_le_bytes()[..], &head].concat())?;
+    tensors.iter().try_for_each(|bytes| stream.write_all(bytes))
+}
+
+/// Refuses tensors of more than `limit` bytes in all.
+pub fn receive<T: DeserializeOwned>(stream: &mut impl Read, limit: usize) -> io::Result<(T, Vec<Vec<u8>>)> {
+    let garbage = || io::Error::from(io::ErrorKind::InvalidData);
+    let mut length = [0; 8];
+    stream.read_exact(&mut length)?;
+    let length = Some(u64::from_le_bytes(length)).filter(|length| *length <= MAX_MESSAGE_BYTES).ok_or_else(garbage)?;
+    let mut take = |count: usize| {
+        let mut bytes = vec![0; count];
+        stream.read_exact(&mut bytes).map(|()| bytes)
+    };
+    let (message, lengths): (T, Vec<usize>) = postcard::from_bytes(&take(length as usize)?).map_err(|_| garbage())?;
+    if lengths.iter().fold(0usize, |sum, length| sum.saturating_add(*length)) > limit {
+        return Err(garbage());
+    }
+    Ok((message, lengths.into_iter().map(take).collect::<io::Result<_>>()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn tensors_arrive_whole_unless_they_pass_the_limit() {
+        let (mut bytes, tensors) = (Vec::new(), [vec![1, 2, 3], vec![], vec![4]]);
+        send(&mut bytes, &Reply::Seconds(0.5), &tensors).unwrap();
+        let (reply, received) = receive::<Reply>(&mut &bytes[..], 4).unwrap();
+        assert!(matches!(reply, Reply::Seconds(0.5)));
+        assert_eq!(received, tensors);
+        assert!(receive::<Reply>(&mut &bytes[..], 3).is_err());
+    }
+
+    proptest! {
+        #[test]
+        fn a_message_that_is_cut_short_is_an_error(text in ".{0,40}", share in 0.0..1.0f64) {
+            let mut bytes = Vec::new();
+            send(&mut bytes, &Reply::Error(text), &[vec![7; 20]]).unwrap();
+            let kept = (share * bytes.len() as f64) as usize;
+            prop_assert!(receive::<Reply>(&mut &bytes[..kept], 20).is_err());
+        }
+    }
+}

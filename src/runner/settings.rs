@@ -1,0 +1,104 @@
+//! The flags that say where and how cases run.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::sanitizer::Tool;
+use crate::text::shell_word;
+
+const DEFAULT_THREADS: u16 = 2;
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Targets")]
+pub struct Settings {
+    /// A ggml build: a build tree, its bin or lib folder, an install prefix, or Ollama's folder
+    #[arg(long, value_name = "DIR", env = "GGML_CONFORM_DIR", value_parser = any_path())]
+    ggml: Option<PathBuf>,
+
+    /// Devices such as CUDA0 or CPU, or `kernels` [default: every GPU of the build, else its CPU]
+    #[arg(short = 'b', value_name = "DEVICE,..", value_delimiter = ',')]
+    pub devices: Vec<String>,
+
+    /// Variants by name, or as VAR=VALUE+VAR=VALUE [default: all that suit the backend]
+    #[arg(long = "variant", value_name = "NAME,..", value_delimiter = ',')]
+    pub variants: Vec<String>,
+
+    /// More variants, in TOML
+    #[arg(long, value_name = "FILE")]
+    pub variant_file: Option<PathBuf>,
+
+    /// The backend's thread count, on which its results can depend
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_THREADS, value_parser = clap::value_parser!(u16).range(1..=512))]
+    pub threads: u16,
+
+    /// Cases that run at once [default: the number of cores]
+    #[arg(short = 'j', value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+
+    /// How long the backend may take for one case
+    #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = seconds)]
+    pub timeout: Duration,
+
+    /// With a case's id, this fixes its inputs
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Judging")]
+    pub seed: u64,
+
+    /// Let `range` rows and known findings fail the run too
+    #[arg(long, help_heading = "Judging")]
+    pub strict: bool,
+
+    /// A precision profile in TOML, in place of the built-in one
+    #[arg(long, value_name = "FILE", help_heading = "Judging")]
+    pub profile: Option<PathBuf>,
+
+    /// More known findings, in TOML
+    #[arg(long, value_name = "FILE", help_heading = "Judging")]
+    pub known: Vec<PathBuf>,
+
+    /// Record the CUDA kernels of each judged call, with CUPTI
+    #[arg(long, help_heading = "Judging", conflicts_with = "sanitizer")]
+    pub trace: bool,
+
+    /// Run each case under NVIDIA Compute Sanitizer
+    #[arg(long, value_enum, value_name = "TOOL", help_heading = "Judging")]
+    pub sanitizer: Option<Tool>,
+}
+
+/// Takes the empty path too, which is how scripts unset a variable.
+fn any_path() -> impl clap::builder::TypedValueParser<Value = PathBuf> {
+    clap::builder::TypedValueParser::map(clap::builder::OsStringValueParser::new(), PathBuf::from)
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.trim_end_matches('s').parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.filter(|time| !time.is_zero()).ok_or("expected a positive number of seconds")
+}
+
+impl Settings {
+    pub fn build(&self) -> Option<&std::path::Path> {
+        self.ggml.as_deref().filter(|folder| !folder.as_os_str().is_empty())
+    }
+
+    pub fn jobs(&self) -> usize {
+        self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+    }
+
+    /// The command that runs one case again as it ran here.
+    pub fn command(&self, device: &str, case: &str, variants: &str) -> String {
+        let path = |path: &std::path::Path| path.display().to_string();
+        let flags = [
+            ("--ggml", self.build().map(path)),
+            ("-b", Some(device.to_owned())),
+            ("-o", Some(case.to_owned())),
+            ("--variant", Some(variants.to_owned())),
+            ("--variant-file", self.variant_file.as_deref().map(path)),
+            ("--profile", self.profile.as_deref().map(path)),
+            ("--seed", (self.seed != 0).then(|| self.seed.to_string())),
+            ("--threads", (self.threads != DEFAULT_THREADS).then(|| self.threads.to_string())),
+            ("--sanitizer", self.sanitizer.map(|tool| tool.name().to_owned())),
+        ];
+        let words = flags.into_iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", shell_word(&value?))));
+        format!("ggml-conform{}{}", words.collect::<String>(), if self.strict { " --strict" } else { "" })
+    }
+}

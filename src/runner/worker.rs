@@ -1,0 +1,69 @@
+//! The worker process: the only place where a backend's code runs.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use super::execute;
+use super::protocol::{self, Reply, Request, WORKER_VARIABLE};
+use crate::case::Case;
+use crate::inputs::Inputs;
+use crate::platform;
+use crate::targets::cuda::Tracer;
+use crate::targets::{OutOfMemory, Support, Target};
+
+/// Serves the supervisor, if this process was started as a worker.
+pub fn serve_if_worker() -> Option<ExitCode> {
+    let supervisor = std::env::var(WORKER_VARIABLE).ok()?.parse().ok()?;
+    platform::disable_core_dumps();
+    platform::exit_with(supervisor);
+    let served = serve().inspect_err(|error| eprintln!("{error:#}"));
+    Some(if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn serve() -> Result<()> {
+    let (mut requests, mut replies) = platform::take_standard_streams()?;
+    rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global()?;
+    let mut state = State::default();
+    while let Ok((request, tensors)) = protocol::receive(&mut requests, usize::MAX) {
+        let mut result = Vec::new();
+        let reply = state.answer(request, Inputs(tensors), &mut result).unwrap_or_else(|error| {
+            if error.is::<OutOfMemory>() { Reply::OutOfMemory } else { Reply::Error(format!("{error:#}")) }
+        });
+        platform::flush_c_streams();
+        protocol::send(&mut replies, &reply, &[result])?;
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct State {
+    target: Option<Box<dyn Target>>,
+    tracer: Option<Tracer>,
+}
+
+impl State {
+    fn answer(&mut self, request: Request, inputs: Inputs, result: &mut Vec<u8>) -> Result<Reply> {
+        let target = self.target.as_deref_mut().context("no device is open");
+        Ok(match request {
+            Request::Probe(source) => Reply::Offer(source.probe()?),
+            Request::Open { device, threads, trace } => {
+                self.tracer = trace.then(Tracer::start).transpose()?;
+                self.target = Some(device.open(threads)?);
+                Reply::Ready
+            }
+            Request::Supports { case } => Reply::Support(target?.supports(&Case::parse(&case)?.graph())),
+            Request::Run { case, decoy_seed } => {
+                let (target, graph) = (target?, Case::parse(&case)?.graph());
+                if let declined @ Support::No(_) = target.supports(&graph) {
+                    return Ok(Reply::Support(declined));
+                }
+                let decoys = decoy_seed.map(|seed| Inputs::generate(&graph, &case, seed));
+                let (observed, bytes) = execute::run(target, &graph, &inputs, decoys, self.tracer.as_mut())?;
+                *result = bytes;
+                Reply::Ran(observed)
+            }
+            Request::Time { case } => Reply::Seconds(execute::time(target?, &Case::parse(&case)?.graph(), &inputs)?),
+        })
+    }
+}
