@@ -4,6 +4,7 @@
 
 mod budget;
 mod case;
+mod cli;
 mod data;
 mod formats;
 mod graph;
@@ -12,7 +13,10 @@ mod judge;
 mod ops;
 mod platform;
 mod precision;
+mod report;
+mod runner;
 mod targets;
 mod text;
 
+pub use cli::{main, test_harness};
 pub(crate) use targets::ggml::symbol;

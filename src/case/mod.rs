@@ -40,6 +40,12 @@ impl Definition {
         })
     }
 
+    /// Each form as an id that shows all its parameters, at their defaults.
+    pub fn signatures(&self) -> impl Iterator<Item = String> {
+        let show = |params: Params| Params(params.0.into_iter().map(|param| Param { shown: true, ..param }).collect());
+        self.defaults().map(move |params| format!("{}({})", self.name, show(params)))
+    }
+
     fn default_of(&self, name: &str) -> Result<Value> {
         self.defaults().find_map(|params| params.get(name).cloned()).ok_or_else(|| {
             let mut names: Vec<&str> = Vec::new();

@@ -84,6 +84,18 @@ impl Variant {
         self.backends.is_empty() || self.backends.contains(&device.backend)
     }
 
+    pub fn is_plain(&self) -> bool {
+        self.env.is_empty() && self.unset.is_empty() && self.replay.is_none()
+    }
+
+    /// Whether the build lacks the variant's feature, or reads none of the ggml switches that it sets.
+    pub fn is_ignored_by(&self, device: &Device) -> bool {
+        // Other variables are read by libraries that the build loads, so its own files say nothing of them.
+        let is_unread = |name: &String| name.starts_with("GGML_") && !device.mentions(name);
+        self.feature.as_ref().is_some_and(|feature| !device.features.contains(feature))
+            || (!self.env.is_empty() && self.env.keys().all(is_unread))
+    }
+
     /// What a worker under this variant sees.
     pub fn environment(&self) -> Environment {
         let inherited =

@@ -91,6 +91,17 @@ impl Graph {
         self.nodes.iter().enumerate().filter(|(id, node)| node.storage == *id)
     }
 
+    /// The bytes that the ops must read and write, if none is fused with another.
+    pub fn traffic(&self) -> usize {
+        let bytes = |layout: &Layout| layout.ty.bytes_for(layout.elements());
+        let of_op = |(node, op, sources): (NodeId, &dyn Op, &[NodeId])| {
+            let sources: Vec<Layout> = sources.iter().map(|&source| self.layout(source)).collect();
+            let first = bytes(&sources[0]) as f64 * op.share_read(&sources);
+            first as usize + sources[1..].iter().map(bytes).sum::<usize>() + bytes(&self.layout(node))
+        };
+        self.ops().map(of_op).sum()
+    }
+
     /// A node as messages name it.
     pub fn describe(&self, node: NodeId) -> String {
         match &self.nodes[self.nodes[node].storage].kind {

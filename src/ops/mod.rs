@@ -82,6 +82,11 @@ pub trait Op: Any + Send + Sync {
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor>;
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference;
+
+    /// The share of its first source that the op must read.
+    fn share_read(&self, _sources: &[Layout]) -> f64 {
+        1.0
+    }
 }
 
 /// What an error model is given.

@@ -97,6 +97,11 @@ impl Op for MulMatId {
         product::request_precision(ggml, node, self.requests)
     }
 
+    /// Exact for one token. With more, experts that are chosen twice count twice.
+    fn share_read(&self, sources: &[Layout]) -> f64 {
+        (sources[2].elements() as f64 / sources[0].ne[2] as f64).min(1.0)
+    }
+
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (experts, slots, used) = (sources[0].shape()[2], sources[1].shape()[1], result.ne[1]);
         let pair = |(row, &id): (usize, &f64)| {

@@ -71,13 +71,25 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn built_in() -> Result<Vec<Self>> {
+    /// The built-in findings, and those of the user's files.
+    pub fn catalogue(files: &[std::path::PathBuf]) -> Result<Vec<Self>> {
+        let mut findings = Self::built_in()?;
+        for path in files {
+            findings.extend(Self::from_file(path)?);
+        }
+        Ok(findings)
+    }
+
+    fn built_in() -> Result<Vec<Self>> {
         let files: Vec<File> = data::KNOWN.files().map(data::parse_embedded).collect::<Result<_>>()?;
         files.into_iter().flat_map(|file| file.finding).map(Self::validate).collect()
     }
 
-    pub fn from_file(path: &std::path::Path) -> Result<Vec<Self>> {
-        let findings = data::parse_file::<File>(path)?.finding.into_iter().map(Self::validate);
+    fn from_file(path: &std::path::Path) -> Result<Vec<Self>> {
+        let findings = data::parse_file::<File>(path)?.finding.into_iter().map(|entry| {
+            let finding = Self::validate(entry)?;
+            finding.check_paths().map(|()| finding)
+        });
         findings.collect::<Result<_>>().with_context(|| path.display().to_string())
     }
 
@@ -111,7 +123,7 @@ impl Finding {
     }
 
     /// Fails if the finding names a path that its backend's built-in profile lacks.
-    pub fn check_paths(&self) -> Result<()> {
+    fn check_paths(&self) -> Result<()> {
         let Symptom::Paths { names, .. } = &self.symptom else { return Ok(()) };
         let profile = Profile::for_backend(&self.backend)?;
         match names.iter().find(|name| profile.path_names().all(|path| path != *name)) {

@@ -16,7 +16,8 @@ impl<'a> Field<'a> {
     /// The output of another variant on the device of `arm`.
     fn sibling(self, arm: &Arm, is_wanted: impl Fn(&Variant) -> bool) -> Option<&'a Output> {
         let mut pairs = self.arms.iter().zip(self.outcomes);
-        let found = pairs.find(|(other, _)| other.crew.device.name == arm.crew.device.name && is_wanted(&other.crew.variant));
+        let found =
+            pairs.find(|(other, _)| other.crew.device.name == arm.crew.device.name && is_wanted(&other.crew.variant));
         found?.1.as_ref().ok()
     }
 
@@ -34,7 +35,8 @@ impl<'a> Field<'a> {
             (Some(_), ..) if observed.can_capture == Some(false) => Effect::None,
             (Some(wanted), Some(trace), _) => {
                 let replaying = self.sibling(arm, |other| other.replay == Some(true));
-                let capturable = replaying.and_then(|other| other.observed.trace.as_ref()).is_none_or(|trace| trace.replayed);
+                let capturable =
+                    replaying.and_then(|other| other.observed.trace.as_ref()).is_none_or(|trace| trace.replayed);
                 proof(capturable && trace.replayed == wanted)
             }
             (None, _, Some(plain)) if plain.bytes != output.bytes => Effect::Verified,

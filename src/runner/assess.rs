@@ -58,14 +58,17 @@ impl<'a> Assessor<'a> {
     pub fn assess(&mut self, arm: &'a Arm, output: &'a Output) -> (Judgement, Option<String>) {
         let mut judgement = self.judge(Cow::Borrowed(&arm.arithmetic), &output.bytes);
         if let Some(violation) = &output.observed.violation {
-            let also = if judgement.verdict == Verdict::Fail { format!("; {}", judgement.reason) } else { String::new() };
+            let also =
+                if judgement.verdict == Verdict::Fail { format!("; {}", judgement.reason) } else { String::new() };
             (judgement.verdict, judgement.reason) = (Verdict::Fail, format!("{violation}{also}"));
             return (judgement, None);
         }
         let case = self.case;
-        let mut suspects = arm.findings.iter().filter(|finding| judgement.verdict == Verdict::Fail && finding.selects(case));
+        let mut suspects =
+            arm.findings.iter().filter(|finding| judgement.verdict == Verdict::Fail && finding.selects(case));
         let known = suspects.find(|finding| {
-            let verdict = finding.weaken(&arm.arithmetic).map(|weaker| self.judge(Cow::Owned(weaker), &output.bytes).verdict);
+            let verdict =
+                finding.weaken(&arm.arithmetic).map(|weaker| self.judge(Cow::Owned(weaker), &output.bytes).verdict);
             matches!(verdict, Some(Verdict::Pass | Verdict::Range))
         });
         let known = known.map(|finding| finding.name.clone());

@@ -72,7 +72,13 @@ impl Crew {
         hire().with_context(|| format!("cannot start {} under variant {}", self.device.name, self.variant.name))
     }
 
-    fn exchange(&self, worker: &mut Worker, request: &Request, tensors: &[Vec<u8>], limit: usize) -> Result<Outcome<(Reply, Vec<u8>)>> {
+    fn exchange(
+        &self,
+        worker: &mut Worker,
+        request: &Request,
+        tensors: &[Vec<u8>],
+        limit: usize,
+    ) -> Result<Outcome<(Reply, Vec<u8>)>> {
         let answer = worker.ask(request, tensors, limit, self.orders.timeout);
         ensure!(!watchdog::interrupted(), "interrupted");
         let (verdict, reason) = match answer {
@@ -106,7 +112,13 @@ impl Crew {
     }
 
     /// The sanitizer reports when its process ends, so each case has a process of its own.
-    fn ask_sanitized(&self, sanitizer: &Sanitizer, request: &Request, tensors: &[Vec<u8>], limit: usize) -> Result<Outcome<(Reply, Vec<u8>)>> {
+    fn ask_sanitized(
+        &self,
+        sanitizer: &Sanitizer,
+        request: &Request,
+        tensors: &[Vec<u8>],
+        limit: usize,
+    ) -> Result<Outcome<(Reply, Vec<u8>)>> {
         let report = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
         let mut worker = self.hire(&sanitizer.wrapper(report.path()))?;
         let outcome = self.exchange(&mut worker, request, tensors, limit)?;
@@ -122,9 +134,10 @@ impl Crew {
         let outcome = self.ask(&Request::Supports { case: case.id().to_owned() }, &[], 0)?;
         Ok(outcome.map(drop).map_err(|stop| match stop.verdict {
             // Constructors assert on what a build cannot express, before any backend is asked.
-            Verdict::Crash if stop.reason.contains("ggml.c:") => {
-                Stop { verdict: Verdict::Unsupported, reason: format!("the build cannot make the graph; it {}", stop.reason) }
-            }
+            Verdict::Crash if stop.reason.contains("ggml.c:") => Stop {
+                verdict: Verdict::Unsupported,
+                reason: format!("the build cannot make the graph; it {}", stop.reason),
+            },
             _ => stop,
         }))
     }
@@ -143,7 +156,8 @@ impl Crew {
 
     pub fn time(&self, case: &Case, inputs: &Inputs) -> Result<Outcome<f64>> {
         let outcome = self.ask(&Request::Time { case: case.id().to_owned() }, &inputs.0, 0)?;
-        Ok(outcome.and_then(|(reply, _)| if let Reply::Seconds(seconds) = reply { Ok(seconds) } else { Err(garbled()) }))
+        Ok(outcome
+            .and_then(|(reply, _)| if let Reply::Seconds(seconds) = reply { Ok(seconds) } else { Err(garbled()) }))
     }
 }
 

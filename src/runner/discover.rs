@@ -44,17 +44,17 @@ impl Survey {
         });
         let (mut best, mut survey) = (BTreeMap::<&str, Offer>::new(), Self::default());
         for (source, offer) in sources.iter().zip(offers) {
-            let (family, title) = match source {
-                Source::Bundled => ("cpu", "the bundled ggml".to_owned()),
-                Source::Libraries(libraries) => (libraries.family(), libraries.plugin.display().to_string()),
-                Source::Kernels => (KERNELS, "the CUDA kernel set".to_owned()),
+            let family = match source {
+                Source::Bundled => "cpu",
+                Source::Libraries(libraries) => libraries.family(),
+                Source::Kernels => KERNELS,
             };
             match offer {
                 Ok(offer) if best.get(family).is_none_or(|rival| offer.score >= rival.score) => {
                     best.insert(family, offer);
                 }
                 Ok(_) => {}
-                Err(error) => survey.problems.push(format!("{title} cannot be used: {error:#}")),
+                Err(error) => survey.problems.push(format!("{source} cannot be used: {error:#}")),
             }
         }
         survey.devices = best.into_values().flat_map(|offer| offer.devices).collect();
@@ -70,12 +70,17 @@ impl Survey {
         let by = |field: fn(&Device) -> &String| -> Vec<Device> {
             self.devices.iter().filter(|device| field(device).eq_ignore_ascii_case(name)).cloned().collect()
         };
-        let found = [by(|device| &device.name), by(|device| &device.backend)].into_iter().find(|found| !found.is_empty());
+        let found =
+            [by(|device| &device.name), by(|device| &device.backend)].into_iter().find(|found| !found.is_empty());
         found.ok_or_else(|| {
             let names = self.devices.iter().map(|device| device.name.as_str()).filter(|name| *name != KERNELS);
             let hint = if has_build { "" } else { ". For the devices of a ggml build, name it with --ggml DIR" };
             let error = unknown("device", name, names.chain([KERNELS]));
-            self.explain(if is_kernels(name) { anyhow!("device `{name}` is not available") } else { anyhow!("{error}{hint}") })
+            self.explain(if is_kernels(name) {
+                anyhow!("device `{name}` is not available")
+            } else {
+                anyhow!("{error}{hint}")
+            })
         })
     }
 }
@@ -116,7 +121,8 @@ pub fn devices(build: Option<&Path>, names: &[&str]) -> Result<Vec<Device>> {
     }
     if names.is_empty() {
         let has_gpu = survey.devices.iter().any(|device| device.is_gpu);
-        let is_default = |device: &&Device| build.is_none() || if has_gpu { device.is_gpu } else { device.backend == "CPU" };
+        let is_default =
+            |device: &&Device| build.is_none() || if has_gpu { device.is_gpu } else { device.backend == "CPU" };
         devices.extend(survey.devices.iter().filter(is_default).cloned());
         ensure!(!devices.is_empty(), survey.explain(anyhow!("there is no GPU or CPU device to test")));
     }

@@ -59,7 +59,8 @@ fn changed_input(graph: &Graph, input: NodeId, before: &[u8], mut after: Vec<u8>
         graph.layout(op).spans().for_each(|span| after[span.clone()].copy_from_slice(&before[span]));
     }
     let changed = || before.iter().zip(&after).filter(|(before, after)| before != after).count();
-    (before != after).then(|| format!("it changed {} bytes of {} that are not its result", changed(), graph.describe(input)))
+    (before != after)
+        .then(|| format!("it changed {} bytes of {} that are not its result", changed(), graph.describe(input)))
 }
 
 fn unwritten(layout: &Layout, result: &[u8]) -> Option<String> {

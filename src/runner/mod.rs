@@ -20,7 +20,7 @@ use anyhow::Result;
 
 pub use schedule::in_order;
 pub use settings::Settings;
-pub use watchdog::{interrupt, interrupted};
+pub use watchdog::{end_workers, interrupt, interrupted};
 pub use worker::serve_if_worker;
 
 use crate::case::Case;
@@ -43,7 +43,11 @@ pub struct Runner {
 
 impl Runner {
     pub fn start(settings: &Settings) -> Result<Self> {
-        Ok(Self { arms: Arm::start_all(settings)?, settings: settings.clone(), memory: Gate::new(platform::memory() / 2) })
+        Ok(Self {
+            arms: Arm::start_all(settings)?,
+            settings: settings.clone(),
+            memory: Gate::new(platform::memory() / 2),
+        })
     }
 
     fn reported(&self) -> impl Iterator<Item = &Arm> {
@@ -121,7 +125,10 @@ impl Runner {
         let inputs: usize = graph.inputs().map(|(node, _)| graph.layout(node).end()).sum();
         let results: usize = graph.ops().map(|(node, ..)| graph.layout(node).elements()).sum();
         let per_arm = inputs.saturating_mul(3).saturating_add(results.saturating_mul(48));
-        per_arm.saturating_mul(self.arms.len()).saturating_add(inputs.saturating_mul(4)).saturating_add(results.saturating_mul(80))
+        per_arm
+            .saturating_mul(self.arms.len())
+            .saturating_add(inputs.saturating_mul(4))
+            .saturating_add(results.saturating_mul(80))
     }
 
     /// One row per arm.
@@ -132,8 +139,11 @@ impl Runner {
         let share = admissions.iter().any(Result::is_ok).then(|| self.memory.take(footprint)).flatten();
         if share.is_none() {
             let [needed, limit] = [footprint, self.memory.capacity()].map(|bytes| bytes >> 20);
-            let reason = format!("it needs about {needed} MiB, and the limit is {limit} MiB, half of the machine's memory");
-            let stops = admissions.drain(..).map(|admission| admission.and(Err(Stop { verdict: Verdict::Inconclusive, reason: reason.clone() })));
+            let reason =
+                format!("it needs about {needed} MiB, and the limit is {limit} MiB, half of the machine's memory");
+            let stops = admissions
+                .drain(..)
+                .map(|admission| admission.and(Err(Stop { verdict: Verdict::Inconclusive, reason: reason.clone() })));
             return Ok(self.rows(case, &stops.collect::<Vec<_>>(), None));
         }
 
@@ -155,7 +165,12 @@ impl Runner {
         })
     }
 
-    fn rows<'a>(&'a self, case: &Case, outcomes: &'a [Outcome<Output>], mut assessor: Option<&mut Assessor<'a>>) -> Vec<Row> {
+    fn rows<'a>(
+        &'a self,
+        case: &Case,
+        outcomes: &'a [Outcome<Output>],
+        mut assessor: Option<&mut Assessor<'a>>,
+    ) -> Vec<Row> {
         let field = Field { arms: &self.arms, outcomes };
         let row = |(arm, outcome): (&'a Arm, &'a Outcome<Output>)| {
             let mut variants = arm.crew.variant.name.clone();

@@ -37,8 +37,10 @@ impl Sanitizer {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
         let installed = std::fs::read_dir("/usr/local").into_iter().flatten().flatten();
-        let mut installed: Vec<_> =
-            installed.filter(|entry| entry.file_name().to_string_lossy().starts_with("cuda")).map(|entry| entry.path()).collect();
+        let mut installed: Vec<_> = installed
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with("cuda"))
+            .map(|entry| entry.path())
+            .collect();
         installed.sort_by(|a, b| b.cmp(a));
         let folders = std::env::split_paths(&path).chain(named.chain(installed).map(|toolkit| toolkit.join("bin")));
         let program = folders.map(|folder| folder.join(PROGRAM)).find(|program| program.is_file());
@@ -65,7 +67,10 @@ impl Sanitizer {
         match count {
             _ if names_code => Ok(Some(format!("{}: {text}", self.tool.name()))),
             Some(0) => Ok(None),
-            _ => bail!("{PROGRAM} did not check the case: {}", if text.is_empty() { "it wrote no summary" } else { &text }),
+            _ => bail!(
+                "{PROGRAM} did not check the case: {}",
+                if text.is_empty() { "it wrote no summary" } else { &text }
+            ),
         }
     }
 }
@@ -90,6 +95,9 @@ mod tests {
     #[test]
     fn a_report_is_quoted() {
         let lines = ["Invalid __global__ write of size 4 bytes", "    at scale+0x90", "ERROR SUMMARY: 1 error"];
-        assert_eq!(objection(&lines).unwrap().unwrap(), "memcheck: Invalid __global__ write of size 4 bytes | at scale+0x90");
+        assert_eq!(
+            objection(&lines).unwrap().unwrap(),
+            "memcheck: Invalid __global__ write of size 4 bytes | at scale+0x90"
+        );
     }
 }

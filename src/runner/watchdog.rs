@@ -70,6 +70,11 @@ pub fn interrupt() {
     patrol();
 }
 
+/// Ends the workers of cases that were abandoned.
+pub fn end_workers() {
+    workers().keys().copied().for_each(platform::kill_group);
+}
+
 pub fn interrupted() -> bool {
     INTERRUPTED.load(Ordering::SeqCst)
 }

@@ -35,6 +35,8 @@ pub struct Device {
     pub is_gpu: bool,
     /// NVIDIA's compute capability.
     pub capability: Option<f32>,
+    /// Bytes a second that its memory can deliver.
+    pub peak_bandwidth: Option<f64>,
     /// The compile-time features that are on.
     pub features: Vec<String>,
     /// Libraries and drivers, each with its version.
@@ -58,7 +60,21 @@ impl Source {
     }
 }
 
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Bundled => f.write_str("the bundled ggml"),
+            Self::Libraries(libraries) => libraries.plugin.display().fmt(f),
+            Self::Kernels => f.write_str("the CUDA kernel set"),
+        }
+    }
+}
+
 impl Device {
+    pub fn is_cuda(&self) -> bool {
+        self.backend == "CUDA" || self.source == Source::Kernels
+    }
+
     pub fn open(&self, threads: usize) -> Result<Box<dyn Target>> {
         match self.source {
             Source::Kernels => cuda::open(self.index),

@@ -21,13 +21,8 @@ pub fn open(_index: usize) -> Result<Box<dyn Target>> {
     bail!("the kernel set is not part of this build")
 }
 
-/// Adds the compute capability, and the versions of the driver and cuBLAS, to a device of ggml's CUDA backend.
+/// Adds the compute capability, the peak bandwidth, and the versions of the driver and cuBLAS, to a device of ggml's CUDA backend.
 pub fn describe(_device: &mut Device) {}
-
-/// Bytes a second that the card's memory can deliver.
-pub fn peak_bandwidth(_device: &Device) -> Option<f64> {
-    None
-}
 
 /// What one call ran on the GPU.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

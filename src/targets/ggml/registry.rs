@@ -111,10 +111,11 @@ impl Registry {
                 description,
                 is_gpu,
                 capability: None,
+                peak_bandwidth: None,
                 features: self.features(),
                 versions,
             };
-            if device.backend == "CUDA" {
+            if device.is_cuda() {
                 cuda::describe(&mut device);
             }
             device

@@ -1,0 +1,118 @@
+//! The command line.
+
+mod harness;
+mod list;
+mod run;
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+pub use harness::test_harness;
+
+use crate::case::Selection;
+use crate::report::{Format, Mode};
+use crate::runner::{self, Settings};
+
+const FAILED: u8 = 1;
+const BAD_USE: u8 = 2;
+/// As a shell reports SIGINT and SIGPIPE.
+const INTERRUPTED: u8 = 130;
+const PIPE_CLOSED: u8 = 141;
+
+/// Checks ggml backends against an independent f64 reference
+#[derive(Parser)]
+#[command(name = "ggml-conform", version, args_conflicts_with_subcommands = true)]
+#[command(after_help = "Exit status: 0 if cases ran and none failed, 1 if one failed, 2 for bad usage or if none ran.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run cases and judge them (the default)
+    Test(Options),
+    /// Ask which cases the backend accepts, without running them
+    Support(Options),
+    /// Judge cases, then time them
+    Perf(Options),
+}
+
+#[derive(clap::Args, Clone)]
+struct Options {
+    /// The format of the results
+    #[arg(long, value_enum, value_name = "FORMAT", default_value_t, ignore_case = true)]
+    output: Format,
+
+    /// List every case on the console, and tell the story of known and `range` rows too
+    #[arg(short, long)]
+    verbose: bool,
+
+    /// Print the selected case ids, and run nothing
+    #[arg(long)]
+    list: bool,
+
+    /// Print the ops; with --verbose, their parameters too
+    #[arg(long)]
+    list_ops: bool,
+
+    #[command(flatten)]
+    selection: Selection,
+
+    #[command(flatten)]
+    settings: Settings,
+}
+
+/// Runs the `ggml-conform` command with this process's arguments.
+///
+/// Call it first thing in `main`: workers are copies of the running program.
+pub fn main() -> ExitCode {
+    runner::serve_if_worker().unwrap_or_else(|| exit_code(execute(parse(std::env::args_os().collect()))))
+}
+
+/// The command may stand anywhere among the flags, as in `test-backend-ops`.
+fn parse(mut words: Vec<OsString>) -> Cli {
+    Cli::try_parse_from(&words).unwrap_or_else(|error| {
+        let command = words.iter().skip(2).rposition(|word| Cli::command().find_subcommand(word).is_some());
+        let Some(position) = command.filter(|_| Cli::command().find_subcommand(&words[1]).is_none()) else {
+            error.exit()
+        };
+        words[1..position + 3].rotate_right(1);
+        Cli::parse_from(words)
+    })
+}
+
+fn execute(cli: Cli) -> Result<u8> {
+    let (mode, options) = match cli.command.unwrap_or(Command::Test(cli.options)) {
+        Command::Test(options) => (Mode::Test, options),
+        Command::Support(options) => (Mode::Support, options),
+        Command::Perf(options) => (Mode::Perf, options),
+    };
+    if options.list_ops {
+        list::ops(options.verbose)
+    } else if options.list {
+        list::cases(&options.selection)
+    } else {
+        run::run(mode, options)
+    }
+}
+
+fn exit_code(result: Result<u8>) -> ExitCode {
+    ExitCode::from(result.unwrap_or_else(|error| {
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return PIPE_CLOSED;
+        }
+        if runner::interrupted() {
+            return INTERRUPTED;
+        }
+        eprintln!("error: {error:#}");
+        BAD_USE
+    }))
+}

@@ -1,0 +1,113 @@
+//! One case on one device under one variant.
+
+use crate::case::Case;
+use crate::judge::{Judgement, Metrics, Verdict, Witness};
+use crate::targets::Device;
+use crate::targets::cuda::Trace;
+
+/// Whether the variant's switches changed what ran.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    Verified,
+    Unverified,
+    None,
+}
+
+impl Effect {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Verified => "verified",
+            Self::Unverified => "unverified",
+            Self::None => "none",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub seconds: f64,
+    /// The least that the graph must read and write.
+    pub bytes: usize,
+    /// In bytes a second.
+    pub peak_bandwidth: Option<f64>,
+}
+
+impl Timing {
+    pub fn bandwidth(&self) -> f64 {
+        self.bytes as f64 / self.seconds
+    }
+
+    pub fn share_of_peak(&self) -> Option<f64> {
+        self.peak_bandwidth.map(|peak| self.bandwidth() / peak)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub device: String,
+    pub backend: String,
+    pub op: String,
+    pub params: String,
+    pub variant: String,
+    pub effect: Effect,
+    pub profile: String,
+    pub verdict: Verdict,
+    pub known: Option<String>,
+    pub reason: String,
+    pub witness: Option<Witness>,
+    pub metrics: Option<Metrics>,
+    pub output_hash: Option<u64>,
+    pub trace: Option<Trace>,
+    pub timing: Option<Timing>,
+    /// The known findings whose example this case is.
+    pub example_of: Vec<String>,
+    /// Repeats this row.
+    pub command: String,
+}
+
+impl Row {
+    pub fn new(case: &Case, device: &Device, variant: &str, profile: &str) -> Self {
+        Self {
+            device: device.name.clone(),
+            backend: device.backend.clone(),
+            op: case.op().to_owned(),
+            params: case.params_text().to_owned(),
+            variant: variant.to_owned(),
+            effect: Effect::Unverified,
+            profile: profile.to_owned(),
+            verdict: Verdict::Pass,
+            known: None,
+            reason: String::new(),
+            witness: None,
+            metrics: None,
+            output_hash: None,
+            trace: None,
+            timing: None,
+            example_of: Vec::new(),
+            command: String::new(),
+        }
+    }
+
+    pub fn judged(self, judgement: Judgement, known: Option<String>, output: &[u8]) -> Self {
+        let Judgement { verdict, metrics, reason, witness } = judgement;
+        let output_hash = Some(xxhash_rust::xxh3::xxh3_64(output));
+        Self { verdict, known, reason, witness, metrics: Some(metrics), output_hash, ..self }
+    }
+
+    pub fn case_id(&self) -> String {
+        format!("{}({})", self.op, self.params)
+    }
+
+    pub fn is_fault(&self) -> bool {
+        matches!(self.verdict, Verdict::Fail | Verdict::Crash | Verdict::Timeout)
+    }
+
+    pub fn fails_run(&self, strict: bool) -> bool {
+        if strict { self.is_fault() || self.verdict == Verdict::Range } else { self.is_fault() && self.known.is_none() }
+    }
+
+    /// Whether the backend computed, or died trying.
+    pub fn ran(&self) -> bool {
+        self.output_hash.is_some() || self.is_fault()
+    }
+}
