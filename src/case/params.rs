@@ -40,14 +40,15 @@ fn integer(text: &str) -> Result<i64> {
 }
 
 impl Value {
-    /// Reads a default from an op's definition, whose spelling tells its kind.
+    /// Reads a default from an op's definition, whose spelling tells its kind. `""` is the empty word.
     pub fn infer(name: &str, text: &str) -> Self {
         let kind = match text.chars().next() {
             None => Self::Marker,
             Some('[') => Self::List(vec![0; text.split(',').count()]),
             Some('-' | '0'..='9') if text.contains('.') => Self::Real(0.0),
             Some('-' | '0'..='9') => Self::Integer(0),
-            _ if name.contains("type") || name == "m_prec" => Self::Type(Type::F32),
+            Some('"') => return Self::Word(String::new()),
+            _ if text.parse::<Type>().is_ok() => Self::Type(Type::F32),
             _ => Self::Word(String::new()),
         };
         kind.parse_like(name, text).expect("defaults are well formed")
@@ -135,9 +136,13 @@ impl Params {
         self.get(name).is_some()
     }
 
-    pub fn size(&self, name: &str) -> Result<usize> {
+    pub fn integer(&self, name: &str) -> i64 {
         let Some(Value::Integer(value)) = self.get(name) else { panic!("no integer `{name}`") };
-        usize::try_from(*value).ok().with_context(|| format!("`{name}` cannot be negative"))
+        *value
+    }
+
+    pub fn size(&self, name: &str) -> Result<usize> {
+        usize::try_from(self.integer(name)).ok().with_context(|| format!("`{name}` cannot be negative"))
     }
 
     /// Several sizes at once.
@@ -168,8 +173,13 @@ impl Params {
         *value as f32
     }
 
-    pub fn list<const N: usize>(&self, name: &str) -> Result<[usize; N]> {
+    pub fn integers(&self, name: &str) -> &[i64] {
         let Some(Value::List(items)) = self.get(name) else { panic!("no list `{name}`") };
+        items
+    }
+
+    pub fn list<const N: usize>(&self, name: &str) -> Result<[usize; N]> {
+        let items = self.integers(name);
         ensure!(items.iter().all(|item| *item >= 0), "`{name}` cannot hold negative numbers");
         Ok(std::array::from_fn(|index| items[index] as usize))
     }
@@ -194,7 +204,7 @@ impl Params {
         Ok(self.ty(name))
     }
 
-    fn word(&self, name: &str) -> &str {
+    pub fn word(&self, name: &str) -> &str {
         let Some(Value::Word(word)) = self.get(name) else { panic!("no word `{name}`") };
         word
     }

@@ -63,7 +63,6 @@ impl Type {
     pub const F32: Self = Self(0);
     pub const F16: Self = Self(1);
     pub const I32: Self = Self(3);
-    pub const I64: Self = Self(4);
 
     pub fn all() -> impl Iterator<Item = Self> {
         (0..DEFINITIONS.len()).map(Self)
@@ -213,7 +212,7 @@ mod tests {
 
     #[test]
     fn constants_name_their_types() {
-        assert_eq!([Type::F32, Type::F16, Type::I32, Type::I64].map(Type::name), ["f32", "f16", "i32", "i64"]);
+        assert_eq!([Type::F32, Type::F16, Type::I32].map(Type::name), ["f32", "f16", "i32"]);
     }
 
     #[test]

@@ -1,26 +1,16 @@
 //! One file per op or family: its parameters, its f64 reference with an error model, and its ggml call.
 
-pub mod activation;
-pub mod add_id;
-pub mod binary;
-mod convert;
-mod cpy;
-mod flash_attn_ext;
-pub mod get_rows;
-pub mod glu;
+pub mod attention;
+pub mod elementwise;
+pub mod movement;
+pub mod products;
+pub mod recurrent;
+pub mod rows;
+pub mod spatial;
+pub mod training;
+
 #[cfg(test)]
 mod golden;
-mod masks;
-pub mod mul_mat;
-pub mod mul_mat_id;
-mod mul_mat_vec_fusion;
-mod norm;
-mod product;
-pub mod repeat;
-mod rope;
-pub mod scale;
-mod set_rows;
-mod soft_max;
 
 use std::any::Any;
 
@@ -32,23 +22,18 @@ use crate::graph::{Graph, Layout, Operand};
 use crate::precision::Arithmetic;
 use crate::targets::ggml::{Builder, Tensor};
 
-const REGISTRY: &[&[Definition]] = &[
-    activation::CASES,
-    add_id::CASES,
-    binary::CASES,
-    cpy::CASES,
-    flash_attn_ext::CASES,
-    get_rows::CASES,
-    glu::CASES,
-    mul_mat::CASES,
-    mul_mat_id::CASES,
-    mul_mat_vec_fusion::CASES,
-    norm::CASES,
-    repeat::CASES,
-    rope::CASES,
-    scale::CASES,
-    set_rows::CASES,
-    soft_max::CASES,
+/// The `CASES` of each file in a folder.
+type Family = &'static [&'static [Definition]];
+
+const REGISTRY: &[Family] = &[
+    attention::FAMILY,
+    elementwise::FAMILY,
+    movement::FAMILY,
+    products::FAMILY,
+    recurrent::FAMILY,
+    rows::FAMILY,
+    spatial::FAMILY,
+    training::FAMILY,
 ];
 
 /// A name that `-o` accepts, and how its parameters become a graph.
@@ -62,14 +47,18 @@ pub struct Definition {
     pub build: fn(&Params, &mut Graph) -> Result<()>,
 }
 
+fn definitions() -> impl Iterator<Item = &'static Definition> {
+    REGISTRY.iter().copied().flatten().copied().flatten()
+}
+
 pub fn all() -> Vec<&'static Definition> {
-    let mut definitions: Vec<_> = REGISTRY.iter().copied().flatten().collect();
+    let mut definitions: Vec<_> = definitions().collect();
     definitions.sort_by_key(|definition| definition.name);
     definitions
 }
 
 pub fn find(name: &str) -> Result<&'static Definition> {
-    let found = REGISTRY.iter().copied().flatten().find(|definition| definition.name.eq_ignore_ascii_case(name));
+    let found = definitions().find(|definition| definition.name.eq_ignore_ascii_case(name));
     found.ok_or_else(|| crate::text::unknown("op", name, all().iter().map(|definition| definition.name)))
 }
 

@@ -123,14 +123,6 @@ pub struct Functions {
     pub f16_tables: Vec<String>,
 }
 
-/// An unstable algorithm. Only a known finding can admit one.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Instability {
-    /// A variance computed as E[x²] - E[x]².
-    OnePassVariance,
-}
-
 /// A profile as it applies to one device under one variant.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Arithmetic {
@@ -139,10 +131,15 @@ pub struct Arithmetic {
     pub functions: Functions,
     /// Of the sums in norms and softmax.
     pub reduction: Accumulator,
-    pub instability: Option<Instability>,
+    /// A flawed algorithm that an op can model, by the name that it gives it. Only a known finding sets this.
+    pub defect: Option<String>,
 }
 
 impl Arithmetic {
+    pub fn has_defect(&self, name: &str) -> bool {
+        self.defect.as_deref() == Some(name)
+    }
+
     /// The dot products permitted for these weights. Plain f32 always is.
     pub fn dots(&self, weights: Type, requests: Requests) -> Vec<Dot> {
         let declared = self.products.iter().filter(|path| path.serves(weights, requests));

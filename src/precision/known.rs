@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 use serde::Deserialize;
 
-use super::{Arithmetic, Condition, Environment, Instability, Profile, Requests};
+use super::{Arithmetic, Condition, Environment, Profile, Requests};
 use crate::case::{Case, Selector};
 use crate::data;
 use crate::targets::Device;
@@ -37,7 +37,7 @@ struct Entry {
     paths: Vec<String>,
     #[serde(default)]
     despite: Vec<Request>,
-    instability: Option<Instability>,
+    defect: Option<String>,
     message: Option<String>,
 }
 
@@ -54,7 +54,7 @@ enum Symptom {
         names: Vec<String>,
         despite: Requests,
     },
-    Unstable(Instability),
+    Defect(String),
     Crash(Regex),
 }
 
@@ -103,7 +103,7 @@ impl Finding {
             !entry.cause.trim().is_empty() && !entry.seen_on.is_empty(),
             "it must state a `cause` and builds in `seen_on`"
         );
-        let symptom = match (entry.paths.is_empty(), entry.despite.is_empty(), entry.instability, entry.message) {
+        let symptom = match (entry.paths.is_empty(), entry.despite.is_empty(), entry.defect, entry.message) {
             (false, false, None, None) => Symptom::Paths {
                 names: entry.paths,
                 despite: Requests {
@@ -111,9 +111,9 @@ impl Finding {
                     f32_activations: entry.despite.contains(&Request::PrecSrc),
                 },
             },
-            (true, true, Some(instability), None) => Symptom::Unstable(instability),
+            (true, true, Some(defect), None) => Symptom::Defect(defect),
             (true, true, None, Some(message)) => Symptom::Crash(Regex::new(&message)?),
-            _ => bail!("it needs exactly one of `paths` with `despite`, `instability` and `message`"),
+            _ => bail!("it needs exactly one of `paths` with `despite`, `defect` and `message`"),
         };
         let cases = entry.cases.into_iter().map(Selector::parse).collect::<Result<Vec<_>>>()?;
         let example = Case::parse(&entry.example)?;
@@ -156,7 +156,7 @@ impl Finding {
                 let paths = weaker.products.iter_mut().chain(&mut weaker.attention);
                 paths.filter(|path| names.contains(&path.name)).for_each(|path| path.ignores = *despite);
             }
-            Symptom::Unstable(instability) => weaker.instability = Some(*instability),
+            Symptom::Defect(defect) => weaker.defect = Some(defect.clone()),
             Symptom::Crash(_) => return None,
         }
         Some(weaker)

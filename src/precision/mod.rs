@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-pub use arithmetic::{Accumulator, Arithmetic, Dot, Functions, Instability, Int8, Mix, Path, Requests};
+pub use arithmetic::{Accumulator, Arithmetic, Dot, Functions, Int8, Mix, Path, Requests};
 pub use known::Finding;
 pub use profile::{Profile, Promise};
 

@@ -81,7 +81,7 @@ impl Profile {
             attention: self.attention.iter().filter(exists).cloned().collect(),
             functions: self.functions.clone(),
             reduction: self.reduction,
-            instability: None,
+            defect: None,
         }
     }
 }

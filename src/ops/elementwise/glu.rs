@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 
 use super::activation::{Activation, sigmoid, swish_error};
-use super::{Context, Definition, Op, Reference};
 use crate::budget::functions::propagate;
 use crate::budget::{Allowance, Budget, F32_ROUNDING};
 use crate::case::Params;
 use crate::graph::{Graph, Layout, NodeId, Operand, scaled};
+use crate::ops::{Context, Definition, Op, Reference};
 use crate::precision::Functions;
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};

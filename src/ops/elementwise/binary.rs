@@ -2,13 +2,13 @@
 
 use anyhow::{Result, ensure};
 
-use super::repeat::repeated_picks;
-use super::{Context, Definition, Op, Reference};
 use crate::budget::{Allowance, Budget};
 use crate::case::Params;
 use crate::formats::Float;
 use crate::graph::{Graph, Layout, NodeId, Operand, scaled};
 use crate::inputs::Fill;
+use crate::ops::movement::repeat::repeated_picks;
+use crate::ops::{Context, Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 

@@ -11,7 +11,7 @@ use crate::case::Params;
 use crate::formats::Type;
 use crate::graph::{Graph, LegacyPadding, NodeId, Shape, check_permutation, scaled};
 use crate::inputs::{Distribution, Fill, Row, indices, probes};
-use crate::ops::masks;
+use crate::ops::attention::masks;
 
 /// The logit of a dominant key. The others scatter around 0 by this over the root of the head size.
 const DOMINANT_LOGIT: f64 = 96.0;

@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 
-use super::{Definition, Op, Reference, convert};
+use super::convert;
 use crate::case::Params;
 use crate::formats::Type;
 use crate::graph::{Graph, Layout, NodeId, Operand};
 use crate::inputs::indices;
+use crate::ops::{Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 

@@ -2,12 +2,12 @@
 
 use anyhow::{Result, ensure};
 
-use super::binary::Binary;
 use super::product::{self, Pair};
-use super::{Definition, Op, Reference};
 use crate::case::Params;
 use crate::formats::Type;
 use crate::graph::{Graph, Layout, NodeId, Operand, Shape, check_permutation, row_index, scaled};
+use crate::ops::elementwise::binary::Binary;
+use crate::ops::{Definition, Op, Reference};
 use crate::precision::Requests;
 use crate::symbol;
 use crate::targets::ggml::{Builder, PRECISION_F32, Tensor};

@@ -2,11 +2,11 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Definition, Op, Reference};
 use crate::budget::{Allowance, F32_ROUNDING, Moments, Sum};
 use crate::case::Params;
 use crate::graph::{Graph, Layout, Operand};
-use crate::precision::{Arithmetic, Instability};
+use crate::ops::{Definition, Op, Reference};
+use crate::precision::Arithmetic;
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
@@ -67,11 +67,11 @@ impl Norm {
         let variance_error = mean_error(arithmetic, row.iter().map(|x| (x - mean) * (x - mean))) + shift * shift;
         let relative = variance_error / variance / 2.0 + 2.0 * arithmetic.functions.divide_error() + 4.0 * F32_ROUNDING;
 
-        let cancelled = match arithmetic.instability {
-            Some(Instability::OnePassVariance) => {
-                (mean_error(arithmetic, row.iter().map(|x| x * x)) + 2.0 * mean.abs() * shift) / variance
-            }
-            None => 0.0,
+        // A variance that is computed as E[x²] - E[x]².
+        let cancelled = if arithmetic.has_defect("one-pass-variance") {
+            (mean_error(arithmetic, row.iter().map(|x| x * x)) + 2.0 * mean.abs() * shift) / variance
+        } else {
+            0.0
         };
         results.iter().map(move |result| {
             let bias = shift / variance.sqrt() + result.abs() * relative;

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::{Definition, Op, Reference};
 use crate::budget::{Allowance, F32_ROUNDING};
 use crate::case::Params;
 use crate::graph::{Graph, Layout, Operand};
+use crate::ops::{Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 

@@ -4,11 +4,11 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use anyhow::Result;
 
-use super::{Definition, Op, Reference};
 use crate::budget::functions::{f16_table, propagate};
 use crate::budget::{Allowance, F32_ROUNDING};
 use crate::case::Params;
 use crate::graph::{Graph, Layout, Operand, scaled};
+use crate::ops::{Definition, Op, Reference};
 use crate::precision::Functions;
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};

@@ -1,9 +1,9 @@
 //! What the copying ops share: values that move from one type to another.
 
-use super::Reference;
 use crate::budget::{Allowance, Budget, F32_ROUNDING, quantise};
 use crate::formats::Type;
 use crate::inputs::{Distribution, Fill, Signal};
+use crate::ops::Reference;
 
 /// Data to be copied. By default it reaches all of a type's codes.
 pub fn source_fill(signal: Signal, ty: Type) -> Fill {

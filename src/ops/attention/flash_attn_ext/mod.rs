@@ -7,12 +7,12 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::masks::{Slope, softmax};
-use super::product::multiply_rows;
-use super::{Context, Definition, Op, Reference};
 use crate::budget::attention::{Channel, Logits, Query, Weighting};
 use crate::budget::dot::{Column, WeightRow};
 use crate::budget::{Allowance, Budget, Moments};
 use crate::graph::{Layout, Operand, row_index, row_number};
+use crate::ops::products::product::multiply_rows;
+use crate::ops::{Context, Definition, Op, Reference};
 use crate::precision::Requests;
 use crate::symbol;
 use crate::targets::ggml::{Builder, PRECISION_F32, Tensor};

@@ -2,10 +2,11 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Definition, Op, Reference, convert};
+use super::convert;
 use crate::case::Params;
 use crate::graph::{Graph, Layout, NodeId, Operand};
 use crate::inputs::Fill;
+use crate::ops::{Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 

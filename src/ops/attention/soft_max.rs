@@ -5,11 +5,11 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::masks::{self, Slope, softmax};
-use super::{Context, Definition, Op, Reference};
 use crate::budget::{Allowance, Budget, F32_ROUNDING, Moments, Sum};
 use crate::case::Params;
 use crate::formats::{Float, Type};
 use crate::graph::{Graph, Layout, Operand, row_index, row_number, scaled};
+use crate::ops::{Context, Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 

@@ -7,12 +7,12 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
-use super::{Context, Reference};
 use crate::budget::dot::{Column, WeightRow};
 use crate::budget::{Allowance, Budget};
 use crate::formats::Type;
 use crate::graph::Operand;
 use crate::inputs::{Distribution, Fill, Signal, probes};
+use crate::ops::{Context, Reference};
 use crate::precision::Requests;
 use crate::symbol;
 use crate::targets::ggml::{Builder, PRECISION_F32, Tensor};

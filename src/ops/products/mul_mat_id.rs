@@ -3,13 +3,13 @@
 
 use anyhow::{Result, ensure};
 
-use super::binary::Binary;
 use super::product::{self, Pair};
-use super::{Definition, Op, Reference};
 use crate::case::Params;
 use crate::formats::Type;
 use crate::graph::{Graph, Layout, NodeId, Operand};
 use crate::inputs::{Fill, indices};
+use crate::ops::elementwise::binary::Binary;
+use crate::ops::{Definition, Op, Reference};
 use crate::precision::{Promise, Requests};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};

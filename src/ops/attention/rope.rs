@@ -6,12 +6,12 @@ use std::f64::consts::TAU;
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Definition, Op, Reference};
 use crate::budget::{Allowance, Budget, F32_ROUNDING};
 use crate::case::Params;
 use crate::formats::Type;
 use crate::graph::{Graph, Layout, NodeId, Operand, Shape, scaled};
 use crate::inputs::{Fill, indices};
+use crate::ops::{Definition, Op, Reference};
 use crate::precision::Functions;
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};

@@ -3,11 +3,12 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Definition, Op, Reference, convert};
+use super::convert;
 use crate::budget::{Allowance, Budget};
 use crate::case::Params;
 use crate::graph::{Graph, Layout, Operand, row_index, row_number, scaled};
 use crate::inputs::{Fill, indices};
+use crate::ops::{Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
@@ -59,7 +60,7 @@ impl Op for SetRows {
 
         let values = scatter(sources[0].values().into_owned(), &written.values, &starts);
         Reference::new(values, move |context| {
-            match (written.model)(&super::Context { result: &written.values, ..*context }) {
+            match (written.model)(&crate::ops::Context { result: &written.values, ..*context }) {
                 Budget::Exact => Budget::Exact,
                 Budget::Each(allowances) => {
                     Budget::Each(scatter(vec![Allowance::default(); context.result.len()], &allowances, &starts))

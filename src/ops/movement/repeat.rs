@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::{Definition, Op, Reference};
 use crate::case::Params;
 use crate::graph::{Graph, Layout, NodeId, Operand, Shape, row_index, row_number, scaled};
+use crate::ops::{Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 

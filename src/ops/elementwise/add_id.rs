@@ -3,11 +3,11 @@
 use anyhow::Result;
 
 use super::binary::Binary;
-use super::mul_mat_id::expert_ids;
-use super::{Definition, Op, Reference};
 use crate::case::Params;
 use crate::graph::{Graph, Layout, Operand};
 use crate::inputs::Fill;
+use crate::ops::products::mul_mat_id::expert_ids;
+use crate::ops::{Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 

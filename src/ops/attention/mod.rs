@@ -1,0 +1,8 @@
+//! Attention, and what prepares and weighs its operands.
+
+pub mod flash_attn_ext;
+pub mod masks;
+pub mod rope;
+pub mod soft_max;
+
+pub const FAMILY: super::Family = &[flash_attn_ext::CASES, rope::CASES, soft_max::CASES];

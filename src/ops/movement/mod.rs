@@ -1,0 +1,9 @@
+//! Ops that move, convert or make data.
+
+pub mod convert;
+pub mod cpy;
+pub mod get_rows;
+pub mod repeat;
+pub mod set_rows;
+
+pub const FAMILY: super::Family = &[cpy::CASES, get_rows::CASES, repeat::CASES, set_rows::CASES];

@@ -1,0 +1,3 @@
+//! Recurrences over tokens, and the ops of single model families.
+
+pub const FAMILY: super::Family = &[];

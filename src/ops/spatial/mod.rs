@@ -1,0 +1,3 @@
+//! Convolutions, pooling and resampling.
+
+pub const FAMILY: super::Family = &[];

@@ -1,0 +1,3 @@
+//! Backward ops, losses and optimiser steps.
+
+pub const FAMILY: super::Family = &[];
