@@ -115,11 +115,12 @@ fn harness() -> Result<u8> {
     let trials: Vec<Trial> = cases.chunk_by(|a, b| !is_narrowed && a.op() == b.op()).map(trial).collect();
 
     let will_run = |trial: &Trial| !arguments.is_filtered_out(trial) && !arguments.is_ignored(trial);
-    if !arguments.list && trials.iter().any(will_run) {
-        if let Err(error) = session.start() {
-            eprintln!("error: {error:#}");
-            return Ok(BAD_USE);
-        }
+    if !arguments.list
+        && trials.iter().any(will_run)
+        && let Err(error) = session.start()
+    {
+        eprintln!("error: {error:#}");
+        return Ok(BAD_USE);
     }
     let conclusion = libtest_mimic::run(&arguments, trials);
     let Some(Ok((_, summary))) = session.started.get() else { return Ok(0) };

@@ -157,10 +157,11 @@ impl Runner {
             let entries = || self.arms.iter().zip(&admissions);
             let runs: Vec<_> = entries().map(|(arm, admission)| scope.spawn(move || run(arm, admission))).collect();
             let oracle = Oracle::evaluate(&graph, &inputs);
-            let outcomes: Vec<Outcome<Output>>;
+
             let mut assessor = Assessor::new(case, &layout, &oracle);
             entries().filter(|(_, admission)| admission.is_ok()).for_each(|(arm, _)| assessor.prepare(arm));
-            outcomes = runs.into_iter().map(|run| run.join().expect("a run does not panic")).collect::<Result<_>>()?;
+            let outcomes: Vec<Outcome<Output>> =
+                runs.into_iter().map(|run| run.join().expect("a run does not panic")).collect::<Result<_>>()?;
             Ok(self.rows(case, &outcomes, Some(&mut assessor)))
         })
     }
