@@ -38,6 +38,9 @@ impl Worker {
         command.args(&words[1..]).env(WORKER_VARIABLE, std::process::id().to_string());
         // ggml would start a debugger on every abort.
         command.env("GGML_NO_BACKTRACE", "1").env("RUST_BACKTRACE", "0");
+        if !wrapper.is_empty() {
+            command.env("GGML_CONFORM_SANITIZED", "1");
+        }
         if std::env::var_os("OMP_WAIT_POLICY").is_none() {
             // Idle backend threads must not spin on the cores that the reference needs.
             command.env("OMP_WAIT_POLICY", "passive");
