@@ -20,7 +20,11 @@ use crate::text::unknown;
 
 enum Encoding {
     Float(Float),
-    Integer { bytes: usize },
+    /// No backend computes in f64, so it is a type to store and not a [`Float`].
+    Double,
+    Integer {
+        bytes: usize,
+    },
     Block(BlockFormat),
 }
 
@@ -38,6 +42,9 @@ static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
         ("bf16", 30, Encoding::Float(Float::Bf16)),
         ("i32", 26, Integer { bytes: 4 }),
         ("i64", 27, Integer { bytes: 8 }),
+        ("i8", 24, Integer { bytes: 1 }),
+        ("i16", 25, Integer { bytes: 2 }),
+        ("f64", 28, Encoding::Double),
         ("q4_0", 2, Block(layouts::q4_0())),
         ("q4_1", 3, Block(layouts::q4_1())),
         ("q5_0", 6, Block(layouts::q5_0())),
@@ -107,6 +114,7 @@ impl Type {
         match self.encoding() {
             Encoding::Float(Float::F32 | Float::Tf32) => 4,
             Encoding::Float(Float::F16 | Float::Bf16) => 2,
+            Encoding::Double => 8,
             Encoding::Integer { bytes } => *bytes,
             Encoding::Block(format) => format.bytes,
         }
@@ -137,6 +145,9 @@ impl Type {
                 each(bytes, values, |[low, high]| f32::from_le_bytes([0, 0, low, high]).into())
             }
             Encoding::Float(_) => each(bytes, values, |bytes| f32::from_le_bytes(bytes).into()),
+            Encoding::Double => each(bytes, values, f64::from_le_bytes),
+            Encoding::Integer { bytes: 1 } => each(bytes, values, |bytes| i8::from_le_bytes(bytes).into()),
+            Encoding::Integer { bytes: 2 } => each(bytes, values, |bytes| i16::from_le_bytes(bytes).into()),
             Encoding::Integer { bytes: 4 } => each(bytes, values, |bytes| i32::from_le_bytes(bytes).into()),
             Encoding::Integer { .. } => each(bytes, values, |bytes| i64::from_le_bytes(bytes) as f64),
             Encoding::Block(format) => format.decode(bytes, values),
@@ -144,6 +155,7 @@ impl Type {
     }
 
     /// Encodes input values. Finite values beyond the type's range saturate, so they stay finite.
+    /// i8 and i16 wrap instead, so that data drawn for wider integers is still varied.
     pub fn encode(self, values: &[f64], bytes: &mut [u8]) {
         fn each<const N: usize>(values: &[f64], bytes: &mut [u8], write: impl Fn(f64) -> [u8; N]) {
             for (value, bytes) in values.iter().zip(bytes.as_chunks_mut().0) {
@@ -170,6 +182,9 @@ impl Type {
                 each(values, bytes, |value| bf16::from_f32(saturate(value, Float::Bf16)).to_le_bytes())
             }
             Encoding::Float(_) => each(values, bytes, |value| saturate(value, Float::F32).to_le_bytes()),
+            Encoding::Double => each(values, bytes, f64::to_le_bytes),
+            Encoding::Integer { bytes: 1 } => each(values, bytes, |value| (value as i64 as i8).to_le_bytes()),
+            Encoding::Integer { bytes: 2 } => each(values, bytes, |value| (value as i64 as i16).to_le_bytes()),
             Encoding::Integer { bytes: 4 } => each(values, bytes, |value| (value as i32).to_le_bytes()),
             Encoding::Integer { .. } => each(values, bytes, |value| (value as i64).to_le_bytes()),
             Encoding::Block(format) => format.encode(values, bytes),
