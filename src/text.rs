@@ -33,6 +33,15 @@ pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
 
 /// Reads a file in UTF-8, or in UTF-16 with a byte order mark as PowerShell writes it.
 pub fn read(path: &Path) -> Result<String> {
+    read_with(path, |bytes| String::from_utf8(bytes.to_vec()).ok())
+}
+
+/// Like [`read`], for files such as logs, whose ASCII is all that matters.
+pub fn read_leniently(path: &Path) -> Result<String> {
+    read_with(path, |bytes| Some(String::from_utf8_lossy(bytes).into_owned()))
+}
+
+fn read_with(path: &Path, decode: fn(&[u8]) -> Option<String>) -> Result<String> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
@@ -40,7 +49,7 @@ pub fn read(path: &Path) -> Result<String> {
     let text = match bytes.as_slice() {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => decode(rest),
     };
     let text = text.filter(|text| !text.contains('\0'));
     let text = text.with_context(|| format!("{} is not UTF-8 text; save it as UTF-8", path.display()))?;

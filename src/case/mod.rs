@@ -1,9 +1,13 @@
 //! Cases, their ids, and the grids and flags that select them.
 
+mod file;
 mod grid;
+mod listing;
 mod params;
+mod renamed;
 mod select;
 mod selector;
+mod skipped;
 mod variant;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -18,6 +22,7 @@ use crate::graph::Graph;
 use crate::ops::{self, Definition};
 use crate::text::unknown;
 use params::{Param, Value, assignments};
+use renamed::Parts;
 
 /// The parameters that every op has after upstream's.
 const SIGNAL: &str = "amax=1.0,dist=uniform";
@@ -61,13 +66,16 @@ impl Definition {
 
 impl Case {
     /// Reads `OP(params)`. Parameters may come in any order and spelling; missing ones take their default.
+    /// Ids of other upstream versions are translated.
     pub fn parse(id: &str) -> Result<Self> {
-        let parse = || {
-            let parts = id.trim().strip_suffix(')').and_then(|rest| rest.split_once('('));
-            let (op, params) = parts.context("a case id has the form OP(name=value,..)")?;
-            Self::new(ops::find(op.trim())?, &assignments(params).collect::<Vec<_>>())
-        };
-        parse().with_context(|| format!("bad case id `{}`", id.trim()))
+        Self::read(id).with_context(|| format!("bad case id `{}`", id.trim()))
+    }
+
+    fn read(id: &str) -> Result<Self> {
+        let (op, rest) = id.trim().split_once('(').context("a case id has the form OP(name=value,..)")?;
+        let params = rest.strip_suffix(')').context("it does not end in `)`")?;
+        let Parts { op, params } = Parts::translated(op.trim(), params);
+        Self::new(ops::find(op)?, &params.iter().map(|(name, value)| (*name, value.as_ref())).collect::<Vec<_>>())
     }
 
     fn new(definition: &'static Definition, given: &[(&str, &str)]) -> Result<Self> {

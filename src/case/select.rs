@@ -1,13 +1,13 @@
 //! Turns `-o`, `-p`, `--suite` and `--cases` into a list of cases.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 
 use super::grid::GridFile;
-use super::{Case, Suite};
+use super::{Case, Suite, file};
 use crate::{data, ops, text};
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -25,9 +25,13 @@ pub struct Selection {
     #[arg(long, value_enum, ignore_case = true)]
     pub suite: Option<Suite>,
 
-    /// Take the cases from a file: grids in TOML, or one case id a line
+    /// Take the cases from a file: a CSV or a log of test-backend-ops or of ours, one id a line, or grids in TOML
     #[arg(long, value_name = "FILE")]
     pub cases: Option<PathBuf>,
+
+    /// Name every entry of a file that is not understood.
+    #[arg(skip)]
+    pub verbose: bool,
 }
 
 impl Selection {
@@ -62,7 +66,7 @@ impl Selection {
 
     fn pool(&self, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Vec<Case>> {
         if let Some(path) = &self.cases {
-            return from_file(path, self.suite.unwrap_or(Suite::Nightly), wanted);
+            return file::cases(path, self.suite.unwrap_or(Suite::Nightly), wanted, self.verbose);
         }
         let narrowed = !self.ops.is_empty() || self.params.is_some();
         let suite = self.suite.unwrap_or(if narrowed { Suite::Full } else { Suite::Quick });
@@ -74,19 +78,4 @@ impl Selection {
         cases.sort_by_key(Case::op);
         Ok(cases)
     }
-}
-
-fn from_file(path: &Path, suite: Suite, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Vec<Case>> {
-    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
-        return data::parse_file::<GridFile>(path)?.cases(suite, wanted).with_context(|| path.display().to_string());
-    }
-    let mut cases = Vec::new();
-    for (number, line) in (1..).zip(text::read(path)?.lines()) {
-        let id = line.split('#').next().unwrap_or_default().trim().trim_matches('"');
-        if !id.is_empty() {
-            let case = Case::parse(id).with_context(|| format!("{}, line {number}", path.display()))?;
-            cases.extend(Some(case).filter(|case| wanted(case.op())));
-        }
-    }
-    Ok(cases)
 }

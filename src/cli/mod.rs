@@ -90,11 +90,12 @@ fn parse(mut words: Vec<OsString>) -> Cli {
 }
 
 fn execute(cli: Cli) -> Result<u8> {
-    let (mode, options) = match cli.command.unwrap_or(Command::Test(cli.options)) {
+    let (mode, mut options) = match cli.command.unwrap_or(Command::Test(cli.options)) {
         Command::Test(options) => (Mode::Test, options),
         Command::Support(options) => (Mode::Support, options),
         Command::Perf(options) => (Mode::Perf, options),
     };
+    options.selection.verbose = options.verbose;
     if options.list_ops {
         list::ops(options.verbose)
     } else if options.list {
