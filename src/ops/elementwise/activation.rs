@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::budget::functions::{f16_table, propagate};
 use crate::budget::{Allowance, F32_ROUNDING};
 use crate::case::Params;
-use crate::graph::{Graph, Layout, Operand, scaled};
+use crate::graph::{Graph, Layout, Operand};
 use crate::ops::{Definition, Op, Reference};
 use crate::precision::Functions;
 use crate::symbol;
@@ -49,9 +49,7 @@ pub const CASES: &[Definition] = &[
 ];
 
 fn build(activation: Activation, params: &Params, graph: &mut Graph) -> Result<()> {
-    let shape = params.shape("ne_a")?;
-    let whole = if params.flag("v")? { scaled(shape, [3, 2, 5, 4]) } else { shape };
-    let a = graph.input_within("a", params.float_type("type")?, shape, whole, params.signal()?.fill())?;
+    let a = super::operand::input(params, graph, params.signal()?.fill())?;
     graph.map(activation, &[a], false).map(drop)
 }
 

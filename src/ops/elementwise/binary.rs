@@ -1,4 +1,4 @@
-//! ADD and MUL: elementwise, with the second operand repeated to the shape of the first.
+//! ADD, SUB, MUL and DIV: elementwise, with the second operand repeated to the shape of the first.
 
 use anyhow::{Result, ensure};
 
@@ -17,6 +17,8 @@ const FORMS: &[&str] = &["type=f32,ne=[10,10,1,1],nr=[1,1,1,1],nf=1,perm1=0,src_
 pub const CASES: &[Definition] = &[
     Definition { name: "ADD", forms: FORMS, extras: "", build: |params, graph| build(Binary::Add, params, graph) },
     Definition { name: "MUL", forms: FORMS, extras: "", build: |params, graph| build(Binary::Mul, params, graph) },
+    Definition { name: "SUB", forms: FORMS, extras: "", build: |params, graph| build(Binary::Sub, params, graph) },
+    Definition { name: "DIV", forms: FORMS, extras: "", build: |params, graph| build(Binary::Div, params, graph) },
 ];
 
 fn build(op: Binary, params: &Params, graph: &mut Graph) -> Result<()> {
@@ -46,6 +48,8 @@ fn build(op: Binary, params: &Params, graph: &mut Graph) -> Result<()> {
 pub enum Binary {
     Add,
     Mul,
+    Sub,
+    Div,
 }
 
 impl Binary {
@@ -53,11 +57,11 @@ impl Binary {
         graph.map(self, &[a, b], false)
     }
 
-    /// Factors stay near ±1, so that a chain of them keeps the amplitude.
+    /// Factors and divisors stay near ±1, so that a chain of them keeps the amplitude.
     fn second_operand(self) -> Fill {
         Fill::rows(move |row, values| {
             crate::inputs::uniform(row.rng, -1.0, 1.0, values);
-            if self == Self::Mul {
+            if matches!(self, Self::Mul | Self::Div) {
                 values.iter_mut().for_each(|value| *value = *value / 2.0 + 0.75f64.copysign(*value));
             }
         })
@@ -66,7 +70,12 @@ impl Binary {
     /// The reference where element `i` of the first source meets element `picks[i]` of the second.
     pub fn reference_with(self, sources: &[Operand], picks: Vec<usize>) -> Reference {
         let (a, b) = (sources[0].values(), sources[1].values());
-        let combine = |(a, &pick): (&f64, &usize)| if self == Self::Add { a + b[pick] } else { a * b[pick] };
+        let combine = |(a, &pick): (&f64, &usize)| match self {
+            Self::Add => a + b[pick],
+            Self::Sub => a - b[pick],
+            Self::Mul => a * b[pick],
+            Self::Div => a / b[pick],
+        };
         Reference::new(a.iter().zip(&picks).map(combine).collect(), move |context| self.budget(context, &picks))
     }
 
@@ -75,12 +84,13 @@ impl Binary {
         let is_narrow = context.sources[0].ty().float() != Some(Float::F32);
         let allowance = |(index, &pick): (usize, &usize)| {
             let (a_error, b_error) = (context.budgets[0].at(index), context.budgets[1].at(pick));
-            let inherited = match self {
-                Self::Add => a_error.plus(b_error),
+            let error = match self {
+                Self::Add | Self::Sub => a_error.plus(b_error),
                 Self::Mul => Allowance::of_product((a[index], a_error), (b[pick], b_error)),
+                Self::Div => context.arithmetic.functions.quotient((a[index], a_error), (b[pick], b_error)),
             };
             // A narrow result is rounded twice, since it is computed in f32.
-            inherited.plus(Allowance::bound(if is_narrow { Float::F32.half_ulp(context.result[index]) } else { 0.0 }))
+            error.plus(Allowance::bound(if is_narrow { Float::F32.half_ulp(context.result[index]) } else { 0.0 }))
         };
         picks.iter().enumerate().map(allowance).collect()
     }
@@ -91,6 +101,8 @@ impl Op for Binary {
         match self {
             Self::Add => "ADD",
             Self::Mul => "MUL",
+            Self::Sub => "SUB",
+            Self::Div => "DIV",
         }
     }
 
@@ -98,6 +110,8 @@ impl Op for Binary {
         let constructor = match self {
             Self::Add => symbol!(ggml_add),
             Self::Mul => symbol!(ggml_mul),
+            Self::Sub => symbol!(ggml_sub),
+            Self::Div => symbol!(ggml_div),
         };
         ggml.node(constructor, (sources[0], sources[1]))
     }

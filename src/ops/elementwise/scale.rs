@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::budget::{Allowance, F32_ROUNDING};
 use crate::case::Params;
-use crate::graph::{Graph, Layout, Operand};
+use crate::graph::{Graph, Layout, NodeId, Operand};
 use crate::ops::{Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
@@ -27,6 +27,12 @@ pub struct Scale {
     pub scale: f32,
     pub bias: f32,
     in_place: bool,
+}
+
+impl Scale {
+    pub fn apply(graph: &mut Graph, a: NodeId, scale: f32, bias: f32) -> Result<NodeId> {
+        graph.map(Self { scale, bias, in_place: false }, &[a], false)
+    }
 }
 
 impl Op for Scale {

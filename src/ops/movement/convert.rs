@@ -1,7 +1,11 @@
 //! What the copying ops share: values that move from one type to another.
 
+use anyhow::Result;
+
 use crate::budget::{Allowance, Budget, F32_ROUNDING, quantise};
+use crate::case::Params;
 use crate::formats::Type;
+use crate::graph::{Graph, NodeId};
 use crate::inputs::{Distribution, Fill, Signal};
 use crate::ops::Reference;
 
@@ -14,6 +18,12 @@ pub fn source_fill(signal: Signal, ty: Type) -> Fill {
     } else {
         signal.fill()
     }
+}
+
+/// The input `a`, of the case's `type` and the shape that the parameter `shape` gives.
+pub fn source(params: &Params, graph: &mut Graph, shape: &str) -> Result<NodeId> {
+    let ty = params.ty("type");
+    graph.input("a", ty, params.shape(shape)?, source_fill(params.signal()?, ty))
 }
 
 /// Conversions between scalar types have one right answer: reals round to nearest even, and truncate
@@ -32,7 +42,11 @@ pub fn reference(mut values: Vec<f64>, from: Type, to: Type) -> Reference {
     }
     for value in &mut values {
         // Adding zero turns the -0 of a truncated fraction into the integer 0.
-        *value = to.float().map_or(value.trunc() + 0.0, |format| format.round(*value));
+        *value = if to.is_integer() {
+            value.trunc() + 0.0
+        } else {
+            to.float().map_or(*value, |format| format.round(*value))
+        };
     }
     Reference::new(values, |_| Budget::Exact)
 }

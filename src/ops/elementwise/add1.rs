@@ -1,0 +1,36 @@
+//! ADD1: adds one scalar to every element.
+
+use anyhow::Result;
+
+use super::binary::Binary;
+use super::operand;
+use crate::case::Params;
+use crate::graph::{Graph, Layout, Operand};
+use crate::inputs::Fill;
+use crate::ops::{Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] = &[Definition { name: "ADD1", forms: &["type=f32,ne=[10,5,4,3]"], extras: "", build }];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let a = operand::input(params, graph, params.signal()?.fill())?;
+    let scalar = graph.input("scalar", params.ty("type"), [1; 4], Fill::uniform(0.5, 1.0))?;
+    graph.map(Add1, &[a, scalar], false).map(drop)
+}
+
+struct Add1;
+
+impl Op for Add1 {
+    fn name(&self) -> &'static str {
+        "ADD1"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        ggml.node(symbol!(ggml_add1), (sources[0], sources[1]))
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        Binary::Add.reference(sources, result)
+    }
+}

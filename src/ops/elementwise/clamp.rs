@@ -1,0 +1,95 @@
+//! CLAMP: the nearest value from `min` to `max`.
+
+use anyhow::{Result, ensure};
+
+use super::operand;
+use crate::budget::functions::propagate;
+use crate::budget::{Allowance, Budget};
+use crate::case::Params;
+use crate::graph::{Graph, Kind, Layout, NodeId, Operand};
+use crate::ops::{Context, Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] = &[Definition {
+    name: "CLAMP",
+    forms: &["type=f32,ne=[10,5,4,3],min=-0.5,max=0.5"],
+    extras: "v=0,inplace=0",
+    build,
+}];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let a = operand::input(params, graph, params.signal()?.fill())?;
+    let apply = if params.flag("inplace")? { Clamp::overwrite } else { Clamp::apply };
+    apply(graph, a, params.real("min"), params.real("max")).map(drop)
+}
+
+#[derive(Clone, Copy)]
+pub struct Clamp {
+    min: f32,
+    max: f32,
+    in_place: bool,
+    source_is_input: bool,
+}
+
+impl Clamp {
+    /// Builds through ggml 0.21.0 overwrite `a` unless it is an input, so no later op may read it.
+    pub fn apply(graph: &mut Graph, a: NodeId, min: f32, max: f32) -> Result<NodeId> {
+        Self::apply_with(graph, a, min, max, false)
+    }
+
+    fn overwrite(graph: &mut Graph, a: NodeId, min: f32, max: f32) -> Result<NodeId> {
+        Self::apply_with(graph, a, min, max, true)
+    }
+
+    fn apply_with(graph: &mut Graph, a: NodeId, min: f32, max: f32, in_place: bool) -> Result<NodeId> {
+        ensure!(min <= max, "`min` cannot be above `max`");
+        let source_is_input = matches!(graph.nodes[graph.nodes[a].storage].kind, Kind::Input(_));
+        graph.map(Self { min, max, in_place, source_is_input }, &[a], in_place)
+    }
+
+    fn value(self, x: f64) -> f64 {
+        x.clamp(self.min.into(), self.max.into())
+    }
+
+    fn budget(self, context: &Context) -> Budget {
+        let [width, height, ..] = context.sources[0].shape();
+        // A kernel that ignores a view's strides is right up to the first gap, and clamps other elements after it.
+        let first_misread = if context.arithmetic.has_defect("ignores-all-strides") {
+            width
+        } else if context.arithmetic.has_defect("ignores-outer-strides") {
+            width * height
+        } else {
+            usize::MAX
+        };
+        let allowance = |(index, &x): (usize, &f64)| {
+            if index >= first_misread {
+                let y = self.value(x);
+                return Allowance::bound((y - f64::from(self.min)).max(f64::from(self.max) - y));
+            }
+            propagate(|x| self.value(x), x, context.budgets[0].at(index))
+        };
+        context.sources[0].values().iter().enumerate().map(allowance).collect()
+    }
+}
+
+impl Op for Clamp {
+    fn name(&self) -> &'static str {
+        "CLAMP"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        // `ggml_clamp` worked in place until it got a twin for that.
+        let has_twin = ggml.has(symbol!(ggml_clamp_inplace));
+        let constructor = if has_twin && self.in_place { symbol!(ggml_clamp_inplace) } else { symbol!(ggml_clamp) };
+        let needs_copy = !has_twin && !self.in_place && self.source_is_input;
+        let source = if needs_copy { ggml.node(symbol!(ggml_cont), (sources[0],))? } else { sources[0] };
+        ggml.node(constructor, (source, self.min, self.max))
+    }
+
+    fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
+        let clamp = *self;
+        let values = sources[0].values().iter().map(|&x| clamp.value(x)).collect();
+        Reference::new(values, move |context| clamp.budget(context))
+    }
+}

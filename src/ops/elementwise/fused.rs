@@ -1,0 +1,135 @@
+//! Chains of elementwise ops that backends replace by one kernel.
+
+use anyhow::{Result, ensure};
+
+use super::activation::Activation;
+use super::binary::Binary;
+use super::operand::{self, FAR};
+use super::scale::Scale;
+use super::unary::Unary;
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, NodeId, scaled};
+use crate::inputs::Fill;
+use crate::ops::{Definition, Op};
+
+const GATED: &[&str] = &["type=f32,ne=[128,2,2,2],swap=0,layout=packed,tail=\"\""];
+
+pub const CASES: &[Definition] = &[
+    Definition { name: "RELU_SQR", forms: &["type=f32,ne=[128,2,2,2]"], extras: "", build: relu_sqr },
+    Definition { name: "SNAKE_FUSE", forms: &["type=f32,ne=[256,192,1,1]"], extras: "", build: snake },
+    Definition { name: "SOFTCAP", forms: &["type=f32,ne=[10,10,10,10],softcap=30.0"], extras: "", build: softcap },
+    Definition {
+        name: "SIGMOID_MUL",
+        forms: GATED,
+        extras: "",
+        build: |params, graph| gated(Unary::Sigmoid, params, graph),
+    },
+    Definition {
+        name: "SILU_MUL",
+        forms: GATED,
+        extras: "",
+        build: |params, graph| gated(Activation::Silu, params, graph),
+    },
+    Definition {
+        name: "SOFTPLUS_MUL",
+        forms: GATED,
+        extras: "",
+        build: |params, graph| gated(Unary::Softplus, params, graph),
+    },
+];
+
+/// `relu(x)²`.
+fn relu_sqr(params: &Params, graph: &mut Graph) -> Result<()> {
+    let x = operand::input(params, graph, params.signal()?.fill())?;
+    let rectified = graph.map(Activation::Relu, &[x], false)?;
+    Unary::Sqr.apply(graph, rectified).map(drop)
+}
+
+/// `x + gain · sin²(frequency · x)`, with one frequency and one gain for each row of a matrix.
+fn snake(params: &Params, graph: &mut Graph) -> Result<()> {
+    let x = operand::input(params, graph, operand::sweep(params.signal()?, 8.0))?;
+    let per_row = [1, graph.shape(x)[1], 1, 1];
+    let frequency = graph.input("frequency", Type::F32, per_row, Fill::uniform(0.5, 2.0))?;
+    let gain = graph.input("gain", Type::F32, per_row, Fill::uniform(0.5, 2.0))?;
+    let angle = Binary::Mul.apply(graph, x, frequency)?;
+    let sine = Unary::Sin.apply(graph, angle)?;
+    let square = Unary::Sqr.apply(graph, sine)?;
+    let ripple = Binary::Mul.apply(graph, square, gain)?;
+    Binary::Add.apply(graph, x, ripple).map(drop)
+}
+
+/// `softcap · tanh(x / softcap)`.
+fn softcap(params: &Params, graph: &mut Graph) -> Result<()> {
+    let cap = params.real("softcap");
+    ensure!(cap.recip().is_finite(), "`softcap` cannot be zero");
+    let x = operand::input(params, graph, operand::sweep(params.signal()?, FAR))?;
+    let ratio = Scale::apply(graph, x, cap.recip(), 0.0)?;
+    let bounded = Unary::Tanh.apply(graph, ratio)?;
+    Scale::apply(graph, bounded, cap, 0.0).map(drop)
+}
+
+/// Where the two operands of a gated product lie.
+#[derive(Clone, Copy, PartialEq)]
+enum Placement {
+    Packed,
+    GateRowsPadded,
+    OtherRowsPadded,
+    GateMatricesPadded,
+    HalvesOfEachRow,
+    OtherIsOneRow,
+}
+
+const PLACEMENTS: &[(&str, Placement)] = &[
+    ("packed", Placement::Packed),
+    ("pad_unary", Placement::GateRowsPadded),
+    ("pad_other", Placement::OtherRowsPadded),
+    ("strided_dim1", Placement::GateMatricesPadded),
+    ("halves", Placement::HalvesOfEachRow),
+    ("bcast", Placement::OtherIsOneRow),
+];
+
+/// What is added to a gated product.
+#[derive(Clone, Copy)]
+enum Tail {
+    Nothing,
+    /// The fusion still applies, and must not swallow the sum.
+    Other,
+    /// The function's result has a second reader, which forbids the fusion.
+    Gate,
+}
+
+/// `function(gate) · other`.
+fn gated(function: impl Op, params: &Params, graph: &mut Graph) -> Result<()> {
+    let placement = params.choice("layout", PLACEMENTS)?;
+    let tail = params.choice("tail", &[("", Tail::Nothing), ("consumer", Tail::Other), ("reuse", Tail::Gate)])?;
+    let (gate, other) = gated_operands(placement, params, graph)?;
+    let gate = graph.map(function, &[gate], false)?;
+    // Only the second factor can repeat.
+    let swapped = params.flag("swap")? && placement != Placement::OtherIsOneRow;
+    let (first, second) = if swapped { (other, gate) } else { (gate, other) };
+    let product = Binary::Mul.apply(graph, first, second)?;
+    match tail {
+        Tail::Nothing => Ok(()),
+        Tail::Other => Binary::Add.apply(graph, product, other).map(drop),
+        Tail::Gate => Binary::Add.apply(graph, product, gate).map(drop),
+    }
+}
+
+fn gated_operands(placement: Placement, params: &Params, graph: &mut Graph) -> Result<(NodeId, NodeId)> {
+    let (ty, shape) = (params.float_type("type")?, params.shape("ne")?);
+    let (gate_fill, other_fill) = (operand::sweep(params.signal()?, FAR), Fill::uniform(-1.0, 1.0));
+    let (gate_whole, other_shape, other_whole) = match placement {
+        Placement::Packed => (shape, shape, shape),
+        Placement::GateRowsPadded => (scaled(shape, [3, 1, 1, 1]), shape, shape),
+        Placement::OtherRowsPadded => (shape, shape, scaled(shape, [3, 1, 1, 1])),
+        Placement::GateMatricesPadded => (scaled(shape, [1, 3, 1, 1]), shape, shape),
+        Placement::OtherIsOneRow => (shape, [shape[0], 1, 1, 1], [shape[0], 1, 1, 1]),
+        Placement::HalvesOfEachRow => {
+            let both = graph.input("halves", ty, scaled(shape, [2, 1, 1, 1]), gate_fill)?;
+            return Ok((graph.window(both, shape, ty.bytes_for(shape[0]))?, graph.window(both, shape, 0)?));
+        }
+    };
+    let gate = graph.input_within("gate", ty, shape, gate_whole, gate_fill)?;
+    Ok((gate, graph.input_within("other", ty, other_shape, other_whole, other_fill)?))
+}

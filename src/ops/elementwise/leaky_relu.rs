@@ -1,0 +1,53 @@
+//! LEAKY_RELU: `x` where it is positive, and `negative_slope · x` elsewhere.
+
+use anyhow::Result;
+
+use super::operand;
+use crate::budget::functions::propagate;
+use crate::budget::{Allowance, F32_ROUNDING};
+use crate::case::Params;
+use crate::graph::{Graph, Layout, Operand};
+use crate::ops::{Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] = &[Definition {
+    name: "LEAKY_RELU",
+    forms: &["type=f32,ne_a=[10,5,4,3],negative_slope=0.1"],
+    extras: "inplace=1",
+    build,
+}];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let a = operand::input(params, graph, params.signal()?.fill())?;
+    let op = LeakyRelu { slope: params.real("negative_slope"), in_place: params.flag("inplace")? };
+    graph.map(op, &[a], op.in_place).map(drop)
+}
+
+#[derive(Clone, Copy)]
+struct LeakyRelu {
+    slope: f32,
+    in_place: bool,
+}
+
+impl Op for LeakyRelu {
+    fn name(&self) -> &'static str {
+        "LEAKY_RELU"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        ggml.node(symbol!(ggml_leaky_relu), (sources[0], self.slope, self.in_place))
+    }
+
+    fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
+        let slope = f64::from(self.slope);
+        let function = move |x: f64| if x > 0.0 { x } else { slope * x };
+        Reference::new(sources[0].values().iter().map(|&x| function(x)).collect(), move |context| {
+            let allowance = |(index, &x): (usize, &f64)| {
+                let rounding = F32_ROUNDING * (slope * x.min(0.0)).abs();
+                propagate(function, x, context.budgets[0].at(index)).plus(Allowance::bound(rounding))
+            };
+            context.sources[0].values().iter().enumerate().map(allowance).collect()
+        })
+    }
+}
