@@ -138,7 +138,9 @@ impl<'a> Weighting<'a> {
             total: size / unit,
             grid: if is_flat { channel.grid } else { 0.0 },
         };
-        let adding = sum.allowance(accumulator).times(unit);
+        // A kernel may also divide first, and then even a tally is not exact in f32.
+        let divided_first = Sum { grid: 0.0, ..sum }.allowance(Accumulator::default());
+        let adding = sum.allowance(accumulator).or(divided_first).times(unit);
         // Each new largest logit rescales the sum, by a factor that is itself rounded.
         let rescalings = if is_flat { 0.0 } else { 2.0 * (visible.ln() + 1.0) };
         let rescaling = SIGMAS * u * (rescalings / 3.0 * (energy + size * size)).sqrt();

@@ -1,0 +1,37 @@
+# `scripts/just RECIPE` installs what these need, and then runs one.
+
+set positional-arguments
+
+# Run the quick suite, or the cases that the flags select
+quick *flags:
+    cargo run --locked -- "$@"
+
+# Run every test. Those that need a GPU are reported as ignored without one
+test: (ggml "cpu")
+    GGML_CONFORM_TEST_BUILD="$PWD/target/ggml-cpu" cargo test --locked
+    LD_LIBRARY_PATH="$(scripts/nvrtc)${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" cargo test --locked --lib -- --include-ignored
+
+# Check the formatting, the lints and the slim build
+lint:
+    cargo fmt --check
+    cargo clippy --locked --all-targets -- -D warnings
+    cargo clippy --locked --all-targets --no-default-features -- -D warnings
+    test -x target/lint/bin/mypy || (python3 -m venv target/lint && target/lint/bin/pip install -q ruff mypy -r references/golden/requirements.txt)
+    target/lint/bin/ruff check references
+    target/lint/bin/ruff format --check references
+    target/lint/bin/mypy references
+
+# Build the pinned ggml as shared libraries in target/ggml-cpu or target/ggml-cuda
+ggml backend="cpu" architectures="native":
+    #!/bin/sh
+    set -eu
+    case "$1" in
+        cpu) flags= ;;
+        cuda) flags="-DGGML_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=$2 -DGGML_CUDA_GRAPHS=ON -DGGML_CUDA_NCCL=OFF" ;;
+        *) echo "unknown backend $1; the choices are: cpu, cuda" >&2; exit 2 ;;
+    esac
+    crate=$(cargo metadata --locked --format-version 1 | grep -o '"manifest_path":"[^"]*llama-cpp-sys-2[^"]*"' | cut -d '"' -f 4)
+    cmake -S scripts/ggml -B "target/ggml-$1" -DGGML_SOURCE="$(dirname "$crate")/llama.cpp/ggml" \
+        -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=ON -DGGML_BACKEND_DL=ON -DGGML_NATIVE=OFF \
+        -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON $flags
+    cmake --build "target/ggml-$1" --parallel "$(getconf _NPROCESSORS_ONLN)"

@@ -1,0 +1,83 @@
+// Stands in for ggml's base library. It passes everything on to the real one, and plants the fault
+// that the variable FAULT names in ggml_backend_graph_compute.
+
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <math.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "ggml-backend.h"
+
+// Faults that end the process strike only results of this width, so that other cases can follow.
+#define FATAL_WIDTH 7
+
+typedef enum ggml_status (*compute_function)(ggml_backend_t, struct ggml_cgraph *);
+
+static bool planted(const char *fault) {
+    return getenv("FAULT") && strcmp(getenv("FAULT"), fault) == 0;
+}
+
+static void *copy_of(const struct ggml_tensor *tensor) {
+    return memcpy(malloc(ggml_nbytes(tensor)), tensor->data, ggml_nbytes(tensor));
+}
+
+static void die(void) {
+    if (planted("abort")) GGML_ABORT("planted abort");
+    if (planted("segfault")) raise(SIGSEGV);
+    if (planted("exit")) exit(0);
+    while (planted("flood")) puts("planted flood");
+    if (planted("hang")) {
+        FILE *file = getenv("PID_FILE") ? fopen(getenv("PID_FILE"), "w") : NULL;
+        if (file) {
+            fprintf(file, "%d\n", getpid());
+            fclose(file);
+        }
+        for (;;) pause();
+    }
+}
+
+static void zero_one_activation_per_column(struct ggml_tensor *activations) {
+    for (int64_t column = 0; column < ggml_nrows(activations); column++) {
+        ((float *)activations->data)[column * activations->ne[0] + activations->ne[0] / 3] = 0;
+    }
+}
+
+static void hide_last_visible_key(struct ggml_tensor *mask) {
+    for (int64_t query = 0; query < ggml_nrows(mask); query++) {
+        ggml_fp16_t *cell = (ggml_fp16_t *)mask->data + (query + 1) * mask->ne[0] - 1;
+        while (isinf(ggml_fp16_to_fp32(*cell))) cell--;
+        *cell = ggml_fp32_to_fp16(-INFINITY);
+    }
+}
+
+enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph *graph) {
+    static void *first_result;
+    struct ggml_tensor *result = ggml_graph_node(graph, -1);
+    float *values = result->data;
+    if (result->ne[0] == FATAL_WIDTH) die();
+    if (planted("skip")) return GGML_STATUS_SUCCESS;
+
+    struct ggml_tensor *spoiled = planted("drop-term") ? result->src[1] : planted("drop-key") ? result->src[3] : NULL;
+    void *original = spoiled ? copy_of(spoiled) : NULL;
+    if (planted("drop-term")) zero_one_activation_per_column(spoiled);
+    if (planted("drop-key")) hide_last_visible_key(spoiled);
+
+    compute_function compute = dlsym(dlopen(REAL_BASE, RTLD_NOW), "ggml_backend_graph_compute");
+    enum ggml_status status = compute(backend, graph);
+
+    if (spoiled) memcpy(spoiled->data, original, ggml_nbytes(spoiled));
+    free(original);
+    for (int64_t index = 0; planted("scale") && index < ggml_nelements(result); index++) values[index] *= 128.0f / 127;
+    if (planted("overrun")) values[ggml_nelements(result)] = 0;
+    if (planted("change-input")) *(char *)result->src[0]->data ^= 1;
+    if (planted("vary") && getenv("GGML_CUDA_DISABLE_GRAPHS")) values[0] = nextafterf(values[0], 0);
+    if (planted("stale")) {
+        first_result = first_result ? first_result : copy_of(result);
+        memcpy(values, first_result, ggml_nbytes(result));
+    }
+    return status;
+}

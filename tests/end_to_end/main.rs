@@ -1,0 +1,45 @@
+//! The `ggml-conform` command, as people use it.
+
+mod builds;
+mod command;
+mod gpu;
+mod planted;
+mod stock;
+mod usage;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use libtest_mimic::{Arguments, Trial};
+
+type Tests = &'static [(&'static str, fn())];
+
+#[macro_export]
+macro_rules! tests {
+    ($($test:ident),* $(,)?) => {
+        pub const TESTS: $crate::Tests = &[$((concat!(module_path!(), "::", stringify!($test)), $test)),*];
+    };
+}
+
+fn main() -> ExitCode {
+    // Flags such as `-o` are meant for the conformance target, which also reports the wrong ones.
+    let Ok(arguments) = Arguments::try_parse() else { return ExitCode::SUCCESS };
+    let (bundled, shared) = (cfg!(feature = "bundled"), builds::shared().is_some());
+    let groups = [
+        (usage::TESTS, bundled),
+        (stock::TESTS, bundled),
+        (builds::TESTS, shared),
+        (planted::TESTS, shared),
+        (gpu::TESTS, gpu::is_present()),
+    ];
+    let trials = groups.into_iter().flat_map(|(tests, can_run)| {
+        tests.iter().map(move |&(name, test)| {
+            let run = move || {
+                test();
+                Ok(())
+            };
+            Trial::test(name.trim_start_matches("end_to_end::"), run).with_ignored_flag(!can_run)
+        })
+    });
+    libtest_mimic::run(&arguments, trials.collect()).exit_code()
+}
