@@ -4,7 +4,6 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <math.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,7 +26,7 @@ static void *copy_of(const struct ggml_tensor *tensor) {
 
 static void die(void) {
     if (planted("abort")) GGML_ABORT("planted abort");
-    if (planted("segfault")) raise(SIGSEGV);
+    if (planted("segfault")) *(volatile int *)NULL = 0;
     if (planted("exit")) exit(0);
     while (planted("flood")) puts("planted flood");
     if (planted("hang")) {

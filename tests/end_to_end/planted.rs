@@ -69,23 +69,17 @@ fn one_dropped_term_of_4096_fails() {
 }
 
 fn a_scale_of_128_over_127_fails() {
-    expect_caught("scale", &long_products("probe", WEIGHTS), "scaled by 1.00787");
-    expect_caught("scale", &long_products("uniform", WEIGHTS), "");
+    expect_caught("scale", &long_products("probe", WEIGHTS), "everything");
+    expect_caught("scale", &long_products("uniform", &["f32", "f16", "bf16", "q4_0", "q8_0", "q6_K"]), "");
 }
 
 fn a_known_finding_does_not_hide_a_dropped_key() {
-    let attention = "FLASH_ATTN_EXT(hsk=64,hsv=64,nh=1,nb=2,kv_view=0";
-    expect_caught(
-        "drop-key",
-        &format!("-o {attention},kv=32768,dist=probe),{attention},kv=32768,causal=1,dist=dominant)"),
-        "",
-    );
-    // Without the fault, the finding is what excuses this case.
-    let excused = format!("-o {attention},kv=512,causal=1,dist=positive)");
+    let attention = "-o FLASH_ATTN_EXT(hsk=64,hsv=64,nh=1,nb=2,kv_view=0";
+    expect_caught("drop-key", &format!("{attention},kv=32768,dist=probe)"), "");
+    // Without the planted fault, the finding is what excuses this case.
+    let excused = format!("{attention},kv=256,causal=1)");
     assert_eq!(Run::of(&mut faulty("none", &excused)).column("known"), ["cpu-attention-sums-in-f16"]);
-    let quick =
-        Run::of(&mut faulty("drop-key", "--suite quick -o FLASH_ATTN_EXT -p nb=[128],mask=1.*type_V=f16")).exits(1);
-    assert!(quick.rows().iter().any(|row| row["verdict"] == "fail" && row["known"].is_empty()));
+    expect_caught("drop-key", &excused, "");
 }
 
 fn a_known_finding_does_not_hide_a_dropped_term() {

@@ -106,7 +106,7 @@ fn a_case_beyond_the_memory_is_inconclusive() {
 }
 
 fn perf_times_what_it_judged() {
-    let run = run("perf -b CPU -o MUL_MAT(n=1),MUL_MAT(m=1024,n=64,k=1024) --output csv").exits(0);
+    let run = run("perf -b CPU --threads 1 -o MUL_MAT(n=1),MUL_MAT(m=1024,n=64,k=1024) --output csv").exits(0);
     let times: Vec<f64> = run.column("time_us").iter().map(|time| time.parse().unwrap()).collect();
     assert!(0.0 < times[0] && times[0] < times[1], "{times:?}");
     assert_eq!(run.column("verdict"), ["pass", "pass"]);
