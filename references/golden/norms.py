@@ -7,13 +7,11 @@ from vector import Array, Vector, corner, f32, permute
 
 
 def layer_norm(x: Array, eps: float) -> Array:
-    centred: Array = x - x.mean(axis=-1, keepdims=True)
-    return centred / np.sqrt(x.var(axis=-1, keepdims=True) + f32(eps))
+    return np.asarray((x - x.mean(axis=-1, keepdims=True)) / np.sqrt(x.var(axis=-1, keepdims=True) + f32(eps)))
 
 
 def rms_norm(x: Array, eps: float) -> Array:
-    length: Array = np.linalg.norm(x, axis=-1, keepdims=True)
-    return x / np.sqrt(length**2 / x.shape[-1] + f32(eps))
+    return np.asarray(x / np.sqrt(np.mean(x**2, axis=-1, keepdims=True) + f32(eps)))
 
 
 def vectors() -> Iterator[Vector]:
