@@ -1,26 +1,122 @@
 //! The reconstruction error of a quantiser that is no worse than rounding to nearest.
 
 use super::{Allowance, Budget};
-use crate::formats::{BlockFormat, Float};
+use crate::formats::BlockFormat;
 
 pub fn budget(format: &BlockFormat, values: &[f64]) -> Budget {
-    values.chunks(format.len).flat_map(|block| std::iter::repeat_n(allowance(format, block), block.len())).collect()
+    // With so few levels, or so coarse a scale, errors are nothing like noise, and a bound on their spread sees little.
+    let (lowest, _) = format.level_limits();
+    if format.has_float_codes() || lowest == -1.0 {
+        return values.chunks(format.group).flat_map(|group| by_element(format, group)).collect();
+    }
+    values.chunks(format.len).flat_map(|block| std::iter::repeat_n(by_spread(format, block), block.len())).collect()
 }
 
-fn allowance(format: &BlockFormat, block: &[f64]) -> Allowance {
+fn by_spread(format: &BlockFormat, block: &[f64]) -> Allowance {
     let (low, high) = block.iter().fold((0.0f64, 0.0f64), |(low, high), &value| (low.min(value), high.max(value)));
     let peak = high.max(-low);
     let step = if format.has_minimum() { high - low } else { 2.0 * peak } / (format.levels() - 1.0);
-    let (scale_format, group_scale) = (Float::F16, format.largest_group_scale());
+    let (scales, (lowest, highest)) = (format.scale_range(), format.level_limits());
+    let group_scale = format.largest_group_scale() * format.unit;
     // Formats with one more code below zero than above it clip the values nearest the top by up to a step,
-    // and searching quantisers clip on purpose. Both pull the result towards zero.
-    let clipping = step / 8.0;
+    // and searching quantisers clip on purpose. Both pull the result towards zero, as a codebook does far more.
+    let clipping = if format.has_codebook() { step / 2.0 } else { step / 8.0 };
     // A searching quantiser may also choose a coarser step than the plain one.
-    let largest_field = if format.has_minimum() { peak.max(2.0 * step) } else { 2.0 * step } / group_scale;
+    let coarsest = 2.0 * step * (format.levels() - 1.0) / (highest - lowest);
+    let largest_field = if format.has_minimum() { peak.max(coarsest) } else { coarsest } / group_scale;
     Allowance {
         sigma: step / 12f64.sqrt(),
-        bias: clipping + 2.0 * scale_format.unit_roundoff() * peak,
-        loss: (scale_format.subnormal_error() * group_scale * (format.levels() + 1.0)).min(2.0 * peak),
-        overflows: largest_field >= scale_format.overflow_threshold(),
+        bias: clipping + 2.0 * scales.unit_roundoff() * peak,
+        loss: (scales.subnormal_error() * group_scale * (highest - lowest + 2.0)).min(2.0 * peak),
+        overflows: largest_field >= scales.overflow_threshold(),
+    }
+}
+
+/// The scales that a group may get, if their exponent had no limits.
+fn permitted_scales(format: &BlockFormat, plain: f64) -> Vec<f64> {
+    if !format.has_float_codes() || !plain.is_normal() {
+        return vec![plain];
+    }
+    // Floats lose little under a scale that is too large, and quantisers differ in how they round theirs.
+    let scales = format.scale_range();
+    let below = (plain / scales.spacing(plain)).floor() * scales.spacing(plain);
+    std::iter::successors(Some(below), |&scale| Some(scale + scales.spacing(scale)))
+        .take_while(|&scale| scale <= 2.0 * plain)
+        .collect()
+}
+
+/// Each element may be as far off as its nearest level is, under the worst of the permitted scales.
+fn by_element<'a>(format: &'a BlockFormat, group: &'a [f64]) -> impl Iterator<Item = Allowance> + 'a {
+    let (range, (_, highest)) = (format.scale_range(), format.level_limits());
+    let plain = format.plain_step(group) / format.unit;
+    let scales = permitted_scales(format, plain);
+    // The codes may be chosen before an f16 scale is rounded. An 8-bit scale is rounded first, and divides in f32.
+    let rounding =
+        if format.has_float_codes() { 4.0 * highest * super::F32_ROUNDING } else { 2.0 * range.unit_roundoff() };
+    let underflow = if plain < range.min_normal { 2.0 * range.subnormal_error() * format.unit * highest } else { 0.0 };
+    let saturates = scales.last().is_some_and(|&scale| scale > range.max);
+    group.iter().map(move |&value| {
+        let error_under = |scale: f64| {
+            let step = scale * format.unit;
+            if step == 0.0 { 0.0 } else { (value - step * format.nearest_level(value / step)).abs() }
+        };
+        Allowance {
+            sigma: 0.0,
+            bias: scales.iter().map(|&scale| error_under(scale)).fold(0.0, f64::max) + rounding * plain,
+            loss: if saturates { error_under(range.max) } else { underflow },
+            overflows: saturates && !format.has_float_codes(),
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+    use crate::formats::Type;
+    use crate::inputs::{Rng, uniform};
+    use crate::judge::{Expectation, Verdict};
+
+    /// The verdict on our own quantiser's output for each block type, after `spoil` has changed it.
+    fn verdicts(spoil: impl Fn(&mut [f64])) -> Vec<(Type, Verdict)> {
+        let mut values = vec![0.0; 256 * 64];
+        uniform(&mut Rng::seed_from_u64(1), -1.0, 1.0, &mut values);
+        let judge = |ty: Type| {
+            let budget = budget(ty.block_format()?, &values);
+            let (mut bytes, mut got) = (vec![0; ty.bytes_for(values.len())], vec![0.0; values.len()]);
+            ty.encode(&values, &mut bytes);
+            ty.decode(&bytes, &mut got);
+            spoil(&mut got);
+            let expectation = Expectation { shape: [256, 64, 1, 1], values: &values, budget: &budget, format: None };
+            Some((ty, expectation.judge(&got).verdict))
+        };
+        Type::all().filter_map(judge).collect()
+    }
+
+    fn assert_all(expected: Verdict, mut verdicts: Vec<(Type, Verdict)>) {
+        verdicts.retain(|(_, verdict)| *verdict != expected);
+        assert!(verdicts.is_empty(), "{verdicts:?}");
+    }
+
+    #[test]
+    fn a_plain_quantiser_passes() {
+        assert_all(Verdict::Pass, verdicts(|_| ()));
+    }
+
+    #[test]
+    fn swapped_nibbles_fail() {
+        assert_all(Verdict::Fail, verdicts(|got| got.chunks_mut(16).for_each(|group| group.rotate_left(8))));
+    }
+
+    #[test]
+    fn a_wrong_scale_fails() {
+        let scaled = |factor: f64| verdicts(move |got| got.iter_mut().for_each(|value| *value *= factor));
+        assert_all(Verdict::Fail, scaled(4.0));
+        for factor in [0.5, 0.75, 1.3, 2.0] {
+            let mut verdicts = scaled(factor);
+            verdicts.retain(|(ty, _)| ty.block_format().is_some_and(|format| !format.has_codebook()));
+            assert_all(Verdict::Fail, verdicts);
+        }
     }
 }

@@ -18,19 +18,20 @@ impl Run {
     }
 }
 
-/// An array of integers, each stored as `value + zero`, with the bits of `flip` inverted.
+/// An array of integers, each stored as `(value + zero) / spacing`, with the bits of `flip` inverted.
 #[derive(Clone, Debug)]
 pub struct Field {
     len: usize,
     bits: u32,
     zero: i16,
+    spacing: i16,
     flip: u8,
     runs: Vec<Run>,
 }
 
 impl Field {
     pub fn new(len: usize) -> Self {
-        Self { len, bits: 0, zero: 0, flip: 0, runs: Vec::new() }
+        Self { len, bits: 0, zero: 0, spacing: 1, flip: 0, runs: Vec::new() }
     }
 
     /// One two's-complement byte per element.
@@ -51,6 +52,23 @@ impl Field {
         self
     }
 
+    /// Adds the next `width` higher bits of every element, from little-endian words that are `word_bytes`
+    /// apart. Each word holds the next `bits.len()` elements, which start at those bits.
+    pub fn words(mut self, byte: usize, word_bytes: usize, bits: &[u32], width: u32) -> Self {
+        let base = self.bits;
+        for first in 0..self.len {
+            let (word, start) = (byte + first / bits.len() * word_bytes, bits[first % bits.len()]);
+            let mut done = 0;
+            while done < width {
+                let (byte, bit) = (word + (start + done) as usize / 8, (start + done) % 8);
+                let width = (width - done).min(8 - bit);
+                self = self.run(Run { first, count: 1, byte, bit, width, shift: base + done });
+                done += width;
+            }
+        }
+        self
+    }
+
     pub fn run(mut self, run: Run) -> Self {
         self.bits = self.bits.max(run.shift + run.width);
         self.runs.push(run);
@@ -61,19 +79,42 @@ impl Field {
         Self { zero, ..self }
     }
 
+    /// The values are 1, 3, 5 and so on.
+    pub fn odd(self) -> Self {
+        Self { zero: -1, spacing: 2, ..self }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn value(&self, stored: u8) -> i16 {
+        i16::from(stored) * self.spacing - self.zero
+    }
+
+    /// The stored form of the least value that is no smaller than `wanted`, or of the highest.
+    pub fn at_least(&self, wanted: f64) -> u8 {
+        ((wanted.ceil().min(self.highest()) - self.lowest()) / f64::from(self.spacing)).ceil() as u8
+    }
+
     pub fn lowest(&self) -> f64 {
         -f64::from(self.zero)
     }
 
     pub fn highest(&self) -> f64 {
-        f64::from((1 << self.bits) - 1 - self.zero)
+        f64::from(((1 << self.bits) - 1) * self.spacing - self.zero)
     }
 
-    /// Reads the stored form, `value - self.lowest()`, of every element.
+    /// Reads the stored form of every element.
     pub fn read(&self, block: &[u8], stored: &mut [u8]) {
         stored[..self.len].fill(self.flip);
         for run in &self.runs {
             let mask = run.mask();
+            if run.count == 1 {
+                // Setting up the vector loop would cost several times as much.
+                stored[run.first] ^= (block[run.byte] >> run.bit & mask) << run.shift;
+                continue;
+            }
             let bytes = &block[run.byte..][..run.count];
             for (element, byte) in stored[run.first..][..run.count].iter_mut().zip(bytes) {
                 *element ^= (byte >> run.bit & mask) << run.shift;
@@ -81,14 +122,43 @@ impl Field {
         }
     }
 
-    /// The inverse of [`Self::read`], into a block whose bits for this field are clear.
+    /// The inverse of [`Self::read`].
     pub fn write(&self, stored: &[u8], block: &mut [u8]) {
         for run in &self.runs {
             let mask = run.mask();
             let elements = &stored[run.first..][..run.count];
             for (byte, element) in block[run.byte..][..run.count].iter_mut().zip(elements) {
-                *byte |= ((element ^ self.flip) >> run.shift & mask) << run.bit;
+                *byte = *byte & !(mask << run.bit) | ((element ^ self.flip) >> run.shift & mask) << run.bit;
             }
+        }
+    }
+}
+
+/// `digits` base-3 digits in each of `count` bytes. A byte is the fraction 0.d₀d₁d₂.. in 256ths, rounded up.
+/// Elements `first..first + count` are the leading digits, the next `count` the second digits, and so on.
+#[derive(Clone, Copy, Debug)]
+pub struct Trits {
+    pub first: usize,
+    pub count: usize,
+    pub byte: usize,
+    pub digits: u32,
+}
+
+impl Trits {
+    pub fn read(&self, block: &[u8], stored: &mut [u8]) {
+        for (place, elements) in (0..self.digits).zip(stored[self.first..].chunks_mut(self.count)) {
+            let shift = 3u8.pow(place);
+            for (element, byte) in elements.iter_mut().zip(&block[self.byte..]) {
+                *element = ((u16::from(byte.wrapping_mul(shift)) * 3) >> 8) as u8;
+            }
+        }
+    }
+
+    pub fn write(&self, stored: &[u8], block: &mut [u8]) {
+        for (index, byte) in block[self.byte..][..self.count].iter_mut().enumerate() {
+            let digits = stored[self.first + index..].iter().step_by(self.count).take(self.digits as usize);
+            let number = digits.fold(0, |number, &digit| 3 * number + u32::from(digit));
+            *byte = (number * 256).div_ceil(3u32.pow(self.digits)) as u8;
         }
     }
 }

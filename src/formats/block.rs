@@ -1,11 +1,10 @@
-//! Block-quantised formats: `value = scale · group_scale · code ± minimum · group_minimum`.
+//! Block-quantised formats: `value = scale · unit · group_scale · level ± minimum · group_minimum`.
 
-use half::f16;
-
-use super::Float;
 use super::bits::Field;
+use super::codes::Codes;
+use super::scale::{Range, Scale};
 
-const MAX_LEN: usize = 256;
+pub(super) const MAX_LEN: usize = 256;
 const MAX_GROUPS: usize = 16;
 
 #[derive(Debug)]
@@ -15,11 +14,13 @@ pub struct BlockFormat {
     pub bytes: usize,
     /// Elements that share a group scale.
     pub group: usize,
-    /// Byte offset of the block's f16 scale.
-    pub(super) scale_at: usize,
+    /// A power of two, which lets group scales and levels be whole numbers.
+    pub unit: f64,
+    pub(super) scale: Scale,
     pub(super) group_scales: Option<Field>,
     pub(super) minimum: Option<Minimum>,
-    pub(super) codes: Field,
+    pub(super) sums: Option<Sums>,
+    pub(super) codes: Codes,
 }
 
 #[derive(Debug)]
@@ -30,45 +31,46 @@ pub(super) struct Minimum {
     pub groups: Option<Field>,
 }
 
-/// A group's elements are `step · unsigned_code - offset`.
+/// Sums that a block keeps for dot products. They say nothing new, so decoding skips them.
+#[derive(Debug)]
+pub(super) enum Sums {
+    /// One f16 for the block.
+    OfValues { at: usize },
+    /// An i16 for `each` elements.
+    OfCodes { at: usize, each: usize },
+}
+
+/// A group's elements are `step · code - offset`, for the codes that a kernel multiplies.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Group {
     pub step: f64,
     pub offset: f64,
 }
 
-fn read_half(block: &[u8], at: usize) -> f64 {
-    f16::from_le_bytes([block[at], block[at + 1]]).to_f64()
-}
-
-/// Stores `value`, saturated so that inputs stay finite, and returns what was stored.
-fn write_half(block: &mut [u8], at: usize, value: f64) -> f64 {
-    let stored = f16::from_f32(value.clamp(-Float::F16.max(), Float::F16.max()) as f32);
-    block[at..at + 2].copy_from_slice(&stored.to_le_bytes());
-    stored.to_f64()
-}
-
-/// The block's f16 factor at `at`, times each group's integer factor.
-fn read_factors(block: &[u8], at: usize, groups: Option<&Field>) -> [f64; MAX_GROUPS] {
-    let shared = read_half(block, at);
-    let Some(field) = groups else { return [shared; MAX_GROUPS] };
+/// The block's factor, times each group's integer factor.
+fn read_factors(block: &[u8], scale: &Scale, groups: Option<&Field>, unit: f64, factors: &mut [f64]) {
+    if scale.is_per_group() {
+        factors.iter_mut().enumerate().for_each(|(group, factor)| *factor = scale.read(block, group) * unit);
+        return;
+    }
+    let shared = scale.read(block, 0) * unit;
+    let Some(field) = groups else { return factors.fill(shared) };
     let mut stored = [0; MAX_GROUPS];
     field.read(block, &mut stored);
-    stored.map(|factor| shared * (f64::from(factor) + field.lowest()))
+    factors.iter_mut().zip(stored).for_each(|(factor, stored)| *factor = shared * f64::from(field.value(stored)));
 }
 
 /// Stores the nearest factors that are no smaller than `wanted`, so that no element is clipped.
-fn write_factors(block: &mut [u8], at: usize, groups: Option<&Field>, wanted: &[f64]) {
+fn write_factors(block: &mut [u8], scale: &Scale, groups: Option<&Field>, wanted: &[f64]) {
     let Some(field) = groups else {
-        write_half(block, at, wanted[0]);
+        wanted.iter().enumerate().for_each(|(group, &wanted)| scale.write(block, group, wanted));
         return;
     };
-    let largest = wanted.iter().copied().fold(0.0, f64::max);
-    let shared = write_half(block, at, largest / field.highest());
+    scale.write(block, 0, wanted.iter().copied().fold(0.0, f64::max) / field.highest());
+    let shared = scale.read(block, 0);
     let mut stored = [0; MAX_GROUPS];
     for (stored, wanted) in stored.iter_mut().zip(wanted) {
-        let factor = if shared > 0.0 { (wanted / shared).ceil() } else { 0.0 };
-        *stored = (factor.clamp(0.0, field.highest()) - field.lowest()) as u8;
+        *stored = field.at_least(if shared > 0.0 { wanted / shared } else { 0.0 });
     }
     field.write(&stored, block);
 }
@@ -78,35 +80,73 @@ impl BlockFormat {
         self.minimum.is_some()
     }
 
-    /// How many distinct codes an element can take.
-    pub fn levels(&self) -> f64 {
-        self.codes.highest() - self.codes.lowest() + 1.0
+    pub fn has_codebook(&self) -> bool {
+        matches!(self.codes, Codes::Vectors(_))
     }
 
-    /// The largest integer factor between the block's f16 scale and a group's step.
+    /// Whether the elements are 4-bit floats, under an 8-bit scale.
+    pub fn has_float_codes(&self) -> bool {
+        matches!(self.scale, Scale::E8M0(_) | Scale::E4M3(_))
+    }
+
+    /// How many distinct codes an element can take.
+    pub fn levels(&self) -> f64 {
+        self.codes.count()
+    }
+
+    /// The lowest and the highest level.
+    pub fn level_limits(&self) -> (f64, f64) {
+        self.codes.limits()
+    }
+
+    /// The level that is nearest to `value`. A codebook may lack it in the company of its neighbours.
+    pub fn nearest_level(&self, value: f64) -> f64 {
+        if let Codes::Table(_, table) = &self.codes {
+            return table.level(table.nearest_code(value)).into();
+        }
+        let (lowest, highest) = self.level_limits();
+        value.round().clamp(lowest, highest)
+    }
+
+    pub fn scale_range(&self) -> Range {
+        self.scale.range()
+    }
+
+    /// The largest integer factor between the block's scale and a group's step.
     pub fn largest_group_scale(&self) -> f64 {
         self.group_scales.as_ref().map_or(1.0, |field| field.highest().max(-field.lowest()))
     }
 
+    fn group_count(&self) -> usize {
+        self.len / self.group
+    }
+
+    /// Each group's step, and what is added to its elements.
+    fn read_groups(&self, block: &[u8], steps: &mut [f64], minimums: &mut [f64]) {
+        read_factors(block, &self.scale, self.group_scales.as_ref(), self.unit, steps);
+        if let Some(Minimum { at, sign, groups }) = &self.minimum {
+            read_factors(block, &Scale::Half(*at), groups.as_ref(), *sign, minimums);
+        }
+    }
+
     pub fn groups(&self, block: &[u8]) -> impl Iterator<Item = Group> + use<> {
-        let steps = read_factors(block, self.scale_at, self.group_scales.as_ref());
-        let (sign, minimums) = match &self.minimum {
-            Some(minimum) => (minimum.sign, read_factors(block, minimum.at, minimum.groups.as_ref())),
-            None => (0.0, [0.0; MAX_GROUPS]),
-        };
-        let lowest = self.codes.lowest();
-        (0..self.len / self.group)
-            .map(move |index| Group { step: steps[index], offset: -steps[index] * lowest - sign * minimums[index] })
+        let (mut steps, mut minimums, count) = ([0.0; MAX_GROUPS], [0.0; MAX_GROUPS], self.group_count());
+        self.read_groups(block, &mut steps[..count], &mut minimums[..count]);
+        let offset = self.codes.offset();
+        (0..count).map(move |index| Group { step: steps[index], offset: steps[index] * offset - minimums[index] })
     }
 
     pub fn decode(&self, bytes: &[u8], values: &mut [f64]) {
-        let mut codes = [0; MAX_LEN];
+        let (mut stored, mut levels) = ([0; MAX_LEN], [0; MAX_LEN]);
+        let (mut steps, mut minimums, count) = ([0.0; MAX_GROUPS], [0.0; MAX_GROUPS], self.group_count());
         for (block, values) in bytes.chunks_exact(self.bytes).zip(values.chunks_exact_mut(self.len)) {
-            self.codes.read(block, &mut codes);
-            let elements = values.chunks_exact_mut(self.group).zip(codes.chunks_exact(self.group));
-            for ((values, codes), group) in elements.zip(self.groups(block)) {
-                for (value, &code) in values.iter_mut().zip(codes) {
-                    *value = group.step * f64::from(code) - group.offset;
+            self.codes.read(block, &mut stored, &mut levels[..self.len]);
+            self.read_groups(block, &mut steps[..count], &mut minimums[..count]);
+            for group in 0..count {
+                let (elements, step, minimum) =
+                    (group * self.group..(group + 1) * self.group, steps[group], minimums[group]);
+                for (value, &level) in values[elements.clone()].iter_mut().zip(&levels[elements]) {
+                    *value = step * f64::from(level) + minimum;
                 }
             }
         }
@@ -114,7 +154,7 @@ impl BlockFormat {
 
     /// A plain round-to-nearest quantiser. It only makes inputs: the reference decodes its bytes.
     pub fn encode(&self, values: &[f64], bytes: &mut [u8]) {
-        let mut codes = [0; MAX_LEN];
+        let mut codes = [0.0; MAX_LEN];
         for (block, values) in bytes.chunks_exact_mut(self.bytes).zip(values.chunks_exact(self.len)) {
             block.fill(0);
             self.write_scales_for(values, block);
@@ -122,38 +162,73 @@ impl BlockFormat {
             for ((values, codes), group) in elements.zip(self.groups(block)) {
                 let per_step = if group.step == 0.0 { 0.0 } else { group.step.recip() };
                 for (value, code) in values.iter().zip(codes) {
-                    *code = ((value + group.offset) * per_step + 0.5).min(self.levels() - 1.0) as u8;
+                    *code = (value + group.offset) * per_step;
                 }
             }
-            self.codes.write(&codes, block);
+            self.codes.write(&codes[..self.len], block);
+            self.write_sums(block);
+        }
+    }
+
+    /// The step of a group without a minimum. It takes the peak to the largest level that exists with both
+    /// signs, or, where only signs are stored, is the mean magnitude.
+    pub fn plain_step(&self, values: &[f64]) -> f64 {
+        let (lowest, highest) = self.level_limits();
+        let magnitudes = values.iter().map(|value| value.abs());
+        if !self.has_codebook() && self.levels() == 2.0 {
+            magnitudes.sum::<f64>() / values.len() as f64
+        } else {
+            magnitudes.fold(0.0, f64::max) / highest.min(-lowest)
         }
     }
 
     fn write_scales_for(&self, values: &[f64], block: &mut [u8]) {
-        let (mut steps, mut minimums) = ([0.0; MAX_GROUPS], [0.0; MAX_GROUPS]);
+        let (mut steps, mut minimums, count) = ([0.0; MAX_GROUPS], [0.0; MAX_GROUPS], self.group_count());
         for (index, values) in values.chunks_exact(self.group).enumerate() {
+            let Some(minimum) = &self.minimum else {
+                steps[index] = self.plain_step(values) / self.unit;
+                continue;
+            };
             let low = values.iter().copied().fold(0.0, f64::min);
             let high = values.iter().copied().fold(0.0, f64::max);
-            let span = if self.has_minimum() { high - low } else { high.max(-low) };
-            steps[index] = span / self.codes.highest();
-            minimums[index] = self.minimum.as_ref().map_or(0.0, |minimum| minimum.sign * low);
+            (steps[index], minimums[index]) = ((high - low) / self.level_limits().1, minimum.sign * low);
         }
-        let groups = self.len / self.group;
-        write_factors(block, self.scale_at, self.group_scales.as_ref(), &steps[..groups]);
+        write_factors(block, &self.scale, self.group_scales.as_ref(), &steps[..count]);
         if let Some(minimum) = &self.minimum {
-            write_factors(block, minimum.at, minimum.groups.as_ref(), &minimums[..groups]);
+            write_factors(block, &Scale::Half(minimum.at), minimum.groups.as_ref(), &minimums[..count]);
         }
     }
 
-    /// Turns a block of random bits into weights centred on zero, of magnitude up to `|scale|`.
+    fn write_sums(&self, block: &mut [u8]) {
+        let Some(sums) = &self.sums else { return };
+        let mut levels = [0; MAX_LEN];
+        self.codes.read(block, &mut [0; MAX_LEN], &mut levels[..self.len]);
+        let sum = |levels: &[i8]| levels.iter().copied().map(i16::from).sum::<i16>();
+        match *sums {
+            Sums::OfValues { at } => {
+                let total = self.scale.read(block, 0) * f64::from(sum(&levels));
+                Scale::Half(at).write(block, 0, total);
+            }
+            Sums::OfCodes { at, each } => {
+                for (bytes, levels) in block[at..].as_chunks_mut().0.iter_mut().zip(levels.chunks(each)) {
+                    *bytes = sum(levels).to_le_bytes();
+                }
+            }
+        }
+    }
+
+    /// Turns a block of random bits into weights centred on zero, of magnitude up to about `|scale|`.
     /// Powers of two for `scale` and `minimum_scale` give weights on a binary grid.
     pub fn tame(&self, block: &mut [u8], scale: f64, minimum_scale: f64) {
-        let reach = |field: &Field| field.highest().max(-field.lowest());
-        let widest = (reach(&self.codes) * self.largest_group_scale()) as u32;
-        let unit = 1.0 / f64::from(widest.next_power_of_two());
-        write_half(block, self.scale_at, scale * unit);
-        if let Some(minimum) = &self.minimum {
-            write_half(block, minimum.at, -minimum.sign * minimum_scale * unit * self.levels() / 2.0);
+        let (lowest, highest) = self.level_limits();
+        let widest = (highest.max(-lowest) * self.largest_group_scale()) as u32;
+        let step = 1.0 / f64::from(widest.next_power_of_two());
+        for group in 0..if self.scale.is_per_group() { self.group_count() } else { 1 } {
+            self.scale.tame(block, group, scale * step / self.unit);
         }
+        if let Some(minimum) = &self.minimum {
+            Scale::Half(minimum.at).write(block, 0, -minimum.sign * minimum_scale * step * self.levels() / 2.0);
+        }
+        self.write_sums(block);
     }
 }

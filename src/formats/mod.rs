@@ -2,8 +2,13 @@
 
 mod bits;
 mod block;
+mod codebook;
+mod codes;
 mod float;
+#[cfg(test)]
+mod golden;
 mod layouts;
+mod scale;
 
 use std::fmt;
 use std::str::FromStr;
@@ -25,7 +30,7 @@ enum Encoding {
     Integer {
         bytes: usize,
     },
-    Block(BlockFormat),
+    Block(Box<BlockFormat>),
 }
 
 struct Definition {
@@ -35,7 +40,8 @@ struct Definition {
 }
 
 static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
-    use Encoding::{Block, Integer};
+    use Encoding::Integer;
+    let block = |format| Encoding::Block(Box::new(format));
     let table = [
         ("f32", 0, Encoding::Float(Float::F32)),
         ("f16", 1, Encoding::Float(Float::F16)),
@@ -45,16 +51,33 @@ static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
         ("i8", 24, Integer { bytes: 1 }),
         ("i16", 25, Integer { bytes: 2 }),
         ("f64", 28, Encoding::Double),
-        ("q4_0", 2, Block(layouts::q4_0())),
-        ("q4_1", 3, Block(layouts::q4_1())),
-        ("q5_0", 6, Block(layouts::q5_0())),
-        ("q5_1", 7, Block(layouts::q5_1())),
-        ("q8_0", 8, Block(layouts::q8_0())),
-        ("q2_K", 10, Block(layouts::q2_k())),
-        ("q3_K", 11, Block(layouts::q3_k())),
-        ("q4_K", 12, Block(layouts::q4_k())),
-        ("q5_K", 13, Block(layouts::q5_k())),
-        ("q6_K", 14, Block(layouts::q6_k())),
+        ("q4_0", 2, block(layouts::q4_0())),
+        ("q4_1", 3, block(layouts::q4_1())),
+        ("q5_0", 6, block(layouts::q5_0())),
+        ("q5_1", 7, block(layouts::q5_1())),
+        ("q8_0", 8, block(layouts::q8_0())),
+        ("q2_K", 10, block(layouts::q2_k())),
+        ("q3_K", 11, block(layouts::q3_k())),
+        ("q4_K", 12, block(layouts::q4_k())),
+        ("q5_K", 13, block(layouts::q5_k())),
+        ("q6_K", 14, block(layouts::q6_k())),
+        ("q8_1", 9, block(layouts::q8_1())),
+        ("q8_K", 15, block(layouts::q8_k())),
+        ("q1_0", 41, block(layouts::q1_0())),
+        ("q2_0", 42, block(layouts::q2_0())),
+        ("tq1_0", 34, block(layouts::tq1_0())),
+        ("tq2_0", 35, block(layouts::tq2_0())),
+        ("mxfp4", 39, block(layouts::mxfp4())),
+        ("nvfp4", 40, block(layouts::nvfp4())),
+        ("iq1_s", 19, block(layouts::iq1_s())),
+        ("iq1_m", 29, block(layouts::iq1_m())),
+        ("iq2_xxs", 16, block(layouts::iq2_xxs())),
+        ("iq2_xs", 17, block(layouts::iq2_xs())),
+        ("iq2_s", 22, block(layouts::iq2_s())),
+        ("iq3_xxs", 18, block(layouts::iq3_xxs())),
+        ("iq3_s", 21, block(layouts::iq3_s())),
+        ("iq4_nl", 20, block(layouts::iq4_nl())),
+        ("iq4_xs", 23, block(layouts::iq4_xs())),
     ];
     table.into_iter().map(|(name, ggml_id, encoding)| Definition { name, ggml_id, encoding }).collect()
 });
@@ -242,12 +265,14 @@ mod tests {
         #[test]
         fn quantising_moves_no_value_by_more_than_a_step(values in prop::collection::vec(-1.0..1.0f64, 256)) {
             for ty in Type::all() {
-                let Some(format) = ty.block_format() else { continue };
+                let Some(format) = ty.block_format().filter(|format| !format.has_codebook()) else { continue };
                 let (mut bytes, mut decoded) = (vec![0; ty.bytes_for(256)], [0.0; 256]);
                 ty.encode(&values, &mut bytes);
                 ty.decode(&bytes, &mut decoded);
+                // The widest gap of FP4 is a third of its range, which is up to twice the peak.
+                let step = if format.has_float_codes() { 2.0 / 3.0 } else { 2.0 / (format.levels() - 1.0) };
                 for (value, decoded) in values.iter().zip(decoded) {
-                    prop_assert!((value - decoded).abs() <= 2.0 / (format.levels() - 1.0), "{ty}: {value} became {decoded}");
+                    prop_assert!((value - decoded).abs() <= step, "{ty}: {value} became {decoded}");
                 }
             }
         }
