@@ -41,6 +41,9 @@ pub struct Int8 {
     /// The format in which the two operands' scales are multiplied.
     #[serde(default)]
     pub scale_product: Float,
+    /// Each block's integer sum is cut to a whole multiple of the product of the two blocks' scales.
+    #[serde(default)]
+    pub truncates_sums: bool,
 }
 
 /// How one kernel computes a dot product. The default is plain f32.
@@ -50,6 +53,8 @@ pub struct Dot {
     pub weights: Float,
     pub activations: Float,
     pub int8: Option<Int8>,
+    /// Activations become 4-bit floats, this many to a scale.
+    pub fp4_block: Option<std::num::NonZeroUsize>,
     pub truncates_operands: bool,
     pub flushes_subnormals: bool,
     pub accumulator: Accumulator,
@@ -96,7 +101,8 @@ pub struct Path {
 impl Path {
     fn serves(&self, ty: Type, requests: Requests) -> bool {
         let wide_sums = self.dot.accumulator.format == Float::F32 && self.mix.accumulator.format == Float::F32;
-        let wide_activations = self.dot.int8.is_none() && matches!(self.dot.activations, Float::F32 | Float::Tf32);
+        let is_quantised = self.dot.int8.is_some() || self.dot.fp4_block.is_some();
+        let wide_activations = !is_quantised && matches!(self.dot.activations, Float::F32 | Float::Tf32);
         (self.types.is_empty() || self.types.contains(&ty))
             && (wide_sums || !requests.f32_accumulator || self.ignores.f32_accumulator)
             && (wide_activations || !requests.f32_activations || self.ignores.f32_activations)

@@ -23,6 +23,7 @@ pub type Environment = BTreeMap<String, String>;
 pub struct Condition {
     /// Variables, each with its accepted values; `*` accepts any.
     env: BTreeMap<String, Vec<String>>,
+    capability_from: Option<f32>,
     capability_below: Option<f32>,
     feature: Option<String>,
 }
@@ -35,6 +36,7 @@ impl Condition {
                 .is_some_and(|value| accepted.iter().any(|one| one == "*" || one.eq_ignore_ascii_case(value)))
         };
         self.env.iter().all(is_set)
+            && self.capability_from.is_none_or(|limit| device.capability.is_some_and(|capability| capability >= limit))
             // A device that does not tell its capability may be an old one.
             && self.capability_below.is_none_or(|limit| device.capability.is_none_or(|capability| capability < limit))
             && self.feature.as_ref().is_none_or(|feature| device.features.contains(feature))
