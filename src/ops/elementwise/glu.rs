@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::activation::{Activation, sigmoid, swish_error};
+use super::operand::{FAR, sweep};
 use crate::budget::functions::propagate;
 use crate::budget::{Allowance, Budget, F32_ROUNDING};
 use crate::case::Params;
@@ -38,18 +39,25 @@ pub const CASES: &[Definition] = &[
             build(Gate::SwigluOai { alpha: params.real("alpha"), limit: params.real("limit") }, params, graph)
         },
     },
+    Definition {
+        name: "SWIGLU_CLAMP",
+        forms: &["type=f32,ne_a=[128,2,2,2],v=0,limit=7.0"],
+        extras: "",
+        build: |params, graph| build(Gate::SwigluClamp { limit: params.real("limit") }, params, graph),
+    },
 ];
 
 fn build(gate: Gate, params: &Params, graph: &mut Graph) -> Result<()> {
     let (ty, shape, signal) = (params.float_type("type")?, params.shape("ne_a")?, params.signal()?);
     let whole = if params.flag("v")? { scaled(shape, [3, 1, 1, 1]) } else { shape };
     ensure!(!params.has("limit") || params.real("limit") >= 0.0, "`limit` cannot be negative");
-    let a = graph.input_within("a", ty, shape, whole, signal.fill())?;
+    let fill = if matches!(gate, Gate::SwigluClamp { .. }) { sweep(signal, FAR) } else { signal.fill() };
+    let a = graph.input_within("a", ty, shape, whole, fill.clone())?;
     if params.has("swapped") {
         let operands = if params.flag("swapped")? { Operands::UpThenGate } else { Operands::GateThenUp };
         return graph.apply(Glu { gate, operands }, &[a], ty, [shape[0] / 2, shape[1], shape[2], shape[3]]).map(drop);
     }
-    let b = graph.input_within("b", ty, shape, whole, signal.fill())?;
+    let b = graph.input_within("b", ty, shape, whole, fill)?;
     gate.apply(graph, a, b).map(drop)
 }
 
@@ -63,6 +71,10 @@ pub enum Gate {
     /// `g · sigmoid(alpha · g) · (u + 1)`, with `g = min(gate, limit)` and `u = clamp(up, ±limit)`.
     SwigluOai {
         alpha: f32,
+        limit: f32,
+    },
+    /// `silu(g) · u`, with the same `g` and `u`.
+    SwigluClamp {
         limit: f32,
     },
 }
@@ -81,6 +93,7 @@ impl Gate {
             Self::GegluErf => Ok(Activation::GeluErf),
             Self::GegluQuick => Ok(Activation::GeluQuick),
             Self::SwigluOai { alpha, limit } => Err((alpha.into(), limit.into())),
+            Self::SwigluClamp { limit } => Err((1.0, limit.into())),
         }
     }
 
@@ -92,7 +105,8 @@ impl Gate {
     }
 
     fn up_factor(self, up: f64) -> f64 {
-        self.activation().map_or_else(|(_, limit)| up.clamp(-limit, limit) + 1.0, |_| up)
+        let clamped = self.activation().map_or_else(|(_, limit)| up.clamp(-limit, limit), |_| up);
+        if matches!(self, Self::SwigluOai { .. }) { clamped + 1.0 } else { clamped }
     }
 
     fn allowance(
@@ -172,6 +186,7 @@ impl Op for Glu {
             Gate::GegluErf => "GEGLU_ERF",
             Gate::GegluQuick => "GEGLU_QUICK",
             Gate::SwigluOai { .. } => "SWIGLU_OAI",
+            Gate::SwigluClamp { .. } => "SWIGLU_CLAMP",
         }
     }
 
@@ -186,6 +201,9 @@ impl Op for Glu {
             }
             Gate::SwigluOai { alpha, limit } => {
                 return ggml.node(symbol!(ggml_swiglu_oai), (sources[0], sources[1], alpha, limit));
+            }
+            Gate::SwigluClamp { limit } => {
+                return ggml.node(symbol!(ggml_swiglu_clamp), (sources[0], sources[1], limit));
             }
         };
         match self.operands {

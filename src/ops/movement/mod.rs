@@ -1,10 +1,33 @@
 //! Ops that move, convert or make data.
 
+pub mod arange;
+pub mod concat;
 pub mod cont;
 pub mod convert;
 pub mod cpy;
+pub mod diagonal;
+pub mod fill;
 pub mod get_rows;
+pub mod pad;
+pub mod patch;
+mod rearrange;
 pub mod repeat;
+pub mod roll;
 pub mod set_rows;
+pub mod timestep_embedding;
 
-pub const FAMILY: super::Family = &[cont::CASES, cpy::CASES, get_rows::CASES, repeat::CASES, set_rows::CASES];
+pub const FAMILY: super::Family = &[
+    arange::CASES,
+    concat::CASES,
+    cont::CASES,
+    cpy::CASES,
+    diagonal::CASES,
+    fill::CASES,
+    get_rows::CASES,
+    pad::CASES,
+    patch::CASES,
+    repeat::CASES,
+    roll::CASES,
+    set_rows::CASES,
+    timestep_embedding::CASES,
+];

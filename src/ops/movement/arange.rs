@@ -1,0 +1,61 @@
+//! ARANGE: `start`, `start + step`, and so on while below `stop`.
+
+use anyhow::{Result, ensure};
+
+use crate::budget::Allowance;
+use crate::case::Params;
+use crate::formats::{Float, Type};
+use crate::graph::{Graph, Layout, Operand};
+use crate::inputs::Fill;
+use crate::ops::{Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] =
+    &[Definition { name: "ARANGE", forms: &["type=f32,start=0.0,stop=10.0,step=1.0"], extras: "", build }];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let [start, stop, step] = ["start", "stop", "step"].map(|name| params.real(name));
+    ensure!(params.ty("type") == Type::F32, "`type` must be f32");
+    ensure!(start < stop && step > 0.0, "`stop` must be above `start`, and `step` above zero");
+    // The length is defined by this calculation in f32.
+    let length = ((stop - start) / step).ceil() as usize;
+    // Every op of our graphs has a source. ggml is not told of this one.
+    let unused = graph.input("unused", Type::F32, [1; 4], Fill::uniform(-1.0, 1.0))?;
+    graph.apply(Arange { start, stop, step }, &[unused], Type::F32, [length, 1, 1, 1]).map(drop)
+}
+
+struct Arange {
+    start: f32,
+    stop: f32,
+    step: f32,
+}
+
+impl Op for Arange {
+    fn name(&self) -> &'static str {
+        "ARANGE"
+    }
+
+    fn emit(&self, ggml: &Builder, _: &[Tensor]) -> Result<Tensor> {
+        ggml.node(symbol!(ggml_arange), (self.start, self.stop, self.step))
+    }
+
+    fn reference(&self, _: &[Operand], result: &Layout) -> Reference {
+        let (start, step, length) = (f64::from(self.start), f64::from(self.step), result.ne[0]);
+        Reference::new((0..length).map(|index| start + index as f64 * step).collect(), move |_| {
+            let rounding =
+                |value: f64| if Float::F32.holds_digits_of(value) { 0.0 } else { Float::F32.half_ulp(value) };
+            let allowance = |index: f64| {
+                let error = rounding(index) * step;
+                let product =
+                    if error == 0.0 { rounding(index * step) } else { Float::F32.half_ulp(index * step + error) };
+                Allowance::bound(error + product)
+            };
+            (0..length).map(|index| allowance(index as f64)).collect()
+        })
+    }
+
+    fn share_read(&self, _: &[Layout]) -> f64 {
+        0.0
+    }
+}

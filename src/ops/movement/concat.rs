@@ -1,0 +1,69 @@
+//! CONCAT: two tensors, one after the other along an axis.
+
+use anyhow::{Result, ensure};
+
+use super::convert;
+use crate::budget::Budget;
+use crate::case::Params;
+use crate::graph::{Graph, Layout, Operand, Shape, scaled};
+use crate::ops::{Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] =
+    &[Definition { name: "CONCAT", forms: &["type=f32,ne_a=[10,5,5,5],ne_b_d=5,dim=2,v=0"], extras: "", build }];
+
+/// For each operand, the bits of `v` that make it a view, and how much larger the tensor behind it then is.
+const VIEWS: [[(usize, Shape); 2]; 2] =
+    [[(1, [2, 4, 3, 1]), (4, [1, 1, 2, 4])], [(2, [3, 2, 4, 1]), (8, [1, 1, 3, 2])]];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let (ty, a_shape, [length, axis, view_bits]) =
+        (params.ty("type"), params.shape("ne_a")?, params.sizes(["ne_b_d", "dim", "v"])?);
+    ensure!(axis < 4, "`dim` must be from 0 to 3");
+    ensure!(view_bits < 16, "`v` must be from 0 to 15");
+    let (mut b_shape, mut joined) = (a_shape, a_shape);
+    b_shape[axis] = length;
+    joined[axis] += length;
+
+    let fill = convert::source_fill(params.signal()?, ty);
+    let mut operand = |name, shape, views: [(usize, Shape); 2]| {
+        let view = views.into_iter().find(|(bit, _)| view_bits & bit != 0);
+        graph.input_within(name, ty, shape, view.map_or(shape, |(_, factors)| scaled(shape, factors)), fill.clone())
+    };
+    let sources = [operand("a", a_shape, VIEWS[0])?, operand("b", b_shape, VIEWS[1])?];
+    graph.apply(Concat { axis }, &sources, ty, joined).map(drop)
+}
+
+struct Concat {
+    axis: usize,
+}
+
+/// Takes runs of the given lengths from `a` and `b` in turn.
+fn interleave<T: Copy>(a: &[T], b: &[T], [a_run, b_run]: [usize; 2]) -> Vec<T> {
+    a.chunks(a_run).zip(b.chunks(b_run)).flat_map(|(a, b)| [a, b]).collect::<Vec<_>>().concat()
+}
+
+impl Op for Concat {
+    fn name(&self) -> &'static str {
+        "CONCAT"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        ggml.node(symbol!(ggml_concat), (sources[0], sources[1], self.axis as i32))
+    }
+
+    fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
+        let runs = [0, 1].map(|source| sources[source].shape()[..=self.axis].iter().product());
+        Reference::new(interleave(&sources[0].values(), &sources[1].values(), runs), move |context| {
+            if context.budgets.iter().all(|budget| matches!(budget, Budget::Exact)) {
+                return Budget::Exact;
+            }
+            let [a, b] = [0, 1].map(|source| {
+                let count = context.sources[source].shape().iter().product();
+                (0..count).map(|index| context.budgets[source].at(index)).collect::<Vec<_>>()
+            });
+            Budget::Each(interleave(&a, &b, runs))
+        })
+    }
+}

@@ -1,0 +1,48 @@
+//! FILL: a tensor of the source's shape, with `c` in every element.
+
+use anyhow::{Result, ensure};
+
+use super::convert;
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, Layout, Operand};
+use crate::ops::{Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] =
+    &[Definition { name: "FILL", forms: &["type=f32,ne=[10,10,4,3],c=2.0"], extras: "inplace=0", build }];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let (ty, in_place) = (params.ty("type"), params.flag("inplace")?);
+    ensure!(ty == Type::F32 || ty == Type::F16, "`type` must be f32 or f16");
+    let a = convert::source(params, graph, "ne")?;
+    graph.map(Fill { value: params.real("c"), ty, in_place }, &[a], in_place).map(drop)
+}
+
+struct Fill {
+    value: f32,
+    ty: Type,
+    in_place: bool,
+}
+
+impl Op for Fill {
+    fn name(&self) -> &'static str {
+        "FILL"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        // Older constructors abort on f16. Every build that is known to take it has this symbol.
+        ensure!(self.ty == Type::F32 || ggml.has(symbol!(ggml_clamp_inplace)), "the build may fill only f32 tensors");
+        let constructor = if self.in_place { symbol!(ggml_fill_inplace) } else { symbol!(ggml_fill) };
+        ggml.node(constructor, (sources[0], self.value))
+    }
+
+    fn reference(&self, _: &[Operand], result: &Layout) -> Reference {
+        convert::reference(vec![self.value.into(); result.elements()], Type::F32, result.ty)
+    }
+
+    fn share_read(&self, _: &[Layout]) -> f64 {
+        0.0
+    }
+}
