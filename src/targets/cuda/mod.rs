@@ -1,46 +1,81 @@
 //! NVIDIA GPUs: our own kernel set, and evidence of what ran on them.
 
-use anyhow::{Result, bail};
-use serde::{Deserialize, Serialize};
+mod blas;
+mod card;
+mod compile;
+mod driver;
+mod kernel_names;
+mod libraries;
+mod plan;
+mod products;
+mod routing;
+mod set;
+mod trace;
 
-use super::{Device, Target};
+use anyhow::Result;
+
+pub use trace::{Trace, Tracer};
+
+use super::{Device, Source, Target};
+use card::Card;
+
+const BACKEND: &str = "kernels";
+
+const COMPUTE_TYPE: &str = "GGML_CUDA_CUBLAS_COMPUTE_TYPE";
+const DISABLE_GRAPHS: &str = "GGML_CUDA_DISABLE_GRAPHS";
+/// A folder whose `.cu` files replace the embedded ones.
+const KERNEL_FOLDER: &str = "GGML_CONFORM_KERNELS";
+/// Set in workers that run under Compute Sanitizer, from which guards would hide an overrun.
+const SANITIZED: &str = "GGML_CONFORM_SANITIZED";
 
 /// The environment variables that the kernel set reads.
-pub const SWITCHES: &[&str] = &[];
+pub const SWITCHES: &[&str] = &[COMPUTE_TYPE, DISABLE_GRAPHS, KERNEL_FOLDER, SANITIZED];
 
-/// Whether an NVIDIA driver is installed. Cheap, and safe to call outside a worker.
+/// Whether an NVIDIA driver is installed and has a GPU. Cheap, and safe to call outside a worker.
 pub fn has_driver() -> bool {
-    false
+    let names = |folder| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let is_gpu = |name: &str| name.strip_prefix("nvidia").is_some_and(|number| number.parse::<u32>().is_ok());
+    names("/dev").any(|name| name.to_str().is_some_and(is_gpu))
+        // WSL has no such nodes, and gets this library from the Windows driver.
+        || std::path::Path::new("/usr/lib/wsl/lib/libnvidia-ml.so.1").exists()
 }
 
 pub fn devices() -> Result<Vec<Device>> {
-    bail!("the kernel set is not part of this build")
+    let count = Card::count()?;
+    let versions = vec![
+        ("driver".to_owned(), card::driver_version()?),
+        ("NVRTC".to_owned(), compile::version()?),
+        ("cuBLAS".to_owned(), blas::version()?),
+    ];
+    let device = |index| {
+        let card = Card::at(index)?;
+        Ok(Device {
+            source: Source::Kernels,
+            index,
+            name: if index == 0 { BACKEND.to_owned() } else { format!("{BACKEND}{index}") },
+            backend: BACKEND.to_owned(),
+            description: card.name()?,
+            is_gpu: true,
+            capability: Some(card.capability()),
+            peak_bandwidth: card.peak_bandwidth(),
+            features: vec!["USE_GRAPHS".to_owned()],
+            versions: versions.clone(),
+        })
+    };
+    (0..count).map(device).collect()
 }
 
-pub fn open(_index: usize) -> Result<Box<dyn Target>> {
-    bail!("the kernel set is not part of this build")
+pub fn open(index: usize) -> Result<Box<dyn Target>> {
+    Ok(Box::new(set::KernelSet::open(&Card::at(index)?)?))
 }
 
 /// Adds the compute capability, the peak bandwidth, and the versions of the driver and cuBLAS, to a device of ggml's CUDA backend.
-pub fn describe(_device: &mut Device) {}
-
-/// What one call ran on the GPU.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Trace {
-    pub kernels: Vec<String>,
-    pub cublas: bool,
-    pub replayed: bool,
-}
-
-pub struct Tracer;
-
-impl Tracer {
-    pub fn start() -> Result<Self> {
-        bail!("tracing is not part of this build")
+pub fn describe(device: &mut Device) {
+    let ordinal = device.name.strip_prefix("CUDA").and_then(|ordinal| ordinal.parse().ok());
+    if let Some(card) = ordinal.and_then(|ordinal| Card::at(ordinal).ok()) {
+        device.capability = Some(card.capability());
+        device.peak_bandwidth = card.peak_bandwidth();
+        device.versions.extend(card::driver_version().map(|version| ("driver".to_owned(), version)));
     }
-
-    /// What ran since the last call.
-    pub fn take(&mut self) -> Trace {
-        Trace::default()
-    }
+    device.versions.extend(blas::loaded_version().map(|version| ("cuBLAS".to_owned(), version)));
 }

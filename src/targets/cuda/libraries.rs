@@ -1,0 +1,66 @@
+//! Finds NVIDIA's libraries. cudarc panics where one or its symbol is missing, so each is required here first.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, ensure};
+use libloading::Library;
+
+pub struct Needed {
+    title: &'static str,
+    stem: &'static str,
+    advice: &'static str,
+    /// The newest functions that we call. A library that has them has the others.
+    newest: &'static [&'static str],
+    loaded: OnceLock<Option<Library>>,
+}
+
+const GET_TOOLKIT: &str = "install the CUDA toolkit, and set CUDA_HOME or put its libraries on LD_LIBRARY_PATH";
+
+pub static DRIVER: Needed = Needed::new(
+    "the NVIDIA driver",
+    "cuda",
+    "this needs an NVIDIA GPU and its driver",
+    &["cuGraphInstantiateWithFlags", "cuStreamBeginCapture_v2"],
+);
+pub static NVRTC: Needed = Needed::new("NVRTC", "nvrtc", GET_TOOLKIT, &["nvrtcGetCUBIN", "nvrtcGetSupportedArchs"]);
+pub static CUBLAS: Needed = Needed::new("cuBLAS", "cublas", GET_TOOLKIT, &["cublasSetWorkspace_v2"]);
+pub static CUPTI: Needed = Needed::new("CUPTI", "cupti", GET_TOOLKIT, &["cuptiSubscribe"]);
+
+impl Needed {
+    const fn new(title: &'static str, stem: &'static str, advice: &'static str, newest: &'static [&str]) -> Self {
+        Self { title, stem, advice, newest, loaded: OnceLock::new() }
+    }
+
+    /// Loads the library for good. cudarc then finds the same one by its name.
+    pub fn require(&self) -> Result<&Library> {
+        let Self { title, stem, advice, .. } = self;
+        let library = self.loaded.get_or_init(|| self.load()).as_ref();
+        let library = library.with_context(|| format!("cannot load {title} (lib{stem}.so): {advice}"))?;
+        for symbol in self.newest {
+            // SAFETY: the symbol is only looked up.
+            let found = unsafe { library.get::<*const ()>(symbol.as_bytes()) }.is_ok();
+            ensure!(found, "{title} is too old: it lacks {symbol}");
+        }
+        Ok(library)
+    }
+
+    fn load(&self) -> Option<Library> {
+        let names = cudarc::get_lib_name_candidates(self.stem);
+        let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
+        let toolkits = named.chain(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
+        let folders = toolkits.flat_map(|toolkit| ["lib64", "extras/CUPTI/lib64"].map(|folder| toolkit.join(folder)));
+        // The empty folder leaves the search to the loader.
+        let folders = [PathBuf::new()].into_iter().chain(folders);
+        let mut paths = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
+        // SAFETY: NVIDIA's libraries can be loaded at any time.
+        paths.find_map(|path| unsafe { Library::new(path.as_os_str()) }.ok())
+    }
+}
+
+/// The file of a library that this process has loaded, with links resolved.
+pub fn mapped(stem: &str) -> Option<String> {
+    let (maps, name) = (std::fs::read_to_string("/proc/self/maps").ok()?, format!("/lib{stem}.so"));
+    let line = maps.lines().find(|line| line.contains(&name))?;
+    Some(line[line.find('/')?..].to_owned())
+}
