@@ -17,12 +17,11 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let (ty, in_place) = (params.ty("type"), params.flag("inplace")?);
     ensure!(ty == Type::F32 || ty == Type::F16, "`type` must be f32 or f16");
     let a = convert::source(params, graph, "ne")?;
-    graph.map(Fill { value: params.real("c"), ty, in_place }, &[a], in_place).map(drop)
+    graph.map(Fill { value: params.real("c"), in_place }, &[a], in_place).map(drop)
 }
 
 struct Fill {
     value: f32,
-    ty: Type,
     in_place: bool,
 }
 
@@ -32,8 +31,6 @@ impl Op for Fill {
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        // Older constructors abort on f16. Every build that is known to take it has this symbol.
-        ensure!(self.ty == Type::F32 || ggml.has(symbol!(ggml_clamp_inplace)), "the build may fill only f32 tensors");
         let constructor = if self.in_place { symbol!(ggml_fill_inplace) } else { symbol!(ggml_fill) };
         ggml.node(constructor, (sources[0], self.value))
     }
