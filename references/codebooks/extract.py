@@ -19,7 +19,7 @@ ENTRIES_PER_LINE = 8
 
 def main() -> None:
     for name, codec in BOOKS.items():
-        codec.init_grid()
+        codec.init_grid()  # type: ignore[no-untyped-call]
         grid = np.asarray(codec.grid).reshape(codec.grid_shape).astype(int)
         levels = np.unique(grid)
         entries = ["".join(map(str, digits)) for digits in np.searchsorted(levels, grid)]

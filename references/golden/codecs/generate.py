@@ -19,10 +19,10 @@ BLOCKS = 4096
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 
-FROM_GGUF = (
-    "q4_0 q4_1 q5_0 q5_1 q8_0 q2_K q3_K q4_K q5_K q6_K tq1_0 tq2_0 mxfp4 nvfp4 "
-    "iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s iq4_nl iq4_xs"
-).split()
+FROM_GGUF = [
+    *("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_K", "q3_K", "q4_K", "q5_K", "q6_K", "tq1_0", "tq2_0"),
+    *("mxfp4", "nvfp4", "iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "iq4_nl", "iq4_xs"),
+]
 
 
 def scale(blocks: Bytes, dtype: str) -> Floats:
