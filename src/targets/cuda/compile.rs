@@ -1,6 +1,7 @@
 //! Compiles the kernels with NVRTC, and keeps the result on disk.
 
 use std::ffi::CString;
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -121,6 +122,7 @@ fn cache_folder() -> Option<PathBuf> {
 
 /// A file holds an image and then its hash. A cache that is damaged or cannot be written only costs time.
 fn cached(file: Option<&Path>, make: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+    let _turn = file.and_then(wait_for_turn);
     let stored = file.and_then(|file| std::fs::read(file).ok()).unwrap_or_default();
     if let Some((image, hash)) = stored.split_last_chunk()
         && xxh3_128(image) == u128::from_le_bytes(*hash)
@@ -132,11 +134,16 @@ fn cached(file: Option<&Path>, make: impl FnOnce() -> Result<Vec<u8>>) -> Result
     Ok(image)
 }
 
-/// Workers start at once, so the file appears whole or not at all.
-fn store(file: &Path, image: &[u8]) -> Option<()> {
+/// Workers start at once. One compiles while the others wait for this lock on the folder.
+fn wait_for_turn(file: &Path) -> Option<File> {
     let folder = file.parent()?;
     std::fs::create_dir_all(folder).ok()?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder).ok()?;
+    File::open(folder).ok().filter(|folder| folder.lock().is_ok())
+}
+
+/// The file appears whole or not at all, also where locks do not work.
+fn store(file: &Path, image: &[u8]) -> Option<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(file.parent()?).ok()?;
     draft.write_all(&[image, &xxh3_128(image).to_le_bytes()].concat()).ok()?;
     draft.persist(file).ok().map(drop)
 }
