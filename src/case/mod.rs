@@ -96,6 +96,13 @@ impl Case {
         Ok(case)
     }
 
+    /// The same case, but for the parameters in `changes`.
+    pub fn with(&self, changes: &str) -> Result<Self> {
+        let own = self.params.to_string();
+        let kept = assignments(&own).filter(|(name, _)| assignments(changes).all(|(changed, _)| changed != *name));
+        Self::new(self.definition, &kept.chain(assignments(changes)).collect::<Vec<_>>())
+    }
+
     pub fn id(&self) -> &str {
         &self.id
     }

@@ -98,11 +98,12 @@ fn harness() -> Result<u8> {
     let preset = shlex::split(&preset).with_context(|| format!("{FLAGS_VARIABLE} has an open quote"))?;
     let (ours, theirs) = split(preset.into_iter().chain(std::env::args().skip(1)));
     let (cli, mut arguments) = (Cli::parse_from(&ours), Arguments::from_iter(theirs));
-    if !arguments.list && (cli.options.output != Format::Console || cli.options.list_ops || cli.options.verbose) {
+    let Options { output, list_ops, show_coverage, verbose, .. } = cli.options;
+    if !arguments.list && (output != Format::Console || list_ops || show_coverage || verbose) {
         return execute(cli);
     }
 
-    let (options, cases) = (cli.options.clone(), cli.options.selection.cases()?);
+    let (options, cases) = (cli.options.clone(), cli.options.cases()?);
     arguments.test_threads.get_or_insert(options.settings.jobs());
     // nextest starts a process for each trial, so a whole suite has one for each op.
     let is_narrowed = !options.selection.ops.is_empty() || options.selection.params.is_some();

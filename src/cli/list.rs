@@ -4,10 +4,10 @@ use std::io::{BufWriter, Write, stdout};
 
 use anyhow::Result;
 
-use crate::case::Selection;
+use super::Options;
 use crate::ops;
 
-fn print(lines: impl Iterator<Item = impl std::fmt::Display>) -> Result<u8> {
+pub fn print(lines: impl Iterator<Item = impl std::fmt::Display>) -> Result<u8> {
     let mut out = BufWriter::new(stdout().lock());
     for line in lines {
         writeln!(out, "{line}")?;
@@ -16,8 +16,8 @@ fn print(lines: impl Iterator<Item = impl std::fmt::Display>) -> Result<u8> {
     Ok(0)
 }
 
-pub fn cases(selection: &Selection) -> Result<u8> {
-    print(selection.cases()?.iter().map(|case| case.id()))
+pub fn cases(options: &Options) -> Result<u8> {
+    print(options.cases()?.iter().map(|case| case.id()))
 }
 
 pub fn ops(with_parameters: bool) -> Result<u8> {

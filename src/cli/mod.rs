@@ -1,5 +1,6 @@
 //! The command line.
 
+mod coverage;
 mod harness;
 mod list;
 mod run;
@@ -13,7 +14,7 @@ use clap::{CommandFactory, Parser};
 
 pub use harness::test_harness;
 
-use crate::case::Selection;
+use crate::case::{Case, Selection};
 use crate::report::{Format, Mode};
 use crate::runner::{self, Settings};
 
@@ -43,6 +44,8 @@ enum Command {
     Support(Options),
     /// Judge cases, then time them
     Perf(Options),
+    /// Judge the backward pass of each case against finite differences of the reference
+    Grad(Options),
 }
 
 #[derive(clap::Args, Clone)]
@@ -63,11 +66,21 @@ struct Options {
     #[arg(long)]
     list_ops: bool,
 
+    /// Print the ops and types of the build that have no case
+    #[arg(long)]
+    show_coverage: bool,
+
     #[command(flatten)]
     selection: Selection,
 
     #[command(flatten)]
     settings: Settings,
+}
+
+impl Options {
+    fn cases(&self) -> Result<Vec<Case>> {
+        self.selection.cases()
+    }
 }
 
 /// Runs the `ggml-conform` command with this process's arguments.
@@ -94,12 +107,15 @@ fn execute(cli: Cli) -> Result<u8> {
         Command::Test(options) => (Mode::Test, options),
         Command::Support(options) => (Mode::Support, options),
         Command::Perf(options) => (Mode::Perf, options),
+        Command::Grad(options) => (Mode::Grad, options),
     };
     options.selection.verbose = options.verbose;
     if options.list_ops {
         list::ops(options.verbose)
+    } else if options.show_coverage {
+        coverage::show(options)
     } else if options.list {
-        list::cases(&options.selection)
+        list::cases(&options)
     } else {
         run::run(mode, options)
     }

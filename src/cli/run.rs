@@ -1,4 +1,4 @@
-//! `test`, `support` and `perf`: results to standard output as they come, progress to standard error.
+//! `test`, `support`, `perf` and `grad`: results to standard output as they come, progress to standard error.
 
 use std::io::{IsTerminal, Write, stderr, stdout};
 use std::time::{Duration, Instant};
@@ -19,12 +19,12 @@ fn print(text: &str) -> Result<()> {
 }
 
 pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
-    let (start, cases) = (Instant::now(), options.selection.cases()?);
+    let (start, cases) = (Instant::now(), options.cases()?);
     if mode != Mode::Test && options.settings.variants.is_empty() {
         options.settings.variants.push("default".to_owned());
     }
     ctrlc::set_handler(runner::interrupt)?;
-    let runner = Runner::start(&options.settings)?;
+    let runner = if mode == Mode::Grad { Runner::start_backward } else { Runner::start }(&options.settings)?;
     let plan = runner.plan(cases.len());
     let (writer, is_console) = (options.output.writer(mode, &plan, options.verbose), options.output == Format::Console);
     if !is_console {
@@ -53,6 +53,7 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     let (work, jobs): (fn(&Runner, &_) -> _, _) = match mode {
         Mode::Test => (Runner::test, options.settings.jobs()),
         Mode::Support => (Runner::support, options.settings.jobs()),
+        Mode::Grad => (Runner::grad, options.settings.jobs()),
         // Anything beside a timed case would slow it.
         Mode::Perf => (Runner::perf, 1),
     };

@@ -72,7 +72,12 @@ pub fn failures<'a>(rows: impl Iterator<Item = &'a Row>) -> String {
 
 impl<'a> Console<'a> {
     pub fn new(mode: Mode, plan: &'a Plan, verbose: bool) -> Self {
-        Self { mode, plan, lists_all: verbose || mode != Mode::Test || plan.cases <= LISTED_CASES, verbose }
+        Self {
+            mode,
+            plan,
+            lists_all: verbose || matches!(mode, Mode::Support | Mode::Perf) || plan.cases <= LISTED_CASES,
+            verbose,
+        }
     }
 
     fn outcome(&self, row: &Row) -> String {

@@ -74,7 +74,7 @@ const DECLINED: &[(&str, Column)] = &[("reason", |row, _, _| row.reason.clone())
 
 pub fn columns(mode: Mode) -> impl Iterator<Item = (&'static str, Column)> {
     let own: &[_] = match mode {
-        Mode::Test => &[JUDGED],
+        Mode::Test | Mode::Grad => &[JUDGED],
         Mode::Support => &[DECLINED],
         Mode::Perf => &[JUDGED, TIMED],
     };

@@ -24,7 +24,7 @@ impl<'a> Matrix<'a> {
             }
         }
         let cells: &[&str] = match mode {
-            Mode::Test => &["verdict", "known", "nmse", "nan_mismatch", "inf_mismatch", "variant_effect"],
+            Mode::Test | Mode::Grad => &["verdict", "known", "nmse", "nan_mismatch", "inf_mismatch", "variant_effect"],
             Mode::Support => &["supported"],
             Mode::Perf => &["verdict", "time_us", "bandwidth_gb_s", "bandwidth_share"],
         };

@@ -21,6 +21,7 @@ pub enum Mode {
     Test,
     Support,
     Perf,
+    Grad,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]

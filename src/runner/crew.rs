@@ -8,11 +8,13 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::discover::START_TIMEOUT;
 use super::gate::Gate;
+use super::gradient::Point;
 use super::process::{Loss, Worker};
 use super::protocol::{Observed, Reply, Request};
 use super::sanitizer::Sanitizer;
 use super::watchdog;
 use crate::case::{Case, Variant};
+use crate::graph::NodeId;
 use crate::inputs::Inputs;
 use crate::judge::Verdict;
 use crate::targets::{Device, OutOfMemory, Support};
@@ -144,9 +146,23 @@ impl Crew {
 
     pub fn run(&self, case: &Case, inputs: &Inputs, seed: u64, result_bytes: usize) -> Result<Outcome<Output>> {
         let request = Request::Run { case: case.id().to_owned(), decoy_seed: self.variant.replay.map(|_| !seed) };
+        self.compute(&request, &inputs.0, result_bytes)
+    }
+
+    pub fn differentiable(&self, case: &Case) -> Result<Outcome<Vec<NodeId>>> {
+        let outcome = self.ask(&Request::Differentiable { case: case.id().to_owned() }, &[], 0)?;
+        Ok(outcome.and_then(|(reply, _)| if let Reply::Differentiable(by) = reply { Ok(by) } else { Err(garbled()) }))
+    }
+
+    pub fn backward(&self, case: &Case, by: &[NodeId], point: &Point, bytes: usize) -> Result<Outcome<Output>> {
+        let tensors = [&point.inputs.0[..], std::slice::from_ref(&point.weights)].concat();
+        self.compute(&Request::Backward { case: case.id().to_owned(), by: by.to_vec() }, &tensors, bytes)
+    }
+
+    fn compute(&self, request: &Request, tensors: &[Vec<u8>], result_bytes: usize) -> Result<Outcome<Output>> {
         let outcome = match &self.orders.sanitizer {
-            Some(sanitizer) => self.ask_sanitized(sanitizer, &request, &inputs.0, result_bytes)?,
-            None => self.ask(&request, &inputs.0, result_bytes)?,
+            Some(sanitizer) => self.ask_sanitized(sanitizer, request, tensors, result_bytes)?,
+            None => self.ask(request, tensors, result_bytes)?,
         };
         Ok(outcome.and_then(|answer| match answer {
             (Reply::Ran(observed), bytes) if bytes.len() == result_bytes => Ok(Output { bytes, observed }),

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::Settings;
 use super::process::{Loss, Worker};
 use super::protocol::{Reply, Request};
 use crate::case::Variant;
-use crate::targets::ggml::Libraries;
+use crate::targets::ggml::{Inventory, Libraries};
 use crate::targets::{Device, Offer, Source, cuda};
 use crate::text::unknown;
 
@@ -27,6 +28,19 @@ fn probe(source: &Source) -> Result<Offer> {
         Ok(_) => bail!(worker.with_log("it finds no device")),
         Err(Loss::Crash(reason) | Loss::Timeout(reason)) => bail!(reason),
     }
+}
+
+/// The ops and types of the build that `--ggml` names, or of the bundled one.
+pub fn inventory(settings: &Settings) -> Result<Inventory> {
+    let mut sources = sources(settings.build(), &[])?.into_iter();
+    let source = sources.find(|source| *source != Source::Kernels).context("name a build with --ggml DIR")?;
+    let mut worker = Worker::spawn(&source, &Variant::default(), &[])?;
+    let reason = match worker.ask(&Request::Inventory(source.clone()), &[], 0, START_TIMEOUT) {
+        Ok((Reply::Inventory(inventory), _)) => return Ok(inventory),
+        Ok((Reply::Error(reason), _)) | Err(Loss::Crash(reason) | Loss::Timeout(reason)) => reason,
+        Ok((reply, _)) => format!("unexpected answer {reply:?}"),
+    };
+    bail!("cannot list the ops and types of {source}: {reason}")
 }
 
 /// The devices of the best plugin of each family, and why the others did not load.

@@ -7,6 +7,8 @@ mod crew;
 mod discover;
 mod execute;
 mod gate;
+mod grad;
+mod gradient;
 mod log;
 mod process;
 mod protocol;
@@ -18,6 +20,7 @@ mod worker;
 
 use anyhow::Result;
 
+pub use discover::inventory;
 pub use schedule::in_order;
 pub use settings::Settings;
 pub use watchdog::{end_workers, interrupt, interrupted};
@@ -43,6 +46,15 @@ pub struct Runner {
 
 impl Runner {
     pub fn start(settings: &Settings) -> Result<Self> {
+        let mut runner = Self::start_backward(settings)?;
+        for arm in &mut runner.arms {
+            arm.findings.retain(|finding| !finding.name.starts_with(grad::FINDING_PREFIX));
+        }
+        Ok(runner)
+    }
+
+    /// A runner for `grad`, which alone knows the faults of the backward pass.
+    pub fn start_backward(settings: &Settings) -> Result<Self> {
         Ok(Self {
             arms: Arm::start_all(settings)?,
             settings: settings.clone(),
@@ -131,6 +143,12 @@ impl Runner {
             .saturating_add(results.saturating_mul(80))
     }
 
+    fn too_large(&self, footprint: usize) -> Stop {
+        let [needed, limit] = [footprint, self.memory.capacity()].map(|bytes| bytes >> 20);
+        let reason = format!("it needs about {needed} MiB, and the limit is {limit} MiB, half of the machine's memory");
+        Stop { verdict: Verdict::Inconclusive, reason }
+    }
+
     /// One row per arm.
     pub fn test(&self, case: &Case) -> Result<Vec<Row>> {
         let graph = case.graph();
@@ -138,12 +156,7 @@ impl Runner {
         let footprint = self.footprint(&graph);
         let share = admissions.iter().any(Result::is_ok).then(|| self.memory.take(footprint)).flatten();
         if share.is_none() {
-            let [needed, limit] = [footprint, self.memory.capacity()].map(|bytes| bytes >> 20);
-            let reason =
-                format!("it needs about {needed} MiB, and the limit is {limit} MiB, half of the machine's memory");
-            let stops = admissions
-                .drain(..)
-                .map(|admission| admission.and(Err(Stop { verdict: Verdict::Inconclusive, reason: reason.clone() })));
+            let stops = admissions.drain(..).map(|admission| admission.and(Err(self.too_large(footprint))));
             return Ok(self.rows(case, &stops.collect::<Vec<_>>(), None));
         }
 

@@ -5,7 +5,9 @@ use std::io::{self, Read, Write};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::graph::NodeId;
 use crate::targets::cuda::Trace;
+use crate::targets::ggml::Inventory;
 use crate::targets::{Device, Offer, Source, Support};
 
 /// Holds the supervisor's process id in a worker.
@@ -34,6 +36,15 @@ pub enum Request {
     Time {
         case: String,
     },
+    Inventory(Source),
+    Differentiable {
+        case: String,
+    },
+    /// The inputs follow, and then the weights of the loss.
+    Backward {
+        case: String,
+        by: Vec<NodeId>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,6 +57,8 @@ pub enum Reply {
     Seconds(f64),
     OutOfMemory,
     Error(String),
+    Inventory(Inventory),
+    Differentiable(Vec<NodeId>),
 }
 
 /// What a worker saw of a run, besides the result.

@@ -5,12 +5,13 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use super::execute;
-use super::protocol::{self, Reply, Request, WORKER_VARIABLE};
+use super::protocol::{self, Observed, Reply, Request, WORKER_VARIABLE};
 use crate::case::Case;
 use crate::inputs::Inputs;
 use crate::platform;
 use crate::targets::cuda::Tracer;
-use crate::targets::{OutOfMemory, Support, Target};
+use crate::targets::ggml::Inventory;
+use crate::targets::{Gradients, OutOfMemory, Support, Target};
 
 /// Serves the supervisor, if this process was started as a worker.
 pub fn serve_if_worker() -> Option<ExitCode> {
@@ -43,7 +44,7 @@ struct State {
 }
 
 impl State {
-    fn answer(&mut self, request: Request, inputs: Inputs, result: &mut Vec<u8>) -> Result<Reply> {
+    fn answer(&mut self, request: Request, mut inputs: Inputs, result: &mut Vec<u8>) -> Result<Reply> {
         let target = self.target.as_deref_mut().context("no device is open");
         Ok(match request {
             Request::Probe(source) => Reply::Offer(source.probe()?),
@@ -64,6 +65,18 @@ impl State {
                 Reply::Ran(observed)
             }
             Request::Time { case } => Reply::Seconds(execute::time(target?, &Case::parse(&case)?.graph(), &inputs)?),
+            Request::Inventory(source) => Reply::Inventory(Inventory::of(&source)?),
+            Request::Differentiable { case } => match target?.differentiable(&Case::parse(&case)?.graph()) {
+                Ok(by) => Reply::Differentiable(by),
+                Err(error) => Reply::Support(Support::No(format!("{error:#}"))),
+            },
+            Request::Backward { case, by } => {
+                let (graph, weights) =
+                    (Case::parse(&case)?.graph(), inputs.0.pop().context("the weights are missing")?);
+                let Gradients { bytes, violation } = target?.backward(&graph, &by, &inputs, &weights)?;
+                *result = bytes;
+                Reply::Ran(Observed { violation, can_capture: None, trace: None })
+            }
         })
     }
 }

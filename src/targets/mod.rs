@@ -7,10 +7,11 @@ pub mod ggml;
 
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::graph::{Graph, NodeId};
+use crate::inputs::Inputs;
 
 /// Where a backend's code comes from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,6 +108,23 @@ pub trait Target {
 
     /// Gives memory to every node of a supported graph that owns some.
     fn load<'a>(&'a mut self, graph: &'a Graph) -> Result<Box<dyn Loaded + 'a>>;
+
+    /// The f32 inputs by which a supported graph can be differentiated. An error says why there are none.
+    fn differentiable(&mut self, _graph: &Graph) -> Result<Vec<NodeId>> {
+        bail!("the target has no backward pass")
+    }
+
+    /// Differentiates the sum of the result times `weights`, which are f32 in logical order, `by` those inputs.
+    fn backward(&mut self, _graph: &Graph, _by: &[NodeId], _inputs: &Inputs, _weights: &[u8]) -> Result<Gradients> {
+        bail!("the target has no backward pass")
+    }
+}
+
+pub struct Gradients {
+    /// Each in the layout of its input, one after the other.
+    pub bytes: Vec<u8>,
+    /// Memory that was touched but is not the graph's.
+    pub violation: Option<String>,
 }
 
 /// A graph in a device's memory. Nodes are owners of storage, and bytes are all of that storage.

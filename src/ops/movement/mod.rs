@@ -15,6 +15,7 @@ pub mod repeat;
 pub mod roll;
 pub mod set_rows;
 pub mod timestep_embedding;
+pub mod to_float;
 
 pub const FAMILY: super::Family = &[
     arange::CASES,
@@ -30,4 +31,5 @@ pub const FAMILY: super::Family = &[
     roll::CASES,
     set_rows::CASES,
     timestep_embedding::CASES,
+    to_float::CASES,
 ];

@@ -88,9 +88,11 @@ pub struct RawTensor {
     pub nb: [usize; 4],
     op: i32,
     op_params: [i32; 16],
-    flags: i32,
-    src: [Tensor; 10],
+    pub flags: i32,
+    pub src: [Tensor; 10],
     pub view_src: Tensor,
+    view_offset: usize,
+    pub data: *mut u8,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -149,6 +151,7 @@ api! {
     ggml_new_tensor_4d(Handle, i32, i64, i64, i64, i64) -> Tensor;
     ggml_get_first_tensor(Handle) -> Tensor;
     ggml_get_next_tensor(Handle, Tensor) -> Tensor;
+    ggml_nbytes(Tensor) -> usize;
     ggml_op_desc(Tensor) -> *const c_char;
     ggml_new_graph(Handle) -> Handle;
     ggml_build_forward_expand(Handle, Tensor);

@@ -54,7 +54,7 @@ arguments!(A B C D E F G H I J K L M N O P);
 /// a mistake there can only bring down a worker.
 pub struct Builder<'a> {
     pub(super) api: &'a Api,
-    context: Handle,
+    pub(super) context: Handle,
 }
 
 /// A graph in ggml's terms.
@@ -76,7 +76,7 @@ impl<'a> Builder<'a> {
         self.api.library.find(symbol).is_some()
     }
 
-    fn address(&self, symbol: Symbol) -> Result<*const c_void> {
+    pub(super) fn address(&self, symbol: Symbol) -> Result<*const c_void> {
         self.api.library.find(symbol).with_context(|| format!("the build lacks {}", symbol.name))
     }
 
@@ -105,7 +105,7 @@ impl<'a> Builder<'a> {
         unsafe { string((self.api.ggml_op_desc)(tensor)) }
     }
 
-    fn tensor(&self, ty: i32, ne: [usize; 4]) -> Tensor {
+    pub(super) fn tensor(&self, ty: i32, ne: [usize; 4]) -> Tensor {
         let [ne0, ne1, ne2, ne3] = ne.map(|size| size as i64);
         // SAFETY: the context is live, and ggml checks the type.
         unsafe { (self.api.ggml_new_tensor_4d)(self.context, ty, ne0, ne1, ne2, ne3) }
@@ -123,6 +123,16 @@ impl<'a> Builder<'a> {
             let first = some((self.api.ggml_get_first_tensor)(self.context));
             std::iter::successors(first, |&tensor| some((self.api.ggml_get_next_tensor)(self.context, tensor)))
                 .collect()
+        }
+    }
+
+    /// The first node of `graph` that `device` does not support.
+    pub(super) fn declined(&self, device: Handle, graph: Handle) -> Option<Tensor> {
+        let api = self.api;
+        // SAFETY: the device and the graph are live.
+        unsafe {
+            let mut nodes = (0..(api.ggml_graph_n_nodes)(graph)).map(|index| (api.ggml_graph_node)(graph, index));
+            nodes.find(|&node| !(api.ggml_backend_dev_supports_op)(device, node))
         }
     }
 
@@ -161,7 +171,12 @@ impl<'a> Builder<'a> {
         let ([ne0, ne1, ne2, ne3], [_, nb1, nb2, nb3]) = (layout.ne.map(|size| size as i64), layout.nb);
         match how {
             View::Window { offset } => {
-                self.node(symbol!(ggml_view_4d), (of, ne0, ne1, ne2, ne3, nb1, nb2, nb3, offset))
+                let view = self.node(symbol!(ggml_view_4d), (of, ne0, ne1, ne2, ne3, nb1, nb2, nb3, offset))?;
+                if layout.nb[0] != layout.ty.block_bytes() {
+                    // SAFETY: the tensor is this context's own. No constructor takes this stride.
+                    unsafe { (*view.0).nb[0] = layout.nb[0] };
+                }
+                Ok(view)
             }
             View::Reshape => self.node(symbol!(ggml_reshape_4d), (of, ne0, ne1, ne2, ne3)),
             View::Permute(axes) => {

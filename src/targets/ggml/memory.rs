@@ -86,12 +86,22 @@ impl<'a> Placed<'a> {
         Ok(())
     }
 
-    fn set(&self, tensor: Tensor, bytes: &[u8]) {
+    /// So that what a graph leaves unwritten shows.
+    pub(super) fn fill_with_nan(&self) {
+        for tensor in self.builder.tensors() {
+            if self.builder.raw(tensor).view_src == Tensor::NONE {
+                // SAFETY: the tensor is live.
+                self.set(tensor, &vec![GUARD_FILL; unsafe { (self.builder.api.ggml_nbytes)(tensor) }]);
+            }
+        }
+    }
+
+    pub(super) fn set(&self, tensor: Tensor, bytes: &[u8]) {
         // SAFETY: the tensor has memory, and ggml checks the length against it.
         unsafe { (self.builder.api.ggml_backend_tensor_set)(tensor, bytes.as_ptr(), 0, bytes.len()) }
     }
 
-    fn get(&self, tensor: Tensor, count: usize) -> Vec<u8> {
+    pub(super) fn get(&self, tensor: Tensor, count: usize) -> Vec<u8> {
         let mut bytes = vec![0; count];
         // SAFETY: as in `set`.
         unsafe { (self.builder.api.ggml_backend_tensor_get)(tensor, bytes.as_mut_ptr(), 0, count) };

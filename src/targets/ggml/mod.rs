@@ -1,10 +1,14 @@
 //! Real ggml as a target: the bundled CPU backend, or any backend of a user's build.
 
 mod api;
+mod backward;
 mod builder;
 mod folder;
+mod inventory;
 mod memory;
 mod registry;
+mod to_float;
+mod trial;
 
 use std::collections::HashMap;
 
@@ -14,9 +18,11 @@ pub(crate) use api::symbol;
 pub use api::{PRECISION_F32, Symbol, Tensor};
 pub use builder::Builder;
 pub use folder::Libraries;
+pub use inventory::{Inventory, TypeEntry};
 
-use super::{Device, Loaded, Offer, Source, Support, Target};
-use crate::graph::{Graph, Input};
+use super::{Device, Gradients, Loaded, Offer, Source, Support, Target};
+use crate::graph::{Graph, Input, NodeId};
+use crate::inputs::Inputs;
 use api::{Handle, function};
 use builder::Built;
 use memory::Placed;
@@ -89,13 +95,7 @@ impl Target for Ggml {
             Ok(parts) => parts,
             Err(error) => return Support::No(format!("{error:#}")),
         };
-        let api = builder.api;
-        // SAFETY: the device and the graph are live.
-        let declined = unsafe {
-            let mut nodes =
-                (0..(api.ggml_graph_n_nodes)(built.graph)).map(|index| (api.ggml_graph_node)(built.graph, index));
-            nodes.find(|&node| !(api.ggml_backend_dev_supports_op)(device, node))
-        };
+        let declined = builder.declined(device, built.graph);
         declined.map_or(Support::Yes, |node| Support::No(format!("the backend declines {}", builder.op_name(node))))
     }
 
@@ -103,5 +103,13 @@ impl Target for Ggml {
         let backend = self.backend;
         let (builder, built) = self.build(graph)?;
         Ok(Box::new(Placed::new(builder, built, graph, backend)?))
+    }
+
+    fn differentiable(&mut self, graph: &Graph) -> Result<Vec<NodeId>> {
+        self.differentiable_inputs(graph)
+    }
+
+    fn backward(&mut self, graph: &Graph, by: &[NodeId], inputs: &Inputs, weights: &[u8]) -> Result<Gradients> {
+        self.run_backward(graph, by, inputs, weights)
     }
 }

@@ -1,0 +1,86 @@
+//! `grad`: one case's backward pass on each arm.
+
+use anyhow::Result;
+
+use super::Runner;
+use super::arm::Arm;
+use super::crew::{Outcome, Output, Stop};
+use super::gradient::{self, Expected, Point};
+use crate::case::Case;
+use crate::graph::{Graph, NodeId};
+use crate::judge::Verdict;
+use crate::report::{Effect, Row};
+
+/// Known findings whose names start so are faults of the backward pass. They count in `grad` alone.
+pub const FINDING_PREFIX: &str = "grad-";
+
+/// The backward graph and the probes that run at once take this many times the memory of a test.
+const FOOTPRINTS: usize = 4;
+
+impl Runner {
+    /// The inputs by which the arm can differentiate the case.
+    fn differentiable(arm: &Arm, case: &Case, graph: &Graph) -> Result<Outcome<Vec<NodeId>>> {
+        if let Err(error) = gradient::admits(graph) {
+            return Ok(Err(Stop { verdict: Verdict::Unsupported, reason: error.to_string() }));
+        }
+        match Self::supports(arm, case, graph)? {
+            Ok(()) => arm.crew.differentiable(case),
+            Err(stop) => Ok(Err(stop)),
+        }
+    }
+
+    /// One row per arm.
+    pub fn grad(&self, case: &Case) -> Result<Vec<Row>> {
+        let graph = case.graph();
+        let row = |arm: &Arm| {
+            let mut row = match Self::differentiable(arm, case, &graph)? {
+                Ok(by) => self.backward_row(arm, case, &graph, &by)?,
+                Err(stop) => self.stopped_row(arm, case, &stop),
+            };
+            row.example_of.retain(|name| name.starts_with(FINDING_PREFIX));
+            row.effect = match &arm.crew.variant {
+                variant if variant.is_plain() => Effect::Verified,
+                variant if arm.ignores_variant || variant.replay.is_some() => Effect::None,
+                _ => Effect::Unverified,
+            };
+            let row = self.with_command(row, &arm.crew.variant.name);
+            Ok(Row { command: row.command.replacen(' ', " grad ", 1), ..row })
+        };
+        self.reported().map(row).collect()
+    }
+
+    fn backward_row(&self, arm: &Arm, case: &Case, graph: &Graph, by: &[NodeId]) -> Result<Row> {
+        let footprint = self.footprint(graph).saturating_mul(FOOTPRINTS);
+        let Some(_share) = self.memory.take(footprint) else {
+            return Ok(self.stopped_row(arm, case, &self.too_large(footprint)));
+        };
+        let point = Point::new(graph, case.id(), self.settings.seed);
+        let bytes = by.iter().map(|&input| graph.layout(input).end()).sum();
+        let Output { bytes, observed } = match arm.crew.backward(case, by, &point, bytes)? {
+            Ok(output) => output,
+            Err(stop) => return Ok(self.stopped_row(arm, case, &stop)),
+        };
+        let mut judgement = Expected::measure(graph, &point, by).judge(&arm.arithmetic, &bytes);
+        if let Some(violation) = observed.violation {
+            (judgement.verdict, judgement.reason) = (Verdict::Fail, violation);
+            return Ok(self.blank_row(arm, case).judged(judgement, None, &bytes));
+        }
+        let mut suspects =
+            arm.findings.iter().filter(|finding| judgement.verdict == Verdict::Fail && finding.selects(case));
+        let known = suspects.find(|finding| {
+            let defect = finding.weaken(&arm.arithmetic).and_then(|weaker| weaker.defect);
+            defect.and_then(|defect| lookalike(case, graph, &defect)).is_some_and(|other| {
+                Expected::measure(&other, &point, by).judge(&arm.arithmetic, &bytes).verdict == Verdict::Pass
+            })
+        });
+        let known = known.map(|finding| finding.name.clone());
+        Ok(self.blank_row(arm, case).judged(judgement, known, &bytes))
+    }
+}
+
+/// A defect `gradient as if NAME=VALUE` says that the backward pass is that of another case, on the same inputs.
+fn lookalike(case: &Case, graph: &Graph, defect: &str) -> Option<Graph> {
+    let other = case.with(defect.strip_prefix("gradient as if ")?).ok()?.graph();
+    let layouts = |graph: &Graph| graph.nodes.iter().map(|node| node.layout).collect::<Vec<_>>();
+    (layouts(&other) == layouts(graph)).then_some(other)
+}
