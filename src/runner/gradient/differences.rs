@@ -11,6 +11,8 @@ const STEP: f64 = 1.0 / (1 << 20) as f64;
 const SMALL: f64 = 1.0 / 64.0;
 /// The relative error of the reference itself.
 const NOISE: f64 = 16.0 * f64::EPSILON;
+/// Differences that bend by less, as a share of their length, are those of a straight line.
+const STRAIGHT: f64 = STEP / 4.0;
 /// A probe whose differences disagree by more, as a share of their size, lies on a kink or a jump.
 const MAX_ROUGHNESS: f64 = 0.01;
 
@@ -68,9 +70,17 @@ impl Loss<'_> {
     /// Central differences over one step and over two. For a smooth function they agree, and so do the curvatures
     /// that they imply. Their disagreement bounds the error, also that from a kink within the steps.
     pub fn derivative(&self, input: NodeId, probe: &[(usize, f64)], length: f64) -> Derivative {
-        let [far_back, back, ahead, far_ahead] = [-2.0, -1.0, 1.0, 2.0].map(|count| {
+        let after = |count: f64| {
             self.response(input, |values| probe.iter().for_each(|(element, step)| values[*element] += count * step))
-        });
+        };
+        let [back, ahead] = [-1.0, 1.0].map(after);
+        // Where the result runs straight, as in the products that cost the most, longer steps would tell nothing new.
+        let bends: f64 = back.iter().zip(&ahead).map(|(back, ahead)| (back + ahead).abs()).sum();
+        let is_straight = bends <= STRAIGHT * ahead.iter().map(|change| change * change).sum::<f64>().sqrt();
+        let [far_back, far_ahead] = match is_straight {
+            true => [&back, &ahead].map(|changes| changes.iter().map(|change| 2.0 * change).collect()),
+            false => [-2.0, 2.0].map(after),
+        };
         let (mut derivative, mut roughness, mut magnitude) = (Derivative::default(), 0.0, 0.0);
         for (at, (weight, result)) in self.weights.iter().zip(self.result).enumerate() {
             let (slope, wide_slope) = ((ahead[at] - back[at]) / 2.0, (far_ahead[at] - far_back[at]) / 4.0);

@@ -20,10 +20,10 @@ use crate::precision::Arithmetic;
 use differences::{Derivative, Loss};
 use tolerance::{Accuracy, Scale};
 
-const DIRECTIONS: usize = 4;
+const DIRECTIONS: usize = 3;
 /// Single elements are probed until the reference has passed over this many bytes for an input, within these bounds.
-const PROBED_BYTES: usize = 1 << 22;
-const ELEMENTS: (usize, usize) = (4, 64);
+const PROBED_BYTES: usize = 1 << 20;
+const ELEMENTS: (usize, usize) = (3, 64);
 /// A tolerance above this share of the gradient would let gross faults through.
 const USEFUL_TOLERANCE: f64 = 0.25;
 

@@ -76,6 +76,8 @@ impl Ggml {
         for (input, _) in graph.inputs().filter(|(input, _)| graph.layout(*input).ty == Type::F32) {
             inputs.push(input);
             if let Some(message) = attempt(&inputs)? {
+                // A gradient by an input that comes after such an op would say little of the case.
+                ensure!(!message.contains("op for backward pass"), "ggml cannot differentiate it: {message}");
                 inputs.pop();
                 refusal.get_or_insert(message);
             }
