@@ -24,7 +24,9 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     ensure!(count <= shape[1], "`r` is larger than the table");
     ensure!(params.ty("type_idx").is_integer(), "`type_idx` must be i32 or i64");
     let whole @ [width, _, batch2, batch3] = scaled(shape, [1, 1, repeat2, repeat3]);
-    let taken = if params.flag("v")? { count / 2 } else { count };
+    // Our tensors are never empty, so half of one row is a view that only ggml gets.
+    let takes_none = params.flag("v")? && count == 1;
+    let taken = if params.flag("v")? && !takes_none { count / 2 } else { count };
 
     let table = graph.input("table", params.real_type("type_dst")?, whole, Fill::weights())?;
     let (ty, fill) = (params.float_type("type_src")?, params.signal()?.fill());
@@ -32,7 +34,12 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
         graph.input_within("source", ty, [width, taken, batch2, batch3], [width, count, batch2, batch3], fill)?;
     let (ty, fill) = (params.ty("type_idx"), indices::distinct(shape[1]));
     let rows = graph.input_within("rows", ty, [taken, shape[2], shape[3], 1], [count, shape[2], shape[3], 1], fill)?;
-    graph.apply_onto(SetRows, &[table, source, rows], table);
+    if takes_none {
+        let op = SetNoRows { source: graph.layout(source), rows: graph.layout(rows) };
+        graph.apply_onto(op, &[table, source, rows], table);
+    } else {
+        graph.apply_onto(SetRows, &[table, source, rows], table);
+    }
     Ok(())
 }
 
@@ -67,6 +74,31 @@ impl Op for SetRows {
                 }
             }
         })
+    }
+}
+
+/// SET_ROWS with empty views of its source and its row numbers, which must leave the table as it was.
+struct SetNoRows {
+    source: Layout,
+    rows: Layout,
+}
+
+impl Op for SetNoRows {
+    fn name(&self) -> &'static str {
+        SetRows.name()
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let emptied = |tensor: Tensor, mut layout: Layout, axis: usize| {
+            layout.ne[axis] = 0;
+            let ([ne0, ne1, ne2, ne3], [_, nb1, nb2, nb3]) = (layout.ne.map(|size| size as i64), layout.nb);
+            ggml.node(symbol!(ggml_view_4d), (tensor, ne0, ne1, ne2, ne3, nb1, nb2, nb3, 0usize))
+        };
+        SetRows.emit(ggml, &[sources[0], emptied(sources[1], self.source, 1)?, emptied(sources[2], self.rows, 0)?])
+    }
+
+    fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
+        Reference::new(sources[0].values().into_owned(), |_| Budget::Exact)
     }
 }
 
