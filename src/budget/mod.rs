@@ -6,6 +6,7 @@ pub mod dot;
 pub mod functions;
 mod moments;
 pub mod quantise;
+pub mod rounded;
 
 pub use accumulate::Sum;
 pub use moments::Moments;

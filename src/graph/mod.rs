@@ -154,6 +154,14 @@ impl Graph {
         Ok(self.push(layout, Some(of), Kind::View { of, how: View::Window { offset } }))
     }
 
+    /// A view with dense rows, and `strides` in bytes on axes 1 to 3.
+    pub fn strided(&mut self, of: NodeId, ne: Shape, strides: [usize; 3], offset: usize) -> Result<NodeId> {
+        let mut layout = self.layout(of).window(ne, offset)?;
+        layout.nb[1..].copy_from_slice(&strides);
+        ensure!(layout.end() <= self.layout(of).end(), "a view of shape {ne:?} does not fit in {:?}", self.shape(of));
+        Ok(self.push(layout, Some(of), Kind::View { of, how: View::Window { offset } }))
+    }
+
     pub fn permute(&mut self, of: NodeId, axes: Shape) -> Result<NodeId> {
         if axes == [0, 1, 2, 3] {
             return Ok(of);
@@ -162,7 +170,7 @@ impl Graph {
     }
 
     pub fn reshape(&mut self, of: NodeId, ne: Shape) -> Result<NodeId> {
-        let layout = Layout::contiguous(self.layout(of).ty, ne)?;
+        let layout = Layout { offset: self.layout(of).offset, ..Layout::contiguous(self.layout(of).ty, ne)? };
         ensure!(layout.elements() == self.layout(of).elements(), "cannot reshape {:?} to {ne:?}", self.shape(of));
         Ok(self.push(layout, Some(of), Kind::View { of, how: View::Reshape }))
     }

@@ -2,6 +2,7 @@
 
 pub mod attention;
 pub mod elementwise;
+pub mod formula;
 pub mod movement;
 pub mod products;
 pub mod recurrent;
@@ -16,7 +17,7 @@ use std::any::Any;
 
 use anyhow::Result;
 
-use crate::budget::Budget;
+use crate::budget::{Allowance, Budget};
 use crate::case::Params;
 use crate::graph::{Graph, Layout, Operand};
 use crate::precision::Arithmetic;
@@ -98,5 +99,17 @@ pub struct Reference {
 impl Reference {
     pub fn new(values: Vec<f64>, model: impl Fn(&Context) -> Budget + Send + Sync + 'static) -> Self {
         Self { values, model: Box::new(model) }
+    }
+
+    /// Names a defect that reads the wrong memory, and so explains any value in any element.
+    pub fn void_under(self, defect: &'static str) -> Self {
+        let anything = Allowance { loss: f64::INFINITY, overflows: true, ..Allowance::default() };
+        Self::new(self.values, move |context| {
+            if context.arithmetic.has_defect(defect) {
+                Budget::Each(vec![anything; context.result.len()])
+            } else {
+                (self.model)(context)
+            }
+        })
     }
 }

@@ -1,0 +1,94 @@
+//! GATED_DELTA_NET (arXiv:2412.06464): `S ← S diag(exp g)`, `S ← S + β (v - S k) kᵀ`, then `y = S q / √size`.
+//!
+//! With `kda` the gate g has a value for each key dimension, and otherwise one for the head.
+//! `amax` scales the values and the initial state.
+
+use anyhow::{Result, ensure};
+
+use super::recurrence::{Recurrence, mostly_near, unit_rows};
+use crate::budget::rounded::{Math, Rounded};
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, Layout, Operand};
+use crate::inputs::Fill;
+use crate::ops::formula::{self, read, row};
+use crate::ops::{Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] = &[Definition {
+    name: "GATED_DELTA_NET",
+    forms: &["type=f32,head_count=4,head_size=16,n_seq_tokens=1,n_seqs=1,v_repeat=1,permuted=0,kda=0,K=1"],
+    extras: "g_min=-0.5",
+    build,
+}];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let (ty, signal, g_min) = (params.ty("type"), params.signal()?, f64::from(params.real("g_min")));
+    ensure!(ty == Type::F32, "`type` must be f32, since ggml makes this op of no other");
+    ensure!(g_min <= 0.0, "`g_min` cannot be positive");
+    let [key_heads, size, tokens, sequences, repeat, slots] =
+        params.sizes(["head_count", "head_size", "n_seq_tokens", "n_seqs", "v_repeat", "K"])?;
+    ensure!(i32::try_from(slots).is_ok(), "`K` must be below 2^31");
+    let heads = key_heads.saturating_mul(repeat);
+    let axes = if params.flag("permuted")? { [0, 2, 1, 3] } else { [0, 1, 2, 3] };
+    let mut vectors = |name, heads, fill| {
+        let stored = graph.input(name, ty, axes.map(|axis| [size, heads, tokens, sequences][axis]), fill)?;
+        graph.permute(stored, axes)
+    };
+    let gates = if params.flag("kda")? { size } else { 1 };
+    let sources = [
+        vectors("q", key_heads, unit_rows())?,
+        vectors("k", key_heads, unit_rows())?,
+        vectors("v", heads, signal.fill())?,
+        graph.input("g", ty, [gates, heads, tokens, sequences], mostly_near(0.0, g_min))?,
+        graph.input("beta", ty, [1, heads, tokens, sequences], Fill::uniform(0.1, 1.0))?,
+        graph.input("state", ty, [size, size, heads, sequences], signal.fill())?,
+    ];
+    let recurrence = Recurrence { sequences, tokens, heads, outputs: size, depth: size, slots };
+    recurrence.apply(graph, DeltaNet(recurrence), &sources, Some(size * heads))
+}
+
+struct DeltaNet(Recurrence);
+
+fn evaluate(recurrence: Recurrence, sources: &[Operand], math: Math) -> Vec<Rounded> {
+    let (n, key_heads, gates) = (recurrence.depth, sources[1].shape()[1], sources[3].shape()[0]);
+    let [q, k, v, g, beta, initial] = read(sources);
+    let scale = math.divide(1.0, math.sqrt((n as f64).into()));
+    recurrence.run(&initial, |at, state, y| {
+        let [q, k] = [&q, &k].map(|values| row(values, n, at.token * key_heads + at.head % key_heads));
+        let decay: Vec<_> = row(&g, gates, at.row).iter().map(|&g| recurrence.compounded(math.exp(g.into()))).collect();
+        for ((s, &v), y) in state.chunks_mut(n).zip(row(&v, n, at.row)).zip(y) {
+            s.iter_mut().zip(decay.iter().cycle()).for_each(|(s, &decay)| *s = *s * decay);
+            let correction = (Rounded::from(v) - Rounded::dot(s, k)) * beta[at.row];
+            s.iter_mut().zip(k).for_each(|(s, &k)| *s = *s + correction * k);
+            *y = Rounded::dot(s, q) * scale;
+        }
+    })
+}
+
+impl Op for DeltaNet {
+    fn name(&self) -> &'static str {
+        "GATED_DELTA_NET"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let ([q, k, v, g, beta, state], constructor) =
+            (std::array::from_fn(|index| sources[index]), symbol!(ggml_gated_delta_net));
+        let Recurrence { sequences, heads, slots, .. } = self.0;
+        if ggml.has(symbol!(ggml_lightning_indexer)) || !ggml.has(constructor) {
+            return ggml.node(constructor, (q, k, v, g, beta, state, slots as i64));
+        }
+        // Each signature aborts on the other's state. These symbols mark a span of builds that surely have the older.
+        let is_known = ggml.has(symbol!(ggml_mul_mat_set_hint)) && !ggml.has(symbol!(ggml_col2im_1d));
+        ensure!(is_known, "the build's signature and state layout of ggml_gated_delta_net are not recognised");
+        ensure!(slots == 1, "the build's ggml_gated_delta_net takes no number of snapshots");
+        let flat = (state, (self.0.state_len() * heads) as i64, 1i64, sequences as i64);
+        ggml.node(constructor, (q, k, v, g, beta, ggml.node(symbol!(ggml_reshape_3d), flat)?))
+    }
+
+    fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
+        let recurrence = self.0;
+        formula::reference(sources, move |sources, math| evaluate(recurrence, sources, math))
+    }
+}

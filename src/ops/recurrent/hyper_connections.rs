@@ -1,0 +1,126 @@
+//! Hyper-connections (arXiv:2512.24880) keep `n_hc` residual streams for each token.
+//!
+//! - DSV4_HC_PRE joins them: `y = Σₕ xₕ · weightₕ`, or with `gated` the mean of `xₕ ∘ sigmoid(gateₕ)`.
+//! - DSV4_HC_POST adds a layer's output to them: `yₕ = x · postₕ + Σₛ residualₛ · comb[h, s]`.
+//!   With `identity` there is no comb, and each stream keeps its own residual.
+
+use anyhow::Result;
+
+use crate::budget::rounded::{Math, Rounded};
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, Layout, NodeId, Operand, Shape, row_index, scaled};
+use crate::inputs::Fill;
+use crate::ops::formula::{self, read};
+use crate::ops::{Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+const FORMS: &[&str] = &["n_embd=31,n_tokens=17"];
+
+pub const CASES: &[Definition] = &[
+    Definition { name: "DSV4_HC_PRE", forms: FORMS, extras: "n_hc=4,gated=0,v=0", build: build_pre },
+    Definition { name: "DSV4_HC_POST", forms: FORMS, extras: "n_hc=4,identity=0,v=0", build: build_post },
+];
+
+fn input(params: &Params, graph: &mut Graph, name: &'static str, shape: Shape, fill: Fill) -> Result<NodeId> {
+    let whole = if params.flag("v")? { scaled(shape, [3, 2, 1, 1]) } else { shape };
+    graph.input_within(name, Type::F32, shape, whole, fill)
+}
+
+fn build_pre(params: &Params, graph: &mut Graph) -> Result<()> {
+    let [width, streams, tokens] = params.sizes(["n_embd", "n_hc", "n_tokens"])?;
+    let gate_scale = params.flag("gated")?.then(|| (streams as f32).recip());
+    let x = input(params, graph, "x", [width, streams, tokens, 1], params.signal()?.fill())?;
+    let weights = match gate_scale {
+        Some(_) => input(params, graph, "gate", [width, streams, tokens, 1], Fill::uniform(-4.0, 4.0))?,
+        None => input(params, graph, "weights", [streams, tokens, 1, 1], Fill::uniform(0.1, 1.0))?,
+    };
+    graph.apply(Pre { gate_scale }, &[x, weights], Type::F32, [width, tokens, 1, 1]).map(drop)
+}
+
+fn build_post(params: &Params, graph: &mut Graph) -> Result<()> {
+    let ([width, streams, tokens], signal) = (params.sizes(["n_embd", "n_hc", "n_tokens"])?, params.signal()?);
+    let mut sources = vec![
+        input(params, graph, "x", [width, tokens, 1, 1], signal.fill())?,
+        input(params, graph, "residual", [width, streams, tokens, 1], signal.fill())?,
+        input(params, graph, "post", [streams, tokens, 1, 1], Fill::uniform(0.1, 2.0))?,
+    ];
+    if !params.flag("identity")? {
+        sources.push(input(params, graph, "comb", [streams, streams, tokens, 1], Fill::uniform(0.1, 1.0))?);
+    }
+    graph.apply(Post, &sources, Type::F32, [width, streams, tokens, 1]).map(drop)
+}
+
+#[derive(Clone, Copy)]
+struct Pre {
+    gate_scale: Option<f32>,
+}
+
+impl Pre {
+    fn evaluate(self, sources: &[Operand], math: Math) -> Vec<Rounded> {
+        let ([width, streams, tokens, _], [x, weights]) = (sources[0].shape(), read(sources));
+        let element = |index: usize| {
+            let (i, token) = (index % width, index / width);
+            let rows = token * streams..(token + 1) * streams;
+            match self.gate_scale {
+                None => rows.map(|row| Rounded::from(weights[row]) * x[row * width + i]).sum(),
+                Some(scale) => {
+                    let term = |row: usize| math.sigmoid(weights[row * width + i]) * x[row * width + i];
+                    rows.map(term).sum::<Rounded>() * f64::from(scale)
+                }
+            }
+        };
+        (0..width * tokens).map(element).collect()
+    }
+}
+
+impl Op for Pre {
+    fn name(&self) -> &'static str {
+        "DSV4_HC_PRE"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        match self.gate_scale {
+            None => ggml.node(symbol!(ggml_dsv4_hc_pre), (sources[0], sources[1])),
+            Some(scale) => ggml.node(symbol!(ggml_dsv4_hc_pre_gated), (sources[0], sources[1], scale)),
+        }
+    }
+
+    fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
+        let op = *self;
+        formula::reference(sources, move |sources, math| op.evaluate(sources, math))
+    }
+}
+
+struct Post;
+
+impl Op for Post {
+    fn name(&self) -> &'static str {
+        "DSV4_HC_POST"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let comb = sources.get(3).copied().unwrap_or(Tensor::NONE);
+        // Builds from before the gated form read the comb unchecked.
+        let allows_none = ggml.has(symbol!(ggml_dsv4_hc_pre_gated));
+        anyhow::ensure!(comb != Tensor::NONE || allows_none, "the build lacks ggml_dsv4_hc_post without a comb");
+        ggml.node(symbol!(ggml_dsv4_hc_post), (sources[0], sources[1], sources[2], comb))
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let result = *result;
+        formula::reference(sources, move |sources, _| {
+            let ([width, streams, ..], [x, residual, post]) = (result.ne, read(sources));
+            let comb = sources.get(3).map(Operand::values);
+            let element = |index: usize| {
+                let (i, [stream, token, _]) = (index % width, row_index(result.ne, index / width));
+                let layer = Rounded::from(x[token * width + i]) * post[token * streams + stream];
+                let Some(comb) = &comb else { return layer + residual[index] };
+                let mixed = |row: usize| Rounded::from(residual[row * width + i]) * comb[row * streams + stream];
+                (token * streams..(token + 1) * streams).map(mixed).chain([layer]).sum()
+            };
+            (0..result.elements()).map(element).collect()
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! What the recurrent ops share: each head of each sequence updates a state token by token.
+//!
+//! The result holds the outputs, by sequence, token and head, and then `slots` copies of all states. Slot 0 has the
+//! final states, and slot s those of s tokens earlier. Slots from before the first token are not written.
+
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+
+use crate::budget::SIGMAS;
+use crate::budget::rounded::Rounded;
+use crate::formats::Type;
+use crate::graph::{Graph, NodeId};
+use crate::inputs::{Fill, uniform, unit_interval};
+use crate::ops::Op;
+
+#[derive(Clone, Copy)]
+pub struct Recurrence {
+    pub sequences: usize,
+    pub tokens: usize,
+    pub heads: usize,
+    /// The outputs of one head for one token.
+    pub outputs: usize,
+    /// A head's state is a matrix of `outputs` by `depth`.
+    pub depth: usize,
+    pub slots: usize,
+}
+
+/// One step of one head.
+#[derive(Clone, Copy)]
+pub struct Step {
+    /// Counted through all sequences.
+    pub token: usize,
+    pub head: usize,
+    /// The row of an input that has one for each token and head.
+    pub row: usize,
+}
+
+impl Recurrence {
+    pub fn state_len(&self) -> usize {
+        self.outputs * self.depth
+    }
+
+    fn outputs_len(&self) -> usize {
+        self.sequences * self.tokens * self.heads * self.outputs
+    }
+
+    fn result_len(&self, slots: usize) -> usize {
+        (self.sequences * self.heads * self.state_len()).saturating_mul(slots).saturating_add(self.outputs_len())
+    }
+
+    /// Adds the op, whose result has rows of `width` or is one row. The case ends in the part that it must write.
+    pub fn apply(&self, graph: &mut Graph, op: impl Op, sources: &[NodeId], width: Option<usize>) -> Result<()> {
+        ensure!(self.slots >= 1, "`K` must be at least 1");
+        let shape = |len: usize| width.map_or([len, 1, 1, 1], |width| [width, len / width, 1, 1]);
+        let result = graph.apply(op, sources, Type::F32, shape(self.result_len(self.slots)))?;
+        if self.slots > self.tokens {
+            graph.window(result, shape(self.result_len(self.tokens)), 0)?;
+        }
+        Ok(())
+    }
+
+    /// Which head, counted through all sequences, an element of the result belongs to.
+    pub fn owner(&self, element: usize) -> usize {
+        match element.checked_sub(self.outputs_len()) {
+            Some(in_states) => in_states / self.state_len() % (self.sequences * self.heads),
+            None => {
+                let row = element / self.outputs;
+                row / (self.tokens * self.heads) * self.heads + row % self.heads
+            }
+        }
+    }
+
+    pub fn steps(&self, owner: usize) -> impl Iterator<Item = Step> + use<> {
+        let (heads, first, head) = (self.heads, owner / self.heads * self.tokens, owner % self.heads);
+        (first..first + self.tokens).map(move |token| Step { token, head, row: token * heads + head })
+    }
+
+    /// A library function may err the same way at every token, so that the errors of computed decays pile up.
+    pub fn compounded(&self, decay: Rounded) -> Rounded {
+        decay.off_by(decay.deviation() * (self.tokens as f64).sqrt() / SIGMAS)
+    }
+
+    /// `initial` has a state for each head and sequence. `step` updates a state, and gives the outputs.
+    pub fn run(&self, initial: &[f64], step: impl Fn(Step, &mut [Rounded], &mut [Rounded]) + Sync) -> Vec<Rounded> {
+        let run_head = |(owner, initial): (usize, &[f64])| {
+            let mut state: Vec<Rounded> = initial.iter().map(|&value| value.into()).collect();
+            let mut outputs = vec![Rounded::default(); self.tokens * self.outputs];
+            let mut snapshots = Vec::new();
+            for (done, (at, outputs)) in self.steps(owner).zip(outputs.chunks_mut(self.outputs)).enumerate() {
+                step(at, &mut state, outputs);
+                if self.tokens - done <= self.slots {
+                    snapshots.push(state.clone());
+                }
+            }
+            (outputs, snapshots)
+        };
+        let heads: Vec<_> = initial.par_chunks(self.state_len()).enumerate().map(run_head).collect();
+
+        let mut result = vec![Rounded::default(); self.result_len(self.slots)];
+        for (owner, (outputs, snapshots)) in heads.into_iter().enumerate() {
+            for (at, outputs) in self.steps(owner).zip(outputs.chunks(self.outputs)) {
+                result[at.row * self.outputs..][..self.outputs].copy_from_slice(outputs);
+            }
+            for (slot, state) in snapshots.iter().rev().enumerate() {
+                result[self.result_len(slot) + owner * state.len()..][..state.len()].copy_from_slice(state);
+            }
+        }
+        result
+    }
+}
+
+/// Values from `near` to `far`, most of them close to `near`. As decays they give both long and short memories.
+pub fn mostly_near(near: f64, far: f64) -> Fill {
+    Fill::rows(move |row, values| {
+        values.fill_with(|| {
+            let share = unit_interval(row.rng);
+            near + (far - near) * (share * share) * (share * share)
+        });
+    })
+}
+
+/// Rows of length 1, as models make them to keep a state from growing.
+pub fn unit_rows() -> Fill {
+    Fill::rows(|row, values| {
+        uniform(row.rng, -1.0, 1.0, values);
+        let length = values.iter().map(|value| value * value).sum::<f64>().sqrt().max(f64::MIN_POSITIVE);
+        values.iter_mut().for_each(|value| *value /= length);
+    })
+}

@@ -1,0 +1,124 @@
+//! Gradients of functions of a row. `amax` scales dy, the gradient of the function's result.
+//!
+//! - SILU_BACK: `dy · σ · (1 + x (1 - σ))` with `σ = sigmoid(x)`. Its `eps` has no meaning.
+//! - RMS_NORM_BACK: `(dy - x · mean(x dy) / s) / √s` with `s = mean(x²) + eps`.
+//! - SOFT_MAX_BACK: `scale · y · (dy - Σ y dy)`, where y is the softmax. A bias of the logits leaves it as it is.
+
+use anyhow::{Result, ensure};
+
+use super::cross_entropy::probabilities;
+use crate::budget::rounded::{Math, Rounded};
+use crate::case::Params;
+use crate::graph::{Graph, Layout, Operand};
+use crate::inputs::Fill;
+use crate::ops::formula::{self, read};
+use crate::ops::{Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+const FORMS: &[&str] = &["type=f32,ne=[64,5,4,3],eps=0.000001"];
+
+pub const CASES: &[Definition] = &[
+    Definition {
+        name: "SILU_BACK",
+        forms: FORMS,
+        extras: "x_max=8.0",
+        build: |params, graph| build(Gradient::Silu, params, graph),
+    },
+    Definition {
+        name: "RMS_NORM_BACK",
+        forms: FORMS,
+        extras: "x_max=1.0",
+        build: |params, graph| {
+            ensure!(params.real("eps") >= 0.0, "`eps` cannot be negative");
+            build(Gradient::RmsNorm { eps: params.real("eps") }, params, graph)
+        },
+    },
+    Definition {
+        name: "SOFT_MAX_BACK",
+        forms: &["type=f32,ne=[10,5,4,3],scale=1.0,max_bias=0.0"],
+        extras: "inplace=0",
+        build: |params, graph| {
+            let (scale, max_bias, in_place) = (params.real("scale"), params.real("max_bias"), params.flag("inplace")?);
+            build(Gradient::SoftMax { scale, max_bias, in_place }, params, graph)
+        },
+    },
+];
+
+fn build(op: Gradient, params: &Params, graph: &mut Graph) -> Result<()> {
+    let (ty, shape) = (params.float_type("type")?, params.shape("ne")?);
+    let dy = graph.input("dy", ty, shape, params.signal()?.fill())?;
+    let (forward, in_place) = if let Gradient::SoftMax { in_place, .. } = op {
+        (graph.input("y", ty, shape, probabilities())?, in_place)
+    } else {
+        let x_max = f64::from(params.real("x_max"));
+        ensure!(x_max > 0.0, "`x_max` must be positive");
+        (graph.input("x", ty, shape, Fill::uniform(-x_max, x_max))?, false)
+    };
+    graph.map(op, &[dy, forward], in_place).map(drop)
+}
+
+#[derive(Clone, Copy)]
+enum Gradient {
+    Silu,
+    RmsNorm { eps: f32 },
+    SoftMax { scale: f32, max_bias: f32, in_place: bool },
+}
+
+fn dot(left: &[f64], right: &[f64]) -> Rounded {
+    left.iter().zip(right).map(|(&left, &right)| Rounded::from(left) * right).sum()
+}
+
+impl Gradient {
+    fn of_row(self, dy: &[f64], forward: &[f64], math: Math) -> Vec<Rounded> {
+        let pairs = dy.iter().copied().zip(forward.iter().copied());
+        match self {
+            Self::Silu => {
+                let one = Rounded::from(1.0);
+                let slope = |x| math.sigmoid(x) * (one + (one - math.sigmoid(x)) * x);
+                pairs.map(|(dy, x)| slope(x) * dy).collect()
+            }
+            Self::RmsNorm { eps } => {
+                let mean = |sum| math.divide(sum, dy.len() as f64);
+                let s = mean(dot(forward, forward)) + f64::from(eps);
+                let (along_x, gain) = (math.divide(mean(dot(forward, dy)), s), math.divide(1.0, math.sqrt(s)));
+                pairs.map(|(dy, x)| gain * dy - gain * along_x * x).collect()
+            }
+            Self::SoftMax { scale, .. } => {
+                let expected = dot(forward, dy);
+                pairs.map(|(dy, y)| (Rounded::from(dy) - expected) * y * f64::from(scale)).collect()
+            }
+        }
+    }
+}
+
+impl Op for Gradient {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Silu => "SILU_BACK",
+            Self::RmsNorm { .. } => "RMS_NORM_BACK",
+            Self::SoftMax { .. } => "SOFT_MAX_BACK",
+        }
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let (dy, forward) = (sources[0], sources[1]);
+        match *self {
+            Self::Silu => ggml.node(symbol!(ggml_silu_back), (dy, forward)),
+            Self::RmsNorm { eps } => ggml.node(symbol!(ggml_rms_norm_back), (dy, forward, eps)),
+            Self::SoftMax { scale, max_bias, in_place } => {
+                let constructor =
+                    if in_place { symbol!(ggml_soft_max_ext_back_inplace) } else { symbol!(ggml_soft_max_ext_back) };
+                ggml.node(constructor, (dy, forward, scale, max_bias))
+            }
+        }
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let (op, width) = (*self, result.ne[0]);
+        formula::reference(sources, move |sources, math| {
+            let [dy, forward] = read(sources);
+            dy.chunks(width).zip(forward.chunks(width)).flat_map(|(dy, forward)| op.of_row(dy, forward, math)).collect()
+        })
+    }
+}
