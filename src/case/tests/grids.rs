@@ -1,0 +1,115 @@
+//! Grids, and the flags that select from them.
+
+use anyhow::Result;
+
+use super::{assert_refused, case, toml_file};
+use crate::case::{Case, Selection, Suite};
+
+fn select(text: &str, selection: Selection) -> Result<Vec<String>> {
+    let file = toml_file(text);
+    let cases = Selection { cases: Some(file.path().into()), ..selection }.cases()?;
+    Ok(cases.into_iter().map(|case| case.id).collect())
+}
+
+fn expand(text: &str) -> Result<Vec<String>> {
+    select(text, Selection::default())
+}
+
+#[track_caller]
+fn assert_cases(ids: Result<Vec<String>>, expected: &[&str]) {
+    let (mut ids, mut expected) = (ids.unwrap(), expected.iter().map(|id| case(id).id).collect::<Vec<_>>());
+    ids.sort();
+    expected.sort();
+    assert_eq!(ids, expected);
+}
+
+#[test]
+fn axes_are_crossed_and_tables_go_together() {
+    let grid = "[[grid]]\nops = ['MUL_MAT']\nk = [32, 64]\nshape = [{ m = 1, n = 2 }, { m = 3 }]";
+    assert_cases(
+        expand(grid),
+        &["MUL_MAT(k=32,m=1,n=2)", "MUL_MAT(k=64,m=1,n=2)", "MUL_MAT(k=32,m=3)", "MUL_MAT(k=64,m=3)"],
+    );
+}
+
+#[test]
+fn an_array_of_integers_is_one_value_where_the_parameter_is_a_list() {
+    let grid = "[[grid]]\nops = ['MUL_MAT']\nbs = [2, 3]\nnr = [[1, 2], [2, 1]]";
+    assert_cases(expand(grid), &["MUL_MAT(bs=[2,3],nr=[1,2])", "MUL_MAT(bs=[2,3],nr=[2,1])"]);
+}
+
+#[test]
+fn lists_splice_and_duplicates_run_once() {
+    let grid = "[lists]\nmine = ['@floats', 'f32']\n[[grid]]\nops = ['SCALE']\ntype = '@mine'";
+    assert_cases(expand(grid), &["SCALE(type=f32)", "SCALE(type=f16)", "SCALE(type=bf16)"]);
+    let own_floats = "[lists]\nfloats = ['f16']\n[[grid]]\nops = ['SCALE']\ntype = '@floats'";
+    assert_cases(expand(own_floats), &["SCALE(type=f16)"]);
+}
+
+const SUITES: &str = "
+    [[grid]]
+    ops = ['ADD', 'MUL']
+    [[grid]]
+    ops = ['ADD']
+    suite = 'full'
+    nf = 2
+    [[case]]
+    id = 'ADD(nf=3)'
+    suite = 'nightly'
+";
+
+#[test]
+fn each_suite_holds_the_ones_before_it() {
+    let all = ["ADD()", "MUL()", "ADD(nf=2)", "ADD(nf=3)"];
+    for (suite, count) in [(Some(Suite::Quick), 2), (Some(Suite::Full), 3), (Some(Suite::Nightly), 4), (None, 4)] {
+        assert_cases(select(SUITES, Selection { suite, ..Selection::default() }), &all[..count]);
+    }
+}
+
+#[test]
+fn ops_ids_and_patterns_select() {
+    let narrowed = |ops: &str, params: Option<&str>| {
+        select(SUITES, Selection { ops: vec![ops.into()], params: params.map(Into::into), ..Selection::default() })
+    };
+    assert_cases(narrowed("mul,ADD(ne=[7,1,1,1],nf=9)", None), &["MUL()", "ADD(ne=[7,1,1,1],nf=9)"]);
+    assert_cases(narrowed("ADD", Some("nf=[23]")), &["ADD(nf=2)", "ADD(nf=3)"]);
+    assert_refused(narrowed("ADD", Some("nf=4")), "none of the 3 cases matches");
+    assert_refused(narrowed("ADD", Some("nf=[")), "not a valid regular expression");
+    assert_refused(narrowed("SCALE", None), "no case is selected");
+    assert_refused(narrowed(",", None), "names no op");
+}
+
+#[test]
+fn naming_an_op_selects_from_the_full_suite() {
+    let ids = |suite| -> Vec<String> {
+        let selection = Selection { ops: vec!["MUL_MAT_ID".into()], suite, ..Selection::default() };
+        selection.cases().unwrap().iter().map(Case::id).map(Into::into).collect()
+    };
+    assert_eq!(ids(None), ids(Some(Suite::Full)));
+    assert!(ids(None).len() > ids(Some(Suite::Quick)).len());
+}
+
+#[test]
+fn bad_grids_are_refused_with_the_reason() {
+    for (axes, reason) in [
+        ("m = []", "`m` has no values"),
+        ("mm = 1", "unknown MUL_MAT parameter `mm`"),
+        ("m = [1, 0]", "m=0"),
+        ("m = 1\nshape = { m = 2 }", "given twice"),
+        ("m = 1979-05-27", "not a parameter value"),
+        ("type_a = '@flaots'", "did you mean `floats`"),
+        ("m = '@a'\n[lists]\na = ['@b']\nb = ['@a']", "refer to themselves"),
+        ("suite = 'weekly'", "weekly"),
+        ("[[grids]]", "grids"),
+    ] {
+        assert_refused(expand(&format!("[[grid]]\nops = ['MUL_MAT']\n{axes}")), reason);
+    }
+    assert_refused(expand("[[grid]]\nops = ['MULMAT']"), "unknown op");
+}
+
+#[test]
+fn a_huge_grid_is_refused_before_it_is_made() {
+    let sizes: Vec<u32> = (1..=101).collect();
+    let grid = format!("[[grid]]\nops = ['MUL_MAT']\nm = {sizes:?}\nn = {sizes:?}\nk = {sizes:?}");
+    assert_refused(expand(&grid), "more than 1000000 cases");
+}
