@@ -127,3 +127,12 @@ fn the_comparison_notices_small_errors_and_wrong_masks() {
         assert!(compare(&ours, &expected).is_err(), "{wrong} passed for {}", expected[index]);
     }
 }
+
+#[test]
+#[ignore = "some ops have no vector yet"]
+fn every_op_has_a_golden_vector() {
+    let pinned: Vec<&str> =
+        vectors().iter().filter_map(|(_, vector)| Case::parse(&vector.id).ok()).map(|case| case.op()).collect();
+    let missing: Vec<&str> = super::all().iter().map(|op| op.name).filter(|name| !pinned.contains(name)).collect();
+    assert!(missing.is_empty(), "no golden vector for {missing:?}; see references/golden/README.md");
+}
