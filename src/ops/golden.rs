@@ -129,7 +129,6 @@ fn the_comparison_notices_small_errors_and_wrong_masks() {
 }
 
 #[test]
-#[ignore = "some ops have no vector yet"]
 fn every_op_has_a_golden_vector() {
     let pinned: Vec<&str> =
         vectors().iter().filter_map(|(_, vector)| Case::parse(&vector.id).ok()).map(|case| case.op()).collect();

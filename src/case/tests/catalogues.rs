@@ -31,7 +31,6 @@ fn every_grid_expands_to_ids_that_read_back() {
 }
 
 #[test]
-#[ignore = "some ops have no grid yet"]
 fn every_op_is_in_the_quick_suite() {
     let covered: HashSet<&str> = suite(Suite::Quick).iter().map(Case::op).collect();
     let missing: Vec<&str> = ops::all().iter().map(|op| op.name).filter(|name| !covered.contains(name)).collect();
