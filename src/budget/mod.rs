@@ -9,7 +9,7 @@ pub mod quantise;
 pub mod rounded;
 
 pub use accumulate::Sum;
-pub use moments::Moments;
+pub use moments::{Moments, binary_grid};
 
 use crate::formats::Float;
 

@@ -8,7 +8,7 @@ use super::masks::{self, Slope, softmax};
 use crate::budget::{Allowance, Budget, F32_ROUNDING, Moments, Sum};
 use crate::case::Params;
 use crate::formats::{Float, Type};
-use crate::graph::{Graph, Layout, Operand, row_index, row_number, scaled};
+use crate::graph::{Graph, Layout, NodeId, Operand, row_index, row_number, scaled};
 use crate::ops::{Context, Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
@@ -42,7 +42,7 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
 }
 
 #[derive(Clone, Copy)]
-struct SoftMax {
+pub struct SoftMax {
     scale: f32,
     max_bias: f32,
     masked: bool,
@@ -65,6 +65,15 @@ impl Logits {
 }
 
 impl SoftMax {
+    /// The plain softmax of each row.
+    pub fn apply(graph: &mut Graph, logits: NodeId) -> Result<NodeId> {
+        graph.map(
+            Self { scale: 1.0, max_bias: 0.0, masked: false, has_sinks: false, in_place: false },
+            &[logits],
+            false,
+        )
+    }
+
     fn logits(self, sources: &[Operand], row: usize) -> Logits {
         let shape = sources[0].shape();
         let [query, head, sequence] = row_index(shape, row);
@@ -94,14 +103,17 @@ impl SoftMax {
         let top = logits.values().chain(logits.sink).fold(f64::NEG_INFINITY, f64::max);
         let rounding = |value: f64| if Float::F32.holds_digits_of(value) { 0.0 } else { Float::F32.half_ulp(value) };
         let slope_error = logits.slope.error(functions);
+        let width = probabilities.len();
+        let inherited = |column: usize| context.budgets[0].at(row * width + column).times(self.scale.into());
+        let worst = (0..width).map(inherited).fold(Allowance::default(), Allowance::or);
         // An absolute error in a logit is a relative error in its exponential.
-        let error_of = |(&scaled, &bias): (&f64, &f64)| {
+        let error_of = |(column, (&scaled, &bias)): (usize, (&f64, &f64))| {
             let sum_rounding = if bias == 0.0 { 0.0 } else { F32_ROUNDING * (scaled + bias).abs() };
             let error =
                 rounding(scaled) + bias.abs() * slope_error + sum_rounding + functions.exp_error(scaled + bias - top);
-            if bias.is_finite() { error } else { 0.0 }
+            if bias.is_finite() { error + inherited(column).limit() } else { 0.0 }
         };
-        let errors: Vec<f64> = logits.scaled.iter().zip(&logits.biases).map(error_of).collect();
+        let errors: Vec<f64> = logits.scaled.iter().zip(&logits.biases).enumerate().map(error_of).collect();
 
         let moments = Moments::of(probabilities);
         let sum = Sum { terms: moments.count, energy: moments.squares, total: 1.0, grid: 0.0 };
@@ -112,8 +124,11 @@ impl SoftMax {
                 + sum.allowance(context.arithmetic.reduction).limit()
                 + functions.divide_error()
                 + F32_ROUNDING;
-        let allowance =
-            |(&probability, error): (&f64, &f64)| Allowance::bound((error + total_error).exp_m1()).times(probability);
+        let allowance = |(&probability, error): (&f64, &f64)| {
+            let bias = (error + total_error).exp_m1();
+            let loss = (1.0 + bias) * (2.0 * worst.loss).exp_m1();
+            Allowance { sigma: 0.0, bias, loss, overflows: worst.overflows }.times(probability)
+        };
         probabilities.iter().zip(&errors).map(allowance).collect()
     }
 }

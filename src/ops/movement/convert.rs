@@ -50,3 +50,11 @@ pub fn reference(mut values: Vec<f64>, from: Type, to: Type) -> Reference {
     }
     Reference::new(values, |_| Budget::Exact)
 }
+
+/// A conversion to a real type of values that carry the errors of the op's first source.
+pub fn inexact(values: Vec<f64>, to: Type) -> Reference {
+    Reference::new(values, move |context| {
+        let own = to.block_format().map_or(Budget::Exact, |format| quantise::budget(format, context.result));
+        (0..context.result.len()).map(|index| own.at(index).plus(context.budgets[0].at(index))).collect()
+    })
+}

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::convert;
+use crate::budget::Budget;
 use crate::case::Params;
 use crate::formats::Type;
 use crate::graph::{Graph, Layout, NodeId, Operand};
@@ -51,10 +52,16 @@ impl Op for GetRows {
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let ([width, height, ..], count) = (sources[0].shape(), result.ne[1]);
+        let in_table = |(position, row): (usize, &f64)| position / count * height + *row as usize;
+        let rows: Vec<usize> = sources[1].values().iter().enumerate().map(in_table).collect();
         let mut values = vec![0.0; result.elements()];
-        for (position, (row, values)) in sources[1].values().iter().zip(values.chunks_mut(width)).enumerate() {
-            sources[0].read_rows(position / count * height + *row as usize, values);
-        }
-        convert::reference(values, sources[0].ty(), result.ty)
+        rows.iter().zip(values.chunks_mut(width)).for_each(|(&row, values)| sources[0].read_rows(row, values));
+
+        let Reference { values, model } = convert::reference(values, sources[0].ty(), result.ty);
+        Reference::new(values, move |context| match context.budgets[0] {
+            // A computed table is of a float type, which widens exactly.
+            Budget::Each(table) => rows.iter().flat_map(|row| &table[row * width..][..width]).copied().collect(),
+            _ => model(context),
+        })
     }
 }

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use super::convert;
 use crate::budget::{Allowance, Budget};
 use crate::case::Params;
-use crate::graph::{Graph, Layout, Operand, row_index, row_number, scaled};
+use crate::graph::{Graph, Kind, Layout, NodeId, Operand, row_index, row_number, scaled};
 use crate::inputs::{Fill, indices};
-use crate::ops::{Definition, Op, Reference};
+use crate::ops::{Context, Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
@@ -22,7 +22,6 @@ pub const CASES: &[Definition] = &[Definition {
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let (shape, [repeat2, repeat3], count) = (params.shape("ne")?, params.list("nr23")?, params.size("r")?);
     ensure!(count <= shape[1], "`r` is larger than the table");
-    ensure!(params.ty("type_idx").is_integer(), "`type_idx` must be i32 or i64");
     let whole @ [width, _, batch2, batch3] = scaled(shape, [1, 1, repeat2, repeat3]);
     // Our tensors are never empty, so half of one row is a view that only ggml gets.
     let takes_none = params.flag("v")? && count == 1;
@@ -35,15 +34,34 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let (ty, fill) = (params.ty("type_idx"), indices::distinct(shape[1]));
     let rows = graph.input_within("rows", ty, [taken, shape[2], shape[3], 1], [count, shape[2], shape[3], 1], fill)?;
     if takes_none {
+        check_index_type(graph, rows)?;
         let op = SetNoRows { source: graph.layout(source), rows: graph.layout(rows) };
         graph.apply_onto(op, &[table, source, rows], table);
     } else {
-        graph.apply_onto(SetRows, &[table, source, rows], table);
+        SetRows::apply(graph, table, source, rows)?;
     }
     Ok(())
 }
 
-struct SetRows;
+fn check_index_type(graph: &Graph, rows: NodeId) -> Result<()> {
+    ensure!(matches!(graph.layout(rows).ty.name(), "i32" | "i64"), "`type_idx` must be i32 or i64");
+    Ok(())
+}
+
+pub struct SetRows {
+    /// The source has errors of its own, so its values may round either way.
+    source_is_computed: bool,
+}
+
+impl SetRows {
+    pub fn apply(graph: &mut Graph, table: NodeId, source: NodeId, rows: NodeId) -> Result<NodeId> {
+        check_index_type(graph, rows)?;
+        let owner = graph.nodes[source].storage;
+        let source_is_computed =
+            graph.nodes.iter().any(|node| node.storage == owner && matches!(node.kind, Kind::Op { .. }));
+        Ok(graph.apply_onto(Self { source_is_computed }, &[table, source, rows], table))
+    }
+}
 
 impl Op for SetRows {
     fn name(&self) -> &'static str {
@@ -57,7 +75,11 @@ impl Op for SetRows {
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (source, rows, width) = (&sources[1], sources[2].values(), result.ne[0]);
         let [count, period2, period3, _] = sources[2].shape();
-        let written = convert::reference(source.values().into_owned(), source.ty(), result.ty);
+        let written = if self.source_is_computed {
+            convert::inexact(source.values().into_owned(), result.ty)
+        } else {
+            convert::reference(source.values().into_owned(), source.ty(), result.ty)
+        };
         let start_of = |row| {
             let [r, i2, i3] = row_index(source.shape(), row);
             let target = rows[(i3 % period3 * period2 + i2 % period2) * count + r] as usize;
@@ -67,11 +89,12 @@ impl Op for SetRows {
 
         let values = scatter(sources[0].values().into_owned(), &written.values, &starts);
         Reference::new(values, move |context| {
-            match (written.model)(&crate::ops::Context { result: &written.values, ..*context }) {
-                Budget::Exact => Budget::Exact,
+            let (sources, budgets) = (&context.sources[1..], &context.budgets[1..]);
+            match (written.model)(&Context { result: &written.values, sources, budgets, ..*context }) {
                 Budget::Each(allowances) => {
                     Budget::Each(scatter(vec![Allowance::default(); context.result.len()], &allowances, &starts))
                 }
+                exact => exact,
             }
         })
     }
@@ -85,7 +108,7 @@ struct SetNoRows {
 
 impl Op for SetNoRows {
     fn name(&self) -> &'static str {
-        SetRows.name()
+        "SET_ROWS"
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
@@ -94,7 +117,8 @@ impl Op for SetNoRows {
             let ([ne0, ne1, ne2, ne3], [_, nb1, nb2, nb3]) = (layout.ne.map(|size| size as i64), layout.nb);
             ggml.node(symbol!(ggml_view_4d), (tensor, ne0, ne1, ne2, ne3, nb1, nb2, nb3, 0usize))
         };
-        SetRows.emit(ggml, &[sources[0], emptied(sources[1], self.source, 1)?, emptied(sources[2], self.rows, 0)?])
+        let (source, rows) = (emptied(sources[1], self.source, 1)?, emptied(sources[2], self.rows, 0)?);
+        ggml.node(symbol!(ggml_set_rows), (sources[0], source, rows))
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {

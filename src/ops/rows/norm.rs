@@ -1,12 +1,21 @@
-//! NORM: `(x - mean) / sqrt(variance + eps)` along each row. RMS_NORM is the same with the mean taken as 0.
+//! The norms, each `(x - centre) / spread`:
+//!
+//! | Op | Over | Centre | Spread |
+//! |---|---|---|---|
+//! | NORM | a row | the mean | `sqrt(variance + eps)` |
+//! | RMS_NORM | a row | 0 | `sqrt(mean(x²) + eps)` |
+//! | L2_NORM | a row | 0 | `max(sqrt(Σ x²), eps)` |
+//! | GROUP_NORM | `ceil(ne2 / groups)` matrices, or as many as axis 2 has left | the mean | `sqrt(variance + eps)` |
+
+use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use crate::budget::{Allowance, F32_ROUNDING, Moments, Sum};
+use crate::budget::{Allowance, Budget, F32_ROUNDING, Moments, Sum};
 use crate::case::Params;
-use crate::graph::{Graph, Layout, Operand};
-use crate::ops::{Definition, Op, Reference};
-use crate::precision::Arithmetic;
+use crate::graph::{Graph, Layout, NodeId, Operand, Shape};
+use crate::ops::{Context, Definition, Op, Reference};
+use crate::precision::{Accumulator, Arithmetic};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
@@ -15,65 +24,133 @@ pub const CASES: &[Definition] = &[
         name: "NORM",
         forms: &["type=f32,ne=[64,5,4,3],v=0,eps=0.000001,noncontig_rows=0"],
         extras: "",
-        build,
+        build: |params, graph| build(Kind::Layer, params, graph),
     },
-    Definition { name: "RMS_NORM", forms: &["type=f32,ne=[64,5,4,3],v=0,eps=0.000001,inplace=0"], extras: "", build },
+    Definition {
+        name: "RMS_NORM",
+        forms: &["type=f32,ne=[64,5,4,3],v=0,eps=0.000001,inplace=0"],
+        extras: "",
+        build: |params, graph| build(Kind::Rms, params, graph),
+    },
+    Definition {
+        name: "L2_NORM",
+        forms: &["type=f32,ne=[64,5,4,3],eps=0.000001,v=0,noncontig_rows=0"],
+        extras: "",
+        build: |params, graph| build(Kind::L2, params, graph),
+    },
+    Definition {
+        name: "GROUP_NORM",
+        forms: &["type=f32,ne=[9,9,64,1],num_groups=32,eps=0.000001"],
+        extras: "v=0",
+        build: |params, graph| build(Kind::groups(params)?, params, graph),
+    },
 ];
 
-fn build(params: &Params, graph: &mut Graph) -> Result<()> {
-    let centred = params.has("noncontig_rows");
-    let op = Norm { centred, eps: params.real("eps"), in_place: !centred && params.flag("inplace")? };
-    ensure!(op.eps >= 0.0, "`eps` cannot be negative");
+fn build(kind: Kind, params: &Params, graph: &mut Graph) -> Result<()> {
+    let is_set = |name| if params.has(name) { params.flag(name) } else { Ok(false) };
+    let op = Norm { in_place: is_set("inplace")?, ..Norm::new(kind, params)? };
     let shape = params.shape("ne")?;
-    let axes = if centred && params.flag("noncontig_rows")? { [1, 0, 2, 3] } else { [0, 1, 2, 3] };
+    let axes = if is_set("noncontig_rows")? { [1, 0, 2, 3] } else { [0, 1, 2, 3] };
     let stored = graph.input("a", params.float_type("type")?, axes.map(|axis| shape[axis]), params.signal()?.fill())?;
     let mut a = graph.permute(stored, axes)?;
     if params.flag("v")? {
         a = graph.window(a, shape.map(|size| size / 2), 0)?;
     }
-    graph.map(op, &[a], op.in_place).map(drop)
+    op.apply(graph, a).map(drop)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Layer,
+    Rms,
+    L2,
+    Groups(usize),
+}
+
+impl Kind {
+    pub fn groups(params: &Params) -> Result<Self> {
+        let groups = params.size("num_groups")?;
+        ensure!((1..=1 << 24).contains(&groups), "`num_groups` must be from 1 to 2^24");
+        Ok(Self::Groups(groups))
+    }
 }
 
 #[derive(Clone, Copy)]
-struct Norm {
-    centred: bool,
+pub struct Norm {
+    kind: Kind,
     eps: f32,
     in_place: bool,
-}
-
-/// The error of the mean of `terms`.
-fn mean_error(arithmetic: &Arithmetic, terms: impl Iterator<Item = f64>) -> f64 {
-    let moments = Moments::of(&terms.collect::<Vec<_>>());
-    let sum = Sum { terms: moments.count, energy: moments.squares, total: moments.sum.abs(), grid: 0.0 };
-    (sum.allowance(arithmetic.reduction).reach() + sum.total * arithmetic.functions.divide_error()) / sum.terms
+    /// The elements of a row are not side by side, so a kernel may sum them one at a time.
+    strided: bool,
 }
 
 impl Norm {
-    /// The mean, and the variance plus eps.
-    fn statistics(self, row: &[f64]) -> (f64, f64) {
-        let count = row.len() as f64;
-        let mean = if self.centred { row.iter().sum::<f64>() / count } else { 0.0 };
-        (mean, row.iter().map(|x| (x - mean) * (x - mean)).sum::<f64>() / count + f64::from(self.eps))
+    pub fn new(kind: Kind, params: &Params) -> Result<Self> {
+        ensure!(params.real("eps") >= 0.0, "`eps` cannot be negative");
+        Ok(Self { kind, eps: params.real("eps"), in_place: false, strided: false })
     }
 
-    fn allowances<'a>(
-        self,
-        arithmetic: &Arithmetic,
-        row: &[f64],
-        results: &'a [f64],
-    ) -> impl Iterator<Item = Allowance> + use<'a> {
-        let (mean, variance) = self.statistics(row);
-        let shift = if self.centred { mean_error(arithmetic, row.iter().copied()) } else { 0.0 };
-        let variance_error = mean_error(arithmetic, row.iter().map(|x| (x - mean) * (x - mean))) + shift * shift;
+    pub fn apply(self, graph: &mut Graph, a: NodeId) -> Result<NodeId> {
+        let Layout { ty, nb, .. } = graph.layout(a);
+        graph.map(Self { strided: nb[0] != ty.block_bytes(), ..self }, &[a], self.in_place)
+    }
+
+    fn is_centred(self) -> bool {
+        matches!(self.kind, Kind::Layer | Kind::Groups(_))
+    }
+
+    /// The runs of elements that are normalised together.
+    fn spans(self, shape: Shape) -> impl Iterator<Item = Range<usize>> {
+        let (length, period) = match self.kind {
+            Kind::Groups(groups) => (shape[0] * shape[1] * shape[2].div_ceil(groups), shape[0] * shape[1] * shape[2]),
+            _ => (shape[0], shape[0]),
+        };
+        (0..shape.iter().product()).step_by(period).flat_map(move |first: usize| {
+            (first..first + period).step_by(length).map(move |start| start..(start + length).min(first + period))
+        })
+    }
+
+    /// The centre and the squared spread, with means taken over `count` elements.
+    fn statistics(self, span: &[f64], count: usize) -> (f64, f64) {
+        let (count, eps) = (count as f64, f64::from(self.eps));
+        let mean = if self.is_centred() { span.iter().sum::<f64>() / count } else { 0.0 };
+        let squares = span.iter().map(|x| (x - mean) * (x - mean)).sum::<f64>();
+        (mean, if self.kind == Kind::L2 { squares.max(eps * eps) } else { squares / count + eps })
+    }
+
+    fn normalise(self, span: &mut [f64], count: usize) {
+        let (mean, variance) = self.statistics(span, count);
+        span.iter_mut().for_each(|x| *x = (*x - mean) / variance.sqrt());
+    }
+
+    /// What turns a mean of squares into the squared spread.
+    fn weight(self, span: &[f64]) -> f64 {
+        if self.kind == Kind::L2 { span.len() as f64 } else { 1.0 }
+    }
+
+    /// The error of the mean of `terms`.
+    fn mean_error(self, arithmetic: &Arithmetic, terms: impl Iterator<Item = f64>) -> f64 {
+        let accumulator = if self.strided { Accumulator::default() } else { arithmetic.reduction };
+        let moments = Moments::of(&terms.collect::<Vec<_>>());
+        let sum = Sum { terms: moments.count, energy: moments.squares, total: moments.sum.abs(), grid: 0.0 };
+        (sum.allowance(accumulator).reach() + sum.total * arithmetic.functions.divide_error()) / sum.terms
+    }
+
+    /// The errors of the norm's own arithmetic.
+    fn allowances(self, arithmetic: &Arithmetic, span: &[f64], results: &[f64]) -> Vec<Allowance> {
+        let (mean, variance) = self.statistics(span, span.len());
+        let shift = if self.is_centred() { self.mean_error(arithmetic, span.iter().copied()) } else { 0.0 };
+        let squares = span.iter().map(|x| (x - mean) * (x - mean));
+        let variance_error = self.mean_error(arithmetic, squares) * self.weight(span) + shift * shift;
         let relative = variance_error / variance / 2.0 + 2.0 * arithmetic.functions.divide_error() + 4.0 * F32_ROUNDING;
 
         // A variance that is computed as E[x²] - E[x]².
         let cancelled = if arithmetic.has_defect("one-pass-variance") {
-            (mean_error(arithmetic, row.iter().map(|x| x * x)) + 2.0 * mean.abs() * shift) / variance
+            (self.mean_error(arithmetic, span.iter().map(|x| x * x)) + 2.0 * mean.abs() * shift) / variance
         } else {
             0.0
         };
-        results.iter().map(move |result| {
+        let allowance = |result: &f64| {
             let bias = shift / variance.sqrt() + result.abs() * relative;
             let loss = if cancelled < 1.0 {
                 (result.abs() + bias) * ((1.0 - cancelled).sqrt().recip() - 1.0)
@@ -81,35 +158,82 @@ impl Norm {
                 f64::INFINITY
             };
             Allowance { sigma: 0.0, bias, loss, overflows: cancelled >= 1.0 }
+        };
+        results.iter().map(allowance).collect()
+    }
+
+    /// How far each result moves when each element is off by up to its entry of `errors`. By the triangle
+    /// inequality, the spread moves by no more than the errors' own spread.
+    fn displacements(self, span: &[f64], results: &[f64], errors: Vec<f64>) -> impl Iterator<Item = f64> {
+        let moments = Moments::of(&errors);
+        let shift = if self.is_centred() { moments.mean() } else { 0.0 };
+        let stretch = (moments.squares / moments.count * self.weight(span)).sqrt();
+        let least_spread = self.statistics(span, span.len()).1.sqrt() - stretch;
+        errors.into_iter().zip(results).map(move |(error, result)| {
+            if least_spread > 0.0 { (error + shift + result.abs() * stretch) / least_spread } else { f64::INFINITY }
         })
+    }
+
+    fn inherited(self, span: &[f64], results: &[f64], errors: &[Allowance]) -> impl Iterator<Item = Allowance> {
+        let overflows = errors.iter().any(|error| error.overflows);
+        let limits = self.displacements(span, results, errors.iter().map(Allowance::limit).collect());
+        let reaches = self.displacements(span, results, errors.iter().map(Allowance::reach).collect());
+        limits.zip(reaches).map(move |(bias, reach)| {
+            // An infinite spread turns the other elements into zeros.
+            let loss = if overflows { f64::INFINITY } else { (reach - bias).max(0.0) };
+            Allowance { sigma: 0.0, bias, loss, overflows }
+        })
+    }
+
+    fn budget(self, context: &Context) -> Budget {
+        let (source, shape) = (context.sources[0].values(), context.sources[0].shape());
+        let mut allowances = Vec::with_capacity(source.len());
+        for range in self.spans(shape) {
+            let (span, results) = (&source[range.clone()], &context.result[range.clone()]);
+            let mut own = self.allowances(context.arithmetic, span, results);
+            if let Budget::Each(errors) = context.budgets[0] {
+                let inherited = self.inherited(span, results, &errors[range]);
+                own.iter_mut().zip(inherited).for_each(|(own, inherited)| *own = own.plus(inherited));
+            }
+            allowances.extend(own);
+        }
+
+        // Groups of one length are cut from the whole tensor, and a short one is averaged as if it were full.
+        if let (Kind::Groups(_), true) = (self.kind, context.arithmetic.has_defect("equal-groups")) {
+            let (length, mut flawed) = (self.spans(shape).next().map_or(1, |span| span.len()), source.into_owned());
+            flawed.chunks_mut(length).for_each(|span| self.normalise(span, length));
+            for ((allowance, flawed), result) in allowances.iter_mut().zip(flawed).zip(context.result) {
+                allowance.loss += 2.0 * (flawed - result).abs();
+            }
+        }
+        Budget::Each(allowances)
     }
 }
 
 impl Op for Norm {
     fn name(&self) -> &'static str {
-        if self.centred { "NORM" } else { "RMS_NORM" }
+        match self.kind {
+            Kind::Layer => "NORM",
+            Kind::Rms => "RMS_NORM",
+            Kind::L2 => "L2_NORM",
+            Kind::Groups(_) => "GROUP_NORM",
+        }
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        let constructor = match (self.centred, self.in_place) {
-            (true, _) => symbol!(ggml_norm),
-            (false, false) => symbol!(ggml_rms_norm),
-            (false, true) => symbol!(ggml_rms_norm_inplace),
+        let constructor = match self.kind {
+            Kind::Layer => symbol!(ggml_norm),
+            Kind::Rms if self.in_place => symbol!(ggml_rms_norm_inplace),
+            Kind::Rms => symbol!(ggml_rms_norm),
+            Kind::L2 => symbol!(ggml_l2_norm),
+            Kind::Groups(groups) => return ggml.node(symbol!(ggml_group_norm), (sources[0], groups as i32, self.eps)),
         };
         ggml.node(constructor, (sources[0], self.eps))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
-        let (norm, width) = (*self, result.ne[0]);
-        let mut values = sources[0].values().into_owned();
-        for row in values.chunks_mut(width) {
-            let (mean, variance) = norm.statistics(row);
-            row.iter_mut().for_each(|x| *x = (*x - mean) / variance.sqrt());
-        }
-        Reference::new(values, move |context| {
-            let source = context.sources[0].values();
-            let rows = source.chunks(width).zip(context.result.chunks(width));
-            rows.flat_map(|(row, results)| norm.allowances(context.arithmetic, row, results)).collect()
-        })
+        let (norm, mut values) = (*self, sources[0].values().into_owned());
+        norm.spans(result.ne).for_each(|span| norm.normalise(&mut values[span.clone()], span.len()));
+        Reference::new(values, move |context| norm.budget(context))
     }
 }

@@ -1,0 +1,156 @@
+//! Which channels of a head pair up, and by what angle each pair turns.
+
+use std::f64::consts::TAU;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::budget::F32_ROUNDING;
+use crate::case::Params;
+use crate::graph::Operand;
+use crate::precision::Functions;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// Neighbouring channels pair up. In all other modes, the two halves of the rotated channels do.
+    Normal = 0,
+    Neox = 2,
+    /// Three runs of pairs take the token's time, height and width.
+    Multi = 8,
+    /// Two runs of pairs take its two coordinates, and each run starts again at the highest frequency.
+    Vision = 24,
+    /// Pairs take time, height and width in turn.
+    Interleaved = 40,
+}
+
+#[derive(Clone, Copy)]
+pub struct Angles {
+    pub mode: Mode,
+    /// The channels that rotate, starting at `first_channel`.
+    pub channels: usize,
+    pub first_channel: usize,
+    pub base: f32,
+    pub frequency_scale: f32,
+    pub extrapolation: f32,
+    pub magnitude: f32,
+    pub trained_context: i32,
+    pub beta_fast: f32,
+    pub beta_slow: f32,
+}
+
+/// One pair of channels of one token.
+pub struct Rotation {
+    pub channels: [usize; 2],
+    pub angle: f64,
+    /// The power of the frequency ratio in the angle.
+    step: usize,
+}
+
+impl Angles {
+    /// The original scheme on whole heads, without any extension of the context.
+    pub fn plain(params: &Params, channels: usize) -> Result<Self> {
+        let number = params.size("mode")?;
+        let modes = [Mode::Normal, Mode::Neox, Mode::Multi, Mode::Vision, Mode::Interleaved];
+        Ok(Self {
+            mode: modes
+                .into_iter()
+                .find(|mode| *mode as usize == number)
+                .context("`mode` must be 0, 2, 8, 24 or 40")?,
+            channels,
+            first_channel: 0,
+            base: 10000.0,
+            frequency_scale: 1.0,
+            extrapolation: 0.0,
+            magnitude: 1.0,
+            trained_context: 0,
+            beta_fast: 1.0,
+            beta_slow: 1.0,
+        })
+    }
+
+    /// Fails if these rotations are not defined on a head of `width` channels.
+    pub fn check(self, width: usize) -> Result<()> {
+        let all_even = [width, self.channels, self.first_channel].iter().all(|size| size.is_multiple_of(2));
+        ensure!(
+            all_even && self.channels >= 4 && self.first_channel + self.channels <= width,
+            "the head, `n_dims` (4 or more) and `n_offs` must be even, and fit"
+        );
+        ensure!(
+            self.mode != Mode::Vision || (self.channels == width && width.is_multiple_of(4)),
+            "mode 24 rotates whole heads, in four equal parts"
+        );
+        ensure!(self.base > 1.0 && self.frequency_scale > 0.0, "`freq_base` or `fs` is out of range");
+        Ok(())
+    }
+
+    /// The `dims` of the frequencies. In vision mode each coordinate has half the channels.
+    pub fn dims(self) -> usize {
+        if self.mode == Mode::Vision { self.channels / 2 } else { self.channels }
+    }
+
+    /// The pairs that take each of a token's four positions, in the modes that have four.
+    pub fn sections(self) -> Option<[usize; 4]> {
+        let (third, quarter) = (self.channels / 3, self.channels / 4);
+        match self.mode {
+            Mode::Normal | Mode::Neox => None,
+            Mode::Multi | Mode::Interleaved => Some([third, third, third, 0]),
+            Mode::Vision => Some([quarter, quarter, 0, 0]),
+        }
+    }
+
+    /// The ratio of one pair's frequency to that of the pair before.
+    fn frequency_ratio(self) -> f64 {
+        f64::from(self.base).powf(-2.0 / self.dims() as f64)
+    }
+
+    /// YaRN leaves the pairs that turn more than `beta_fast` times in the trained context unscaled, scales
+    /// those that turn less than `beta_slow` times, and blends those between.
+    fn frequency_factor(self, pair: usize) -> f64 {
+        let dims = self.dims() as f64;
+        let pair_turning = |turns: f32| {
+            dims * (f64::from(self.trained_context) / (f64::from(turns) * TAU)).ln() / (2.0 * f64::from(self.base).ln())
+        };
+        let (first, last) =
+            (pair_turning(self.beta_fast).floor().max(0.0), pair_turning(self.beta_slow).ceil().min(dims - 1.0));
+        let unscaled =
+            (1.0 - ((pair as f64 - first) / (last - first).max(0.001)).clamp(0.0, 1.0)) * f64::from(self.extrapolation);
+        unscaled + (1.0 - unscaled) * f64::from(self.frequency_scale)
+    }
+
+    pub fn gain(self) -> f64 {
+        let yarn = if self.extrapolation == 0.0 { 1.0 } else { 1.0 - 0.1 * f64::from(self.frequency_scale).ln() };
+        f64::from(self.magnitude) * yarn
+    }
+
+    /// The rotations of each token.
+    pub fn rotations(self, sources: &[Operand]) -> Vec<Vec<Rotation>> {
+        let (tokens, positions, divisors) =
+            (sources[0].shape()[2], sources[1].values(), sources.get(2).map(Operand::values));
+        let (pairs, section) = (self.channels / 2, self.sections().map_or(usize::MAX, |sections| sections[0]));
+        let rotation = |token: usize, pair: usize| {
+            let stream = if self.mode == Mode::Interleaved { pair % 3 } else { pair / section };
+            let step = if self.mode == Mode::Vision { pair % section } else { pair };
+            let divisor = divisors.as_ref().map_or(1.0, |divisors| divisors[pair]);
+            let frequency = self.frequency_ratio().powi(step as i32) / divisor * self.frequency_factor(pair);
+            let channels = if self.mode == Mode::Normal { [2 * pair, 2 * pair + 1] } else { [pair, pair + pairs] };
+            Rotation {
+                channels: channels.map(|channel| channel + self.first_channel),
+                angle: positions[stream * tokens + token] * frequency,
+                step,
+            }
+        };
+        (0..tokens).map(|token| (0..pairs).map(|pair| rotation(token, pair)).collect()).collect()
+    }
+
+    /// The error of a rotated pair, relative to its length. The angle is an f32, so it grows with the position.
+    pub fn relative_error(self, functions: &Functions, rotation: &Rotation) -> f64 {
+        let frequency_error =
+            functions.power_error(self.frequency_ratio(), rotation.step as f64) + functions.divide_error();
+        // Blending takes a difference from 1, which loses digits where the scaled frequency is much the smaller.
+        let blending = if self.extrapolation == 0.0 { 0.0 } else { functions.divide_error() + 2.0 * F32_ROUNDING }
+            / f64::from(self.frequency_scale).min(1.0);
+        rotation.angle.abs() * (frequency_error + blending + 4.0 * F32_ROUNDING)
+            + 2.0 * functions.sin_error
+            + functions.log_error
+            + 8.0 * F32_ROUNDING
+    }
+}

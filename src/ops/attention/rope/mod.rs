@@ -1,0 +1,164 @@
+//! ROPE: rotates pair `i` of each head by `position · base^(-2i / dims)` (Su et al., "RoFormer"), with the
+//! context extension of Peng et al., "YaRN". The modes differ in which channels pair up, and in which of a
+//! token's positions each pair takes. ROPE_BACK is its transpose: the same gain, and the opposite angle.
+
+mod angles;
+
+use anyhow::{Result, bail, ensure};
+
+pub use angles::Angles;
+
+use crate::budget::{Allowance, Budget};
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, Layout, NodeId, Operand, Shape, scaled};
+use crate::inputs::{Fill, indices};
+use crate::ops::{Context, Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+use angles::{Mode, Rotation};
+
+const FORMS: &[&str] =
+    &["type=f32,ne_a=[128,4,2,1],n_dims=128,mode=0,n_ctx=512,fs=1.0,ef=0.0,af=1.0,ff=0,v=0,inplace=0,n_offs=0"];
+const EXTRAS: &str = "freq_base=10000.0,n_ctx_orig=0,beta_fast=1.0,beta_slow=1.0";
+
+pub const CASES: &[Definition] = &[
+    Definition { name: "ROPE", forms: FORMS, extras: EXTRAS, build: |params, graph| build(false, params, graph) },
+    Definition { name: "ROPE_BACK", forms: FORMS, extras: EXTRAS, build: |params, graph| build(true, params, graph) },
+];
+
+fn build(backward: bool, params: &Params, graph: &mut Graph) -> Result<()> {
+    let angles = Angles {
+        first_channel: params.size("n_offs")?,
+        base: params.real("freq_base"),
+        frequency_scale: params.real("fs"),
+        extrapolation: params.real("ef"),
+        magnitude: params.real("af"),
+        trained_context: params.size("n_ctx_orig")?.try_into()?,
+        beta_fast: params.real("beta_fast"),
+        beta_slow: params.real("beta_slow"),
+        ..Angles::plain(params, params.size("n_dims")?)?
+    };
+    let op = Rope { angles, backward, in_place: params.flag("inplace")? };
+    ensure!(!(backward && op.in_place), "ROPE_BACK has no form that works in place");
+    let a = heads(params, graph, params.shape("ne_a")?)?;
+    let mut sources = vec![a, positions(graph, angles, a, params.size("n_ctx")?)?];
+    if params.flag("ff")? {
+        sources.push(graph.input("factors", Type::F32, [angles.channels / 2, 1, 1, 1], Fill::uniform(0.5, 2.0))?);
+    }
+    graph.map(op, &sources, op.in_place).map(drop)
+}
+
+fn heads(params: &Params, graph: &mut Graph, shape: Shape) -> Result<NodeId> {
+    let (ty, fill) = (params.float_type("type")?, params.signal()?.fill());
+    match params.size("v")? {
+        0 => graph.input("a", ty, shape, fill),
+        1 => graph.input_within("a", ty, shape, scaled(shape, [2, 4, 3, 1]), fill),
+        2 => {
+            let doubled = graph.input("a", ty, scaled(shape, [2, 1, 1, 1]), fill)?;
+            graph.window(doubled, shape, ty.bytes_for(shape[0]))
+        }
+        _ => bail!("`v` must be 0, 1 or 2"),
+    }
+}
+
+/// Positions below `context` for the tokens of `heads`.
+fn positions(graph: &mut Graph, angles: Angles, heads: NodeId, context: usize) -> Result<NodeId> {
+    let [width, _, tokens, _] = graph.shape(heads);
+    angles.check(width)?;
+    ensure!((1..=1 << 31).contains(&context), "`n_ctx` must be from 1 to 2^31");
+    let streams = if angles.sections().is_some() { 4 } else { 1 };
+    graph.input("positions", Type::I32, [tokens * streams, 1, 1, 1], indices::any(context))
+}
+
+/// Visits every head of `values` with the entry of `per_token` for its token.
+fn each_head<T, R>(shape: Shape, values: &mut [T], per_token: &[R], mut visit: impl FnMut(usize, &mut [T], &R)) {
+    for (row, head) in values.chunks_mut(shape[0]).enumerate() {
+        visit(row * shape[0], head, &per_token[row / shape[1] % shape[2]]);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Rope {
+    angles: Angles,
+    backward: bool,
+    in_place: bool,
+}
+
+impl Rope {
+    /// Rotates `heads`, with a new input of positions below `context`.
+    pub fn apply(graph: &mut Graph, angles: Angles, heads: NodeId, context: usize) -> Result<NodeId> {
+        let positions = positions(graph, angles, heads, context)?;
+        graph.map(Self { angles, backward: false, in_place: false }, &[heads, positions], false)
+    }
+
+    fn budget(self, context: &Context, rotations: &[Vec<Rotation>]) -> Budget {
+        let (result, gain) = (context.result, self.angles.gain());
+        let error_of = |rotation: &Rotation| {
+            let error = self.angles.relative_error(&context.arithmetic.functions, rotation);
+            (rotation.channels, rotation.angle.sin_cos(), error)
+        };
+        let errors: Vec<Vec<_>> = rotations.iter().map(|token| token.iter().map(error_of).collect()).collect();
+        let mut allowances: Vec<Allowance> = (0..result.len()).map(|index| context.budgets[0].at(index)).collect();
+        each_head(context.sources[0].shape(), &mut allowances, &errors, |start, head, errors| {
+            for &([first, second], (sin, cos), error) in errors {
+                let own = Allowance::bound(result[start + first].hypot(result[start + second]) * error);
+                let turned = |same: Allowance, other: Allowance| {
+                    same.times(cos.abs() + error).plus(other.times(sin.abs() + error)).times(gain).plus(own)
+                };
+                (head[first], head[second]) = (turned(head[first], head[second]), turned(head[second], head[first]));
+            }
+        });
+        Budget::Each(allowances)
+    }
+}
+
+impl Op for Rope {
+    fn name(&self) -> &'static str {
+        if self.backward { "ROPE_BACK" } else { "ROPE" }
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        // Older builds take this mode for mode 8. No symbol came with it, and `ggml_cumsum` came soon after.
+        let knows_mode = self.angles.mode != Mode::Interleaved || ggml.has(symbol!(ggml_cumsum));
+        ensure!(knows_mode, "the build lacks interleaved M-RoPE");
+        let (a, positions, divisors) = (sources[0], sources[1], sources.get(2).copied().unwrap_or(Tensor::NONE));
+        let Angles { base, frequency_scale: scale, extrapolation: mix, magnitude: gain, .. } = self.angles;
+        let Angles { trained_context: context, beta_fast: fast, beta_slow: slow, first_channel, .. } = self.angles;
+        let (dims, mode) = (self.angles.dims() as i32, self.angles.mode as i32);
+        let node = if let Some(sections) = self.angles.sections() {
+            let constructor = match (self.backward, self.in_place) {
+                (true, _) => symbol!(ggml_rope_multi_back),
+                (false, true) => symbol!(ggml_rope_multi_inplace),
+                (false, false) => symbol!(ggml_rope_multi),
+            };
+            let sections = &sections.map(|pairs| pairs as i32);
+            let arguments = (a, positions, divisors, dims, sections, mode, context, base, scale, mix, gain, fast, slow);
+            ggml.node(constructor, arguments)?
+        } else {
+            let constructor = match (self.backward, self.in_place) {
+                (true, _) => symbol!(ggml_rope_ext_back),
+                (false, true) => symbol!(ggml_rope_ext_inplace),
+                (false, false) => symbol!(ggml_rope_ext),
+            };
+            ggml.node(constructor, (a, positions, divisors, dims, mode, context, base, scale, mix, gain, fast, slow))?
+        };
+        if first_channel > 0 {
+            ggml.set(symbol!(ggml_rope_set_offset), (node, first_channel as i32))?;
+        }
+        Ok(node)
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let (op, gain, rotations) = (*self, self.angles.gain(), self.angles.rotations(sources));
+        let direction = if self.backward { -1.0 } else { 1.0 };
+        let mut values = sources[0].values().into_owned();
+        each_head(result.ne, &mut values, &rotations, |_, head, rotations| {
+            for &Rotation { channels: [first, second], angle, .. } in rotations {
+                let ((sin, cos), x, y) = ((direction * angle).sin_cos(), head[first], head[second]);
+                (head[first], head[second]) = (gain * (x * cos - y * sin), gain * (x * sin + y * cos));
+            }
+        });
+        Reference::new(values, move |context| op.budget(context, &rotations))
+    }
+}

@@ -1,0 +1,61 @@
+//! COUNT_EQUAL: the number of places in which two i32 tensors agree. With a float `type` these are the ARGMAX of
+//! two matrices, as when a classifier's accuracy is measured.
+
+use anyhow::Result;
+
+use super::sort::{Sort, adjusted};
+use crate::budget::{Allowance, Budget};
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, Layout, NodeId, Operand};
+use crate::inputs::indices;
+use crate::ops::{Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] =
+    &[Definition { name: "COUNT_EQUAL", forms: &["type=f32,ne=[4,500,1,1]"], extras: "", build }];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let sources = [labels(params, graph, "a")?, labels(params, graph, "b")?];
+    graph.apply(CountEqual, &sources, "i64".parse()?, [1; 4]).map(drop)
+}
+
+fn labels(params: &Params, graph: &mut Graph, name: &'static str) -> Result<NodeId> {
+    let shape = params.shape("ne")?;
+    if params.ty("type") == Type::I32 {
+        return graph.input(name, Type::I32, shape, indices::any(2));
+    }
+    // A tie would leave the count open, so each row gets one clear winner.
+    let scores = adjusted(params.signal()?.fill(), |rng, values| {
+        let largest = values.iter().fold(0.0, |largest, value| value.abs().max(largest));
+        values[indices::below(rng, values.len())] = 2.0 * largest + 1.0;
+    });
+    let scores = graph.input(name, params.float_type("type")?, shape, scores)?;
+    Sort::Largest.apply(graph, scores)
+}
+
+struct CountEqual;
+
+impl Op for CountEqual {
+    fn name(&self) -> &'static str {
+        "COUNT_EQUAL"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        ggml.node(symbol!(ggml_count_equal), (sources[0], sources[1]))
+    }
+
+    fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
+        let count = sources[0].values().iter().zip(sources[1].values().iter()).filter(|(a, b)| a == b).count();
+        Reference::new(vec![count as f64], |context| {
+            // A kernel that steps wrongly along axes 2 and 3 finds only the first matrix.
+            if context.arithmetic.has_defect("outer-strides") {
+                let [ne0, ne1, ne2, ne3] = context.sources[0].shape();
+                Budget::Each(vec![Allowance { loss: (ne0 * ne1 * (ne2 * ne3 - 1)) as f64, ..Allowance::default() }])
+            } else {
+                Budget::Exact
+            }
+        })
+    }
+}

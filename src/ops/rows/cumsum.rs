@@ -1,0 +1,70 @@
+//! CUMSUM: each element becomes the sum of its row up to and including itself.
+
+use anyhow::{Result, ensure};
+
+use super::views;
+use crate::budget::{Allowance, F32_ROUNDING, Sum, binary_grid};
+use crate::case::Params;
+use crate::formats::{Float, Type};
+use crate::graph::{Graph, Layout, Operand};
+use crate::ops::{Definition, Op, Reference};
+use crate::precision::Accumulator;
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] =
+    &[Definition { name: "CUMSUM", forms: &["type=f32,ne=[10,5,4,3]"], extras: "v=0", build }];
+
+/// A parallel scan may take a prefix as the difference of two longer sums. These are the roundings of such
+/// sums that can reach one result: a tree over 1024 lanes, and the steps that join lanes, tiles and the carry.
+const SCAN_ROUNDINGS: f64 = 16.0;
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    ensure!(params.ty("type") == Type::F32, "ggml defines CUMSUM for f32 only");
+    let a = views::operand(params, graph, params.signal()?.fill())?;
+    graph.map(CumulativeSum, &[a], false).map(drop)
+}
+
+struct CumulativeSum;
+
+fn allowances(terms: &[f64], prefixes: &[f64]) -> impl Iterator<Item = Allowance> {
+    let largest = prefixes.iter().fold(0.0, |largest, prefix| prefix.abs().max(largest));
+    let energy = terms.iter().map(|term| term * term).sum();
+    let whole = Sum { terms: terms.len() as f64, energy, total: largest, grid: binary_grid(terms) };
+    let is_exact = whole.is_exact_in(Float::F32);
+    (1u32..).zip(terms.iter().zip(prefixes)).scan(0.0, move |energy, (count, (term, prefix))| {
+        *energy += term * term;
+        let sum = Sum { terms: count.into(), energy: *energy, total: prefix.abs(), grid: 0.0 };
+        let error = sum.allowance(Accumulator::default());
+        // Neighbours share nearly all of their error, so it is a bound.
+        let bias = if is_exact { 0.0 } else { error.limit() + SCAN_ROUNDINGS * F32_ROUNDING * largest };
+        Some(Allowance { sigma: 0.0, bias, ..error })
+    })
+}
+
+impl Op for CumulativeSum {
+    fn name(&self) -> &'static str {
+        "CUMSUM"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        ggml.node(symbol!(ggml_cumsum), (sources[0],))
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let (width, mut values) = (result.ne[0], sources[0].values().into_owned());
+        for row in values.chunks_mut(width) {
+            (1..width).for_each(|column| row[column] += row[column - 1]);
+        }
+        Reference::new(values, move |context| {
+            // A kernel that takes no notice of the stride between rows finds only the first.
+            let found = if context.arithmetic.has_defect("packed-rows") { width } else { usize::MAX };
+            let excuse = |(index, allowance): (usize, Allowance)| {
+                if index < found { allowance } else { Allowance { loss: f64::INFINITY, ..allowance } }
+            };
+            let terms = context.sources[0].values();
+            let rows = terms.chunks(width).zip(context.result.chunks(width));
+            rows.flat_map(|(terms, prefixes)| allowances(terms, prefixes)).enumerate().map(excuse).collect()
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! SUM adds up a whole tensor, SUM_ROWS each row, and MEAN averages each row.
+
+use anyhow::Result;
+
+use super::views;
+use crate::budget::{Allowance, Budget, F32_ROUNDING, Moments, Sum, binary_grid};
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, Layout, NodeId, Operand};
+use crate::ops::{Context, Definition, Op, Reference};
+use crate::precision::Accumulator;
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] = &[
+    Definition {
+        name: "SUM",
+        forms: &["type=f32,ne=[10,5,4,3]", "type=f32,ne=[10,5,4,3],permute=[0,1,2,3]"],
+        extras: "v=0",
+        build: |params, graph| build(Reduction::Total, params, graph),
+    },
+    Definition {
+        name: "SUM_ROWS",
+        forms: &["type=f32,ne=[10,5,4,3],permute=0,slice=0"],
+        extras: "",
+        build: build_sum_rows,
+    },
+    Definition {
+        name: "MEAN",
+        forms: &["type=f32,ne=[10,5,4,3]"],
+        extras: "v=0",
+        build: |params, graph| build(Reduction::Mean, params, graph),
+    },
+];
+
+fn build(op: Reduction, params: &Params, graph: &mut Graph) -> Result<()> {
+    let mut a = views::operand(params, graph, params.signal()?.fill())?;
+    if params.has("permute") {
+        a = graph.permute(a, params.shape("permute")?)?;
+    }
+    op.apply(graph, a).map(drop)
+}
+
+fn build_sum_rows(params: &Params, graph: &mut Graph) -> Result<()> {
+    let mut a = graph.input("a", params.float_type("type")?, params.shape("ne")?, params.signal()?.fill())?;
+    if params.flag("slice")? {
+        // Every other matrix, of all batches but the first.
+        let Layout { ty, ne: [ne0, ne1, ne2, ne3], nb: [nb0, nb1, nb2, nb3], .. } = graph.layout(a);
+        let slice = Layout { ty, ne: [ne0, ne1, ne2 / 2, ne3 - 1], nb: [nb0, nb1, 2 * nb2, nb3], offset: nb3 };
+        a = views::restrided(graph, a, slice)?;
+    }
+    if params.flag("permute")? {
+        a = graph.permute(a, [0, 2, 3, 1])?;
+    }
+    Reduction::Rows.apply(graph, a).map(drop)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reduction {
+    Total,
+    Rows,
+    Mean,
+}
+
+impl Reduction {
+    pub fn apply(self, graph: &mut Graph, a: NodeId) -> Result<NodeId> {
+        let Layout { ty, ne: [_, ne1, ne2, ne3], .. } = graph.layout(a);
+        match self {
+            Self::Total => graph.apply(self, &[a], ty, [1; 4]),
+            Self::Rows => graph.apply(self, &[a], ty, [1, ne1, ne2, ne3]),
+            Self::Mean => graph.apply(self, &[a], Type::F32, [1, ne1, ne2, ne3]),
+        }
+    }
+
+    fn budget(self, context: &Context, count: usize) -> Budget {
+        let (source, arithmetic) = (&context.sources[0], context.arithmetic);
+        // A narrow result needs no more than a running sum in f32.
+        let accumulator = if source.ty() == Type::F32 { arithmetic.reduction } else { Accumulator::default() };
+        // A kernel that takes no notice of the stride within a row adds up other elements.
+        let strayed = if arithmetic.has_defect("packed-elements") { f64::INFINITY } else { 0.0 };
+        let allowance = |(index, terms): (usize, &[f64])| {
+            let errors = (index * count..(index + 1) * count).map(|term| context.budgets[0].at(term));
+            let inherited = errors.fold(Allowance::default(), Allowance::plus);
+            let grid = if inherited.reach() == 0.0 { binary_grid(terms) } else { 0.0 };
+            let moments = Moments::of(terms);
+            let sum = Sum { terms: moments.count, energy: moments.squares, total: moments.sum.abs(), grid };
+            let error = sum.allowance(accumulator).plus(inherited);
+            // Rows that are alike round alike, so their errors are not independent.
+            let error = Allowance { sigma: 0.0, bias: error.limit(), loss: error.loss + strayed, ..error };
+            if self == Self::Mean {
+                let dividing = sum.total * (arithmetic.functions.divide_error() + F32_ROUNDING);
+                error.plus(Allowance::bound(dividing)).times(sum.terms.recip())
+            } else {
+                error
+            }
+        };
+        source.values().chunks(count).enumerate().map(allowance).collect()
+    }
+}
+
+impl Op for Reduction {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Total => "SUM",
+            Self::Rows => "SUM_ROWS",
+            Self::Mean => "MEAN",
+        }
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let constructor = match self {
+            Self::Total => symbol!(ggml_sum),
+            Self::Rows => symbol!(ggml_sum_rows),
+            Self::Mean => symbol!(ggml_mean),
+        };
+        ggml.node(constructor, (sources[0],))
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let (op, terms) = (*self, sources[0].values());
+        let count = terms.len() / result.elements();
+        let divisor = if op == Self::Mean { count as f64 } else { 1.0 };
+        let values = terms.chunks(count).map(|terms| terms.iter().sum::<f64>() / divisor).collect();
+        Reference::new(values, move |context| op.budget(context, count))
+    }
+}

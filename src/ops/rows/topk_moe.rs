@@ -1,0 +1,226 @@
+//! TOPK_MOE: the router of a mixture of experts, which backends fuse into one kernel. A gate turns each token's
+//! logits into scores. The experts with the highest score plus bias are chosen, and their scores are their weights.
+//!
+//! The router has two results, the weights and the experts. So that both are checked, each weight is at last
+//! multiplied by a random number that stands for its expert's output.
+
+use anyhow::{Context, Result, ensure};
+
+use super::sort::Sort;
+use super::sum::Reduction;
+use crate::case::Params;
+use crate::formats::{Float, Type};
+use crate::graph::{Graph, NodeId};
+use crate::inputs::{Distribution, Fill, Row, indices, uniform};
+use crate::ops::Definition;
+use crate::ops::attention::soft_max::SoftMax;
+use crate::ops::elementwise::binary::Binary;
+use crate::ops::elementwise::clamp::Clamp;
+use crate::ops::elementwise::scale::Scale;
+use crate::ops::elementwise::unary::Unary;
+use crate::ops::movement::get_rows::GetRows;
+
+pub const CASES: &[Definition] = &[Definition {
+    name: "TOPK_MOE",
+    forms: &["ne=[32,5,1,1],n_expert_used=4,with_norm=0,bias_probs=0,gating_func=0,scale_w=0.0"],
+    extras: "",
+    build,
+}];
+
+/// Beyond these, the scores would be too close for f32 to rank them surely.
+const MAX_EXPERTS: usize = 4096;
+const AMPLITUDES: std::ops::RangeInclusive<f64> = 0.25..=8.0;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Gate {
+    Softmax,
+    Sigmoid,
+    /// The logits are the scores, and a softmax over the chosen ones follows.
+    LateSoftmax,
+    SqrtSoftplus,
+}
+
+/// In the order of `gating_func`.
+const GATES: [Gate; 4] = [Gate::Softmax, Gate::Sigmoid, Gate::LateSoftmax, Gate::SqrtSoftplus];
+
+fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let (shape @ [experts, tokens, ..], used) = (params.shape("ne")?, params.size("n_expert_used")?);
+    ensure!(shape[2..] == [1, 1], "`ne` must be a matrix of experts by tokens");
+    let ladder = Ladder::new(params, experts)?;
+    let logits = graph.input("logits", Type::F32, shape, Fill::rows(move |row, values| ladder.logits(row, values)))?;
+    let scores = ladder.gate.apply(graph, logits)?;
+    let mut keys = scores;
+    if ladder.bias_share > 0.0 {
+        let fill = Fill::rows(move |row, values| ladder.biases(row, values));
+        let bias = graph.input("bias", Type::F32, [experts, 1, 1, 1], fill)?;
+        keys = Binary::Add.apply(graph, scores, bias)?;
+    }
+    let ranking = Sort::All { descending: true }.apply(graph, keys)?;
+    let chosen = graph.window(ranking, [used, tokens, 1, 1], 0)?;
+
+    // Backends match the reshapes too, which is why none is left out.
+    let (as_rows, as_columns) = ([used, tokens, 1, 1], [1, used, tokens, 1]);
+    let table = graph.reshape(scores, [1, experts, tokens, 1])?;
+    let mut weights = GetRows::apply(graph, table, chosen)?;
+    if ladder.gate == Gate::LateSoftmax {
+        let rows = graph.reshape(weights, as_rows)?;
+        let shares = SoftMax::apply(graph, rows)?;
+        weights = graph.reshape(shares, as_columns)?;
+    }
+    if params.flag("with_norm")? {
+        let rows = graph.reshape(weights, as_rows)?;
+        let totals = Reduction::Rows.apply(graph, rows)?;
+        let divisors = Clamp::apply(graph, totals, Float::F16.min_normal() as f32, f32::INFINITY)?;
+        let shares = Binary::Div.apply(graph, rows, divisors)?;
+        weights = graph.reshape(shares, as_columns)?;
+    }
+    if params.real("scale_w") != 0.0 {
+        weights = Scale::apply(graph, weights, params.real("scale_w"), 0.0)?;
+    }
+
+    let outputs = graph.input("outputs", Type::F32, [1, experts, tokens, 1], Fill::uniform(0.5, 2.0))?;
+    let chosen_outputs = GetRows::apply(graph, outputs, chosen)?;
+    Binary::Mul.apply(graph, weights, chosen_outputs).map(drop)
+}
+
+impl Gate {
+    fn apply(self, graph: &mut Graph, logits: NodeId) -> Result<NodeId> {
+        match self {
+            Self::Softmax => SoftMax::apply(graph, logits),
+            Self::Sigmoid => Unary::Sigmoid.apply(graph, logits),
+            Self::LateSoftmax => Ok(logits),
+            Self::SqrtSoftplus => Unary::Softplus.apply(graph, logits).and_then(|soft| Unary::Sqrt.apply(graph, soft)),
+        }
+    }
+
+    /// The score before a softmax divides it by the row's total. `libm` gives the same bits on every machine.
+    fn score(self, logit: f64) -> f64 {
+        match self {
+            Self::Softmax => libm::exp(logit),
+            Self::Sigmoid => 1.0 / (1.0 + libm::exp(-logit)),
+            Self::LateSoftmax => logit,
+            Self::SqrtSoftplus => libm::log1p(libm::exp(logit)).sqrt(),
+        }
+    }
+
+    fn logit(self, score: f64) -> f64 {
+        match self {
+            Self::Softmax => libm::log(score),
+            Self::Sigmoid => libm::log(score / (1.0 - score)),
+            Self::LateSoftmax => score,
+            Self::SqrtSoftplus => libm::log(libm::expm1(score * score)),
+        }
+    }
+}
+
+/// Inputs whose ranking rounding cannot change. Each expert draws a rung of a ladder for its score plus bias,
+/// and its logit, which stays within ±amax, is worked out from that.
+#[derive(Clone, Copy)]
+struct Ladder {
+    gate: Gate,
+    lowest_score: f64,
+    span: f64,
+    /// The share of the span that the biases cover.
+    bias_share: f64,
+}
+
+impl Ladder {
+    fn new(params: &Params, experts: usize) -> Result<Self> {
+        let gate = *GATES.get(params.size("gating_func")?).context("`gating_func` must be from 0 to 3")?;
+        let signal = params.signal()?;
+        ensure!(
+            experts <= MAX_EXPERTS && AMPLITUDES.contains(&signal.amax) && signal.dist == Distribution::Uniform,
+            "rounding would decide the ranking: it takes up to {MAX_EXPERTS} experts, an `amax` in {AMPLITUDES:?} and no `dist`"
+        );
+        let lowest_score = gate.score(-signal.amax);
+        let bias_share = if params.flag("bias_probs")? { 1.0 / 3.0 } else { 0.0 };
+        Ok(Self { gate, lowest_score, span: gate.score(signal.amax) - lowest_score, bias_share })
+    }
+
+    /// What each expert's score has on top of its rung, the same for all tokens. The bias takes it away again.
+    fn handicaps(self, row: &Row, experts: usize) -> Vec<f64> {
+        let mut handicaps = vec![0.0; experts];
+        uniform(&mut row.shared_rng(0), 0.0, self.span * self.bias_share, &mut handicaps);
+        handicaps
+    }
+
+    /// The score at `height`, from 0 to 1, on the ladder.
+    fn rung(self, height: f64) -> f64 {
+        self.lowest_score + self.span * (1.0 - self.bias_share) * height
+    }
+
+    fn logits(self, row: &mut Row, values: &mut [f64]) {
+        let experts = values.len();
+        // The jitter sets tokens apart. It leaves half of each gap, and sums to zero so that all rows have one total.
+        let mut jitter = vec![0.0; experts];
+        uniform(row.rng, 0.0, 0.5, &mut jitter);
+        let centre = jitter.iter().sum::<f64>() / experts as f64;
+        indices::draw_distinct(row.rng, experts, values);
+        for ((value, jitter), handicap) in values.iter_mut().zip(jitter).zip(self.handicaps(row, experts)) {
+            *value = self.gate.logit(self.rung((*value + 0.5 + jitter - centre) / experts as f64) + handicap);
+        }
+    }
+
+    fn biases(self, row: &Row, values: &mut [f64]) {
+        let handicaps = self.handicaps(row, values.len());
+        let total = values.len() as f64 * self.rung(0.5) + handicaps.iter().sum::<f64>();
+        let divisor = if self.gate == Gate::Softmax { total } else { 1.0 };
+        let middle = self.span * self.bias_share / 2.0;
+        values.iter_mut().zip(handicaps).for_each(|(value, handicap)| *value = (middle - handicap) / divisor);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::case::Case;
+    use crate::graph::Oracle;
+    use crate::inputs::Inputs;
+    use crate::precision::{Arithmetic, Environment, Profile};
+    use crate::targets::{Device, Source};
+
+    /// The least gap between two keys of a token, over the sum of the errors that they may have.
+    fn margin(id: &str, arithmetic: &Arithmetic) -> f64 {
+        let mut graph = Case::parse(id).unwrap().graph();
+        let keys = graph.ops().find(|(_, op, _)| op.name() == "ARGSORT").unwrap().2[0];
+        graph.nodes.truncate(keys + 1);
+        // The keys may be an input, and a graph must end in an op.
+        Unary::Neg.apply(&mut graph, keys).unwrap();
+        let inputs = Inputs::generate(&graph, id, 1);
+        let oracle = Oracle::evaluate(&graph, &inputs);
+        let budget = oracle.budget(arithmetic);
+        let mut entries: Vec<_> =
+            oracle.values().iter().enumerate().map(|(index, &key)| (key, budget.at(index).reach())).collect();
+        let of_token = |row: &mut [(f64, f64)]| {
+            row.sort_by(|a, b| a.0.total_cmp(&b.0));
+            row.windows(2).map(|pair| (pair[1].0 - pair[0].0) / (pair[0].1 + pair[1].1)).fold(f64::INFINITY, f64::min)
+        };
+        entries.chunks_mut(graph.shape(keys)[0]).map(of_token).fold(f64::INFINITY, f64::min)
+    }
+
+    #[test]
+    fn rounding_cannot_change_the_ranking() {
+        let device = Device {
+            source: Source::Bundled,
+            index: 0,
+            name: "any".into(),
+            backend: "any".into(),
+            description: String::new(),
+            is_gpu: true,
+            capability: None,
+            peak_bandwidth: None,
+            features: Vec::new(),
+            versions: Vec::new(),
+        };
+        // The generic profile has the least accurate functions.
+        let arithmetic = Profile::for_backend(&device.backend).unwrap().resolve(&device, &Environment::new());
+        for (gate, biased) in (0..GATES.len()).flat_map(|gate| [(gate, 0), (gate, 1)]) {
+            for amax in [AMPLITUDES.start(), AMPLITUDES.end()] {
+                let id =
+                    format!("TOPK_MOE(ne=[{MAX_EXPERTS},3,1,1],gating_func={gate},bias_probs={biased},amax={amax})");
+                let margin = margin(&id, &arithmetic);
+                assert!(margin > 1.0, "{id} has a margin of {margin}");
+            }
+        }
+    }
+}
