@@ -1,5 +1,7 @@
 //! Cases, their ids, and the grids and flags that select them.
 
+#[path = "../ops/exported/mod.rs"]
+mod exported;
 mod file;
 mod grid;
 mod listing;
@@ -8,7 +10,10 @@ mod renamed;
 mod select;
 mod selector;
 mod skipped;
+mod test_file;
 mod variant;
+
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -21,6 +26,7 @@ pub use variant::Variant;
 use crate::graph::Graph;
 use crate::ops::{self, Definition};
 use crate::text::unknown;
+use exported::{Export, Template};
 use params::{Param, Value, assignments};
 use renamed::Parts;
 
@@ -32,6 +38,8 @@ pub struct Case {
     definition: &'static Definition,
     params: Params,
     id: String,
+    /// Set for an op from a model's graph. The definition and the parameters are then those of its template.
+    export: Option<Arc<(Export, Template)>>,
 }
 
 impl Definition {
@@ -74,8 +82,24 @@ impl Case {
     fn read(id: &str) -> Result<Self> {
         let (op, rest) = id.trim().split_once('(').context("a case id has the form OP(name=value,..)")?;
         let params = rest.strip_suffix(')').context("it does not end in `)`")?;
+        if Export::is_meant_by(params) {
+            return Self::exported(Export::parse(ops::find(op.trim())?.name, params)?);
+        }
         let Parts { op, params } = Parts::translated(op.trim(), params);
         Self::new(ops::find(op)?, &params.iter().map(|(name, value)| (*name, value.as_ref())).collect::<Vec<_>>())
+    }
+
+    fn exported(mut export: Export) -> Result<Self> {
+        let template = export.template()?;
+        let given = format!("{}{}", template.params, export.extras);
+        let model =
+            Self::new(ops::find(template.case.unwrap_or(export.op))?, &assignments(&given).collect::<Vec<_>>())?;
+        let signal = model.params.0.iter().filter(|param| assignments(SIGNAL).any(|(name, _)| name == param.name));
+        let signal = Params(signal.cloned().collect()).to_string();
+        export.extras = if signal.is_empty() { signal } else { format!(",{signal}") };
+        let case = Self { id: export.to_string(), export: Some(Arc::new((export, template))), ..model };
+        case.try_graph()?;
+        Ok(case)
     }
 
     fn new(definition: &'static Definition, given: &[(&str, &str)]) -> Result<Self> {
@@ -91,7 +115,7 @@ impl Case {
             param.shown |= value != param.value;
             param.value = value;
         }
-        let case = Self { definition, id: format!("{}({params})", definition.name), params };
+        let case = Self { definition, id: format!("{}({params})", definition.name), params, export: None };
         case.try_graph()?;
         Ok(case)
     }
@@ -108,7 +132,7 @@ impl Case {
     }
 
     pub fn op(&self) -> &'static str {
-        self.definition.name
+        self.export.as_deref().map_or(self.definition.name, |(export, _)| export.op)
     }
 
     /// The id's part between the parentheses.
@@ -119,7 +143,10 @@ impl Case {
     fn try_graph(&self) -> Result<Graph> {
         let mut graph = Graph::default();
         (self.definition.build)(&self.params, &mut graph)?;
-        Ok(graph)
+        match self.export.as_deref() {
+            Some((export, template)) => export.lay_out(template, graph),
+            None => Ok(graph),
+        }
     }
 
     pub fn graph(&self) -> Graph {

@@ -1,13 +1,14 @@
 //! Turns `-o`, `-p`, `--suite` and `--cases` into a list of cases.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 
 use super::grid::GridFile;
-use super::{Case, Suite, file};
+use super::{Case, Suite, file, test_file};
+use crate::targets::ggml::Inventory;
 use crate::{data, ops, text};
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -36,6 +37,15 @@ pub struct Selection {
 
 impl Selection {
     pub fn cases(&self) -> Result<Vec<Case>> {
+        self.select(|wanted| self.pool(wanted))
+    }
+
+    /// The same from a file of exported ops, whose numbers `inventory` explains.
+    pub fn exported_cases(&self, path: &Path, inventory: &Inventory) -> Result<Vec<Case>> {
+        self.select(|wanted| test_file::cases(path, inventory, wanted, self.verbose))
+    }
+
+    fn select(&self, pool: impl FnOnce(file::Wanted) -> Result<Vec<Case>>) -> Result<Vec<Case>> {
         let pattern =
             self.params.as_deref().map(Regex::new).transpose().context("-p is not a valid regular expression")?;
         let items: Vec<&str> = self.ops.iter().flat_map(|list| text::split_list(list)).collect();
@@ -45,7 +55,7 @@ impl Selection {
 
         let mut cases = ids.into_iter().map(Case::parse).collect::<Result<Vec<_>>>()?;
         if items.is_empty() || !names.is_empty() {
-            cases.extend(self.pool(&|op| items.is_empty() || names.contains(&op))?);
+            cases.extend(pool(&|op| items.is_empty() || names.contains(&op))?);
         }
         let mut seen = HashSet::new();
         cases.retain(|case| seen.insert(case.id.clone()));

@@ -7,6 +7,7 @@ mod run;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -73,13 +74,20 @@ struct Options {
     #[command(flatten)]
     selection: Selection,
 
+    /// Take the cases from ops that llama.cpp exported from a model's graph
+    #[arg(long, value_name = "FILE", conflicts_with = "cases", help_heading = "Cases")]
+    test_file: Option<PathBuf>,
+
     #[command(flatten)]
     settings: Settings,
 }
 
 impl Options {
     fn cases(&self) -> Result<Vec<Case>> {
-        self.selection.cases()
+        match &self.test_file {
+            Some(path) => self.selection.exported_cases(path, &runner::inventory(&self.settings)?),
+            None => self.selection.cases(),
+        }
     }
 }
 

@@ -87,7 +87,7 @@ pub struct RawTensor {
     pub ne: [i64; 4],
     pub nb: [usize; 4],
     op: i32,
-    op_params: [i32; 16],
+    pub op_params: [i32; 16],
     pub flags: i32,
     pub src: [Tensor; 10],
     pub view_src: Tensor,

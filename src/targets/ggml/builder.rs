@@ -95,6 +95,12 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
+    /// For a parameter that the node's constructor was not given.
+    pub fn set_op_param(&self, node: Tensor, slot: usize, value: i32) {
+        // SAFETY: the tensor is this context's own.
+        unsafe { (*node.0).op_params[slot] = value };
+    }
+
     pub(super) fn raw(&self, tensor: Tensor) -> &RawTensor {
         // SAFETY: tensors come from this context, and live as long as it does.
         unsafe { &*tensor.0 }

@@ -106,6 +106,15 @@ pub(super) fn types(library: Library) -> Result<Vec<(TypeEntry, *const c_void)>>
 }
 
 impl Inventory {
+    /// The ops that `op` stands for, if its first parameter says which it is, and what they are called.
+    pub fn members_of(&self, op: &str) -> Option<(&'static str, &[String])> {
+        match op {
+            "UNARY" => Some(("unary op", &self.unary_ops)),
+            "GLU" => Some(("GLU op", &self.glu_ops)),
+            _ => None,
+        }
+    }
+
     /// Loads only the base library, so no device starts.
     pub fn of(source: &Source) -> Result<Self> {
         let library = match source {

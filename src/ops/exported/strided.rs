@@ -1,0 +1,66 @@
+//! Inputs with any strides: views of a flat tensor.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::graph::{Graph, Input, Kind, Layout, Node, NodeId, View, row_index};
+use crate::inputs::Fill;
+
+/// Larger tensors of reals are not worth placing row by row, on one thread.
+const MAX_PLACED: usize = 1 << 20;
+
+pub fn is_plain(layout: &Layout) -> bool {
+    Layout::contiguous(layout.ty, layout.ne).is_ok_and(|plain| plain == *layout)
+}
+
+/// The blocks from the first element to the last.
+fn extent(layout: &Layout) -> Result<usize> {
+    let Layout { ty, mut ne, nb, .. } = *layout;
+    ensure!(
+        nb.iter().all(|stride| stride.is_multiple_of(ty.block_bytes()) && *stride <= 1 << 48)
+            && (ty.block_len() == 1 || nb[0] == ty.block_bytes()),
+        "the strides {nb:?} do not fit the type {ty}"
+    );
+    ne[0] /= ty.block_len();
+    let mut axes = [0, 1, 2, 3];
+    axes.sort_by_key(|&axis| nb[axis]);
+    axes.into_iter().filter(|&axis| ne[axis] > 1).try_fold(1, |blocks, axis| {
+        let stride = nb[axis] / ty.block_bytes();
+        ensure!(stride >= blocks, "the strides {nb:?} make its elements overlap, which cannot be kept");
+        stride.checked_mul(ne[axis] - 1).and_then(|reach| reach.checked_add(blocks)).context("it is too large")
+    })
+}
+
+/// Draws each row as it would be without strides, and puts it in its place: indices and masks depend on their row.
+fn placed(fill: &Fill, layout: Layout) -> Fill {
+    let (Fill::Values(write) | Fill::Payload { otherwise: write, .. }) = fill.clone();
+    Fill::rows(move |row, storage| {
+        let (size, mut values) = (layout.ty.block_bytes(), vec![0.0; layout.ne[0]]);
+        storage.fill(0.0);
+        for number in 0..layout.rows() {
+            row.index = row_index(layout.ne, number);
+            write(row, &mut values);
+            for (column, value) in values.iter().enumerate() {
+                storage[(layout.row_start(number) + column * layout.nb[0]) / size] = *value;
+            }
+        }
+    })
+}
+
+/// An input of this layout, with the name and the kind of data of `model`.
+pub fn input(graph: &mut Graph, model: &Input, layout: &Layout) -> Result<NodeId> {
+    let Layout { ty, ne, .. } = *layout;
+    if is_plain(layout) {
+        let input = graph.input(model.name, ty, ne, model.fill.clone())?;
+        graph.input_mut(input).legacy_padding = model.legacy_padding;
+        return Ok(input);
+    }
+    let elements = extent(layout)?.saturating_mul(ty.block_len());
+    let storage = if ty.is_integer() || (ty.block_len() == 1 && elements <= MAX_PLACED) {
+        graph.input(model.name, ty, [elements, 1, 1, 1], placed(&model.fill, *layout))?
+    } else {
+        graph.input(model.name, ty, [ne[0], elements.div_ceil(ne[0]), 1, 1], model.fill.clone())?
+    };
+    let kind = Kind::View { of: storage, how: View::Window { offset: 0 } };
+    graph.nodes.push(Node { layout: *layout, storage, kind });
+    Ok(graph.nodes.len() - 1)
+}
