@@ -1,0 +1,179 @@
+//! IM2COL and IM2COL_3D lay out what a window meets: `columns[tap, channel, place] = image[pixel(place, tap), channel]`.
+//! IM2COL_BACK and COL2IM_1D are the transpose: each pixel is the sum of the entries that would be copies of it.
+
+use anyhow::{Result, ensure};
+
+use super::misread;
+use super::sums::Sums;
+use super::window::{Axis, Direction, Window};
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, Layout, NodeId, Operand, Shape};
+use crate::inputs::Fill;
+use crate::ops::{Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] = &[
+    Definition {
+        name: "IM2COL",
+        forms: &["type_input=f32,type_kernel=f16,dst_type=f32,ne_input=[11,9,3,2],ne_kernel=[3,2,3,1],\
+                  s0=1,s1=1,p0=1,p1=1,d0=1,d1=1,is_2D=1"],
+        extras: "v=0",
+        build: build_im2col,
+    },
+    Definition {
+        name: "IM2COL_3D",
+        forms: &["type_input=f32,type_kernel=f16,dst_type=f32,ne_input=[9,8,7,6],ne_kernel=[4,3,2,3],IC=3,\
+                  s0=1,s1=1,s2=1,p0=1,p1=1,p2=1,d0=1,d1=1,d2=1,v=0"],
+        extras: "",
+        build: build_im2col_3d,
+    },
+    Definition {
+        name: "IM2COL_BACK",
+        forms: &["type=f32,type_kernel=f32,ne_input=[11,9,3,2],ne_kernel=[3,2,3,1],\
+                  s0=1,s1=1,p0=1,p1=1,d0=1,d1=1,is_2D=1"],
+        extras: "",
+        build: build_im2col_back,
+    },
+    Definition { name: "COL2IM_1D", forms: &["type=f32,K=4,OC=3,T_in=7,s0=2,p0=0"], extras: "", build: build_col2im },
+];
+
+/// ggml takes the window's size from a kernel, and reads nothing else of it.
+fn kernel(params: &Params, graph: &mut Graph) -> Result<NodeId> {
+    let zeros = Fill::rows(|_, values| values.fill(0.0));
+    graph.input("kernel", params.float_type("type_kernel")?, params.shape("ne_kernel")?, zeros)
+}
+
+/// The geometry of IM2COL and its transpose, and the shape of the columns.
+fn planar(params: &Params) -> Result<(Columns, Shape)> {
+    let (image, kernel, is_2d) = (params.shape("ne_input")?, params.shape("ne_kernel")?, params.flag("is_2D")?);
+    let x = Axis::over(image[0], kernel[0], params.sizes(["s0", "p0", "d0"])?)?;
+    let (y, channels, [rows, batch]) = if is_2d {
+        ensure!(image[2] == kernel[2], "`ne_input[2]` and `ne_kernel[2]`, the channels, must be equal");
+        let y = Axis::over(image[1], kernel[1], params.sizes(["s1", "p1", "d1"])?)?;
+        (y, image[2], [y.places, image[3]])
+    } else {
+        ensure!(image[1] == kernel[1] && image[3] == 1, "the shapes must be [length,IC,N,1] and [taps,IC,OC,1]");
+        (Axis::SINGLE, image[1], [image[2], 1])
+    };
+    let columns = Columns { window: Window::new([x, y]), channels, dimensions: if is_2d { 2 } else { 1 } };
+    Ok((columns, [columns.depth(), x.places, rows, batch]))
+}
+
+fn build_im2col(params: &Params, graph: &mut Graph) -> Result<()> {
+    let ((columns, shape), ty) = (planar(params)?, params.float_type("dst_type")?);
+    let kernel = kernel(params, graph)?;
+    let image = super::image(params, graph, params.float_type("type_input")?, params.shape("ne_input")?)?;
+    graph.apply(Unfold { columns, ty }, &[kernel, image], ty, shape).map(drop)
+}
+
+fn build_im2col_3d(params: &Params, graph: &mut Graph) -> Result<()> {
+    let (whole, channels, ty) = (params.shape("ne_input")?, params.size("IC")?, params.float_type("dst_type")?);
+    ensure!((1..=whole[3].min(i32::MAX as usize)).contains(&channels), "`IC` must be from 1 to `ne_input[3]`");
+    let mut shape = if params.flag("v")? { whole.map(|size| size.saturating_sub(2)) } else { whole };
+    // A view with fewer channels than one image has would leave no result to judge.
+    shape[3] = shape[3].max(channels);
+    let kernel = kernel(params, graph)?;
+    let image = graph.input_within("input", params.float_type("type_input")?, shape, whole, params.signal()?.fill())?;
+    let axis = |axis: usize, steps| Axis::over(shape[axis], graph.shape(kernel)[axis], params.sizes(steps)?);
+    let (x, y, z) = (axis(0, ["s0", "p0", "d0"])?, axis(1, ["s1", "p1", "d1"])?, axis(2, ["s2", "p2", "d2"])?);
+    let columns = Columns { window: Window::new([x, y, z]), channels, dimensions: 3 };
+    let result = [columns.depth(), x.places, y.places, z.places.saturating_mul(shape[3] / channels)];
+    graph.apply(Unfold { columns, ty }, &[kernel, image], ty, result).map(drop)
+}
+
+fn build_im2col_back(params: &Params, graph: &mut Graph) -> Result<()> {
+    let ((columns, shape), image) = (planar(params)?, params.shape("ne_input")?);
+    let gradient = graph.input("gradient", params.float_type("type")?, shape, params.signal()?.fill())?;
+    let kernel = kernel(params, graph)?;
+    graph.apply(Fold { columns, gradient_of: Some(image) }, &[gradient, kernel], Type::F32, image).map(drop)
+}
+
+fn build_col2im(params: &Params, graph: &mut Graph) -> Result<()> {
+    let ([taps, channels, places, stride, padding], ty) =
+        (params.sizes(["K", "OC", "T_in", "s0", "p0"])?, params.float_type("type")?);
+    ensure!(i32::try_from(channels).is_ok(), "`OC` must be below 2^31");
+    let x = Axis::covered(places, taps, stride, padding)?;
+    let columns = Columns { window: Window::new([x]), channels, dimensions: 1 };
+    let source = graph.input("columns", ty, [columns.depth(), places, 1, 1], params.signal()?.fill())?;
+    graph.apply(Fold { columns, gradient_of: None }, &[source], ty, [x.pixels, channels, 1, 1]).map(drop)
+}
+
+#[derive(Clone, Copy)]
+struct Columns {
+    window: Window,
+    channels: usize,
+    dimensions: usize,
+}
+
+impl Columns {
+    fn depth(&self) -> usize {
+        self.window.taps().saturating_mul(self.channels)
+    }
+}
+
+struct Unfold {
+    columns: Columns,
+    ty: Type,
+}
+
+impl Op for Unfold {
+    fn name(&self) -> &'static str {
+        if self.columns.dimensions == 3 { "IM2COL_3D" } else { "IM2COL" }
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let Columns { window, channels, dimensions } = self.columns;
+        let [_, [s0, s1, s2], [p0, p1, p2], [d0, d1, d2]] = window.arguments();
+        let (kernel, image, ty) = (sources[0], sources[1], self.ty.ggml_id());
+        if dimensions == 3 {
+            ggml.node(symbol!(ggml_im2col_3d), (kernel, image, channels as i64, s0, s1, s2, p0, p1, p2, d0, d1, d2, ty))
+        } else {
+            ggml.node(symbol!(ggml_im2col), (kernel, image, s0, s1, p0, p1, d0, d1, dimensions == 2, ty))
+        }
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let Columns { window, channels, .. } = self.columns;
+        misread::movement(sources, result.ty, move |images| {
+            let unfold = |image| window.patches(Direction::Forward, image, 0..window.places());
+            images.chunks_exact(window.pixels() * channels).map(unfold).collect::<Vec<_>>().concat()
+        })
+    }
+}
+
+struct Fold {
+    columns: Columns,
+    /// For IM2COL_BACK, the shape of the image.
+    gradient_of: Option<Shape>,
+}
+
+impl Op for Fold {
+    fn name(&self) -> &'static str {
+        if self.gradient_of.is_some() { "IM2COL_BACK" } else { "COL2IM_1D" }
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let Columns { window, channels, dimensions } = self.columns;
+        let [_, [s0, s1, _], [p0, p1, _], [d0, d1, _]] = window.arguments();
+        let Some(image) = self.gradient_of else {
+            return ggml.node(symbol!(ggml_col2im_1d), (sources[0], s0, channels as i32, p0));
+        };
+        let image = image.map(|size| size as i64);
+        let address = image.as_ptr().expose_provenance();
+        ggml.node(symbol!(ggml_im2col_back), (sources[0], sources[1], address, s0, s1, p0, p1, d0, d1, dimensions == 2))
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let (Columns { window, channels, .. }, entries) = (self.columns, sources[0].values());
+        let (pixels, places, taps) = (window.pixels(), window.places(), window.taps());
+        let sums = Sums::new(result.elements(), |index, terms| {
+            let (pixel, channel, image) = (index % pixels, index / pixels % channels, index / pixels / channels);
+            window.visit(Direction::Transposed, pixel, |tap, place| {
+                terms.push(entries[((image * places + place) * channels + channel) * taps + tap]);
+            });
+        });
+        sums.reference()
+    }
+}

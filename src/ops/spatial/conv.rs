@@ -1,0 +1,151 @@
+//! CONV_2D and CONV_3D: `result[place, o] = Σ kernel[tap, i, o] · input[pixel(place, tap), i]` over taps and input
+//! channels, with zeros for padding. In CONV_2D_DW each channel has a filter of its own, and meets no other.
+
+use anyhow::{Result, ensure};
+
+use super::convolution::Convolution;
+use super::window::{Axis, Direction, Window};
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, Layout, NodeId, Operand, Shape};
+use crate::ops::{Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] = &[
+    Definition {
+        name: "CONV_2D",
+        forms: &["ne_input=[19,13,5,2],ne_kernel=[3,2,5,4],type_kernel=f32,stride0=1,stride1=1,padding0=0,padding1=0,\
+                  dilation0=1,dilation1=1,cwhn=0"],
+        extras: "v=0",
+        build: build_2d,
+    },
+    Definition {
+        name: "CONV_2D_DW",
+        forms: &["ne_input=[19,13,9,2],ne_kernel=[3,2,1,9],type_kernel=f32,stride=1,padding=0,dilation=1,cwhn=0"],
+        extras: "v=0",
+        build: build_depthwise,
+    },
+    Definition {
+        name: "CONV_3D",
+        forms: &["N=2,IC=3,ID=5,IH=7,IW=9,OC=4,KD=2,KH=3,KW=4,s0=1,s1=1,s2=1,p0=0,p1=0,p2=0,d0=1,d1=1,d2=1,\
+                  type_kernel=f32"],
+        extras: "v=0",
+        build: build_3d,
+    },
+];
+
+/// From the order in memory to the logical order, where channels run fastest.
+const IMAGE_AXES: Shape = [2, 0, 1, 3];
+const KERNEL_AXES: Shape = [3, 2, 0, 1];
+
+/// The kernel and the input of a two-dimensional convolution.
+fn operands(params: &Params, graph: &mut Graph) -> Result<[NodeId; 2]> {
+    let (kernel, input) = (params.shape("ne_kernel")?, params.shape("ne_input")?);
+    let (ty, signal) = (params.float_type("type_kernel")?, params.signal()?);
+    if !params.flag("cwhn")? {
+        return Ok([
+            graph.input("kernel", ty, kernel, signal.weights())?,
+            super::image(params, graph, Type::F32, input)?,
+        ]);
+    }
+    ensure!(!params.flag("v")?, "`cwhn` and `v` do not go together");
+    let mut permuted = |name, ty, shape: Shape, axes: Shape, fill| {
+        let stored = graph.input(name, ty, axes.map(|axis| shape[axis]), fill)?;
+        graph.permute(stored, axes)
+    };
+    Ok([
+        permuted("kernel", ty, kernel, KERNEL_AXES, signal.weights())?,
+        permuted("input", Type::F32, input, IMAGE_AXES, signal.fill())?,
+    ])
+}
+
+fn build_2d(params: &Params, graph: &mut Graph) -> Result<()> {
+    let sources = operands(params, graph)?;
+    let [[taps_x, taps_y, inputs, outputs], [width, height, channels, batch]] = sources.map(|node| graph.shape(node));
+    ensure!(inputs == channels, "the kernel has {inputs} input channels, and the input {channels}");
+    let x = Axis::over(width, taps_x, params.sizes(["stride0", "padding0", "dilation0"])?)?;
+    let y = Axis::over(height, taps_y, params.sizes(["stride1", "padding1", "dilation1"])?)?;
+    let op = Conv::new(Kind::Planar, Window::new([x, y]), [inputs, outputs, 1]);
+    graph.apply(op, &sources, Type::F32, [x.places, y.places, outputs, batch]).map(drop)
+}
+
+fn build_depthwise(params: &Params, graph: &mut Graph) -> Result<()> {
+    let sources = operands(params, graph)?;
+    let [[taps_x, taps_y, inputs, filters], [width, height, channels, batch]] = sources.map(|node| graph.shape(node));
+    ensure!(inputs == 1 && filters == channels, "`ne_kernel` must end in 1 and the input's {channels} channels");
+    let steps = params.sizes(["stride", "padding", "dilation"])?;
+    let (x, y) = (Axis::over(width, taps_x, steps)?, Axis::over(height, taps_y, steps)?);
+    let op = Conv::new(Kind::Depthwise, Window::new([x, y]), [1, 1, channels]);
+    let shape = [x.places, y.places, channels, batch];
+    let result = graph.apply(op, &sources, Type::F32, shape)?;
+    if params.flag("cwhn")? {
+        // ggml recognises this layout by its strides, and gives it to the result too.
+        ensure!(width > 1 && channels > 1, "`cwhn` needs more than one column and more than one channel");
+        let stored = Layout::contiguous(Type::F32, IMAGE_AXES.map(|axis| shape[axis]))?;
+        graph.nodes[result].layout = stored.permuted(IMAGE_AXES)?;
+    }
+    Ok(())
+}
+
+fn build_3d(params: &Params, graph: &mut Graph) -> Result<()> {
+    let axis = |pixels, taps, steps| Axis::over(params.size(pixels)?, params.size(taps)?, params.sizes(steps)?);
+    let x = axis("IW", "KW", ["s0", "p0", "d0"])?;
+    let y = axis("IH", "KH", ["s1", "p1", "d1"])?;
+    let z = axis("ID", "KD", ["s2", "p2", "d2"])?;
+    let counts @ [batch, inputs, outputs] = params.sizes(["N", "IC", "OC"])?;
+    ensure!(counts.iter().all(|&count| i32::try_from(count).is_ok()), "`N`, `IC` and `OC` must be below 2^31");
+    let (ty, weights) = (params.float_type("type_kernel")?, params.signal()?.weights());
+    let kernel = graph.input("kernel", ty, [x.taps, y.taps, z.taps, inputs * outputs], weights)?;
+    let input = super::image(params, graph, Type::F32, [x.pixels, y.pixels, z.pixels, inputs * batch])?;
+    let op = Conv::new(Kind::Volume { batch }, Window::new([x, y, z]), [inputs, outputs, 1]);
+    graph.apply(op, &[kernel, input], Type::F32, [x.places, y.places, z.places, outputs * batch]).map(drop)
+}
+
+enum Kind {
+    Planar,
+    Depthwise,
+    Volume { batch: usize },
+}
+
+struct Conv {
+    kind: Kind,
+    convolution: Convolution,
+}
+
+impl Conv {
+    fn new(kind: Kind, window: Window, [inputs, outputs, groups]: [usize; 3]) -> Self {
+        Self { kind, convolution: Convolution { window, direction: Direction::Forward, inputs, outputs, groups } }
+    }
+}
+
+impl Op for Conv {
+    fn name(&self) -> &'static str {
+        match self.kind {
+            Kind::Planar => "CONV_2D",
+            Kind::Depthwise => "CONV_2D_DW",
+            Kind::Volume { .. } => "CONV_3D",
+        }
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let Convolution { window, inputs, outputs, .. } = self.convolution;
+        let (kernel, input, [_, [s0, s1, s2], [p0, p1, p2], [d0, d1, d2]]) =
+            (sources[0], sources[1], window.arguments());
+        match self.kind {
+            Kind::Planar => ggml.node(symbol!(ggml_conv_2d_direct), (kernel, input, s0, s1, p0, p1, d0, d1)),
+            Kind::Depthwise => ggml.node(symbol!(ggml_conv_2d_dw_direct), (kernel, input, s0, s1, p0, p1, d0, d1)),
+            Kind::Volume { batch } => {
+                // The op was made by ggml_conv_3d until that name went to a graph around IM2COL_3D.
+                let has_old_name = ggml.has(symbol!(ggml_conv_3d)) && !ggml.has(symbol!(ggml_im2col_3d));
+                let constructor = if has_old_name { symbol!(ggml_conv_3d) } else { symbol!(ggml_conv_3d_direct) };
+                let [inputs, batch, outputs] = [inputs, batch, outputs].map(|count| count as i32);
+                ggml.node(constructor, (kernel, input, s0, s1, s2, p0, p1, p2, d0, d1, d2, inputs, batch, outputs))
+            }
+        }
+    }
+
+    fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
+        self.convolution.reference(sources)
+    }
+}

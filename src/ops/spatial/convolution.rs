@@ -1,0 +1,106 @@
+//! The reference of every convolution: each result is the dot product of a filter with a patch of the input.
+
+use std::sync::Mutex;
+
+use rayon::prelude::*;
+
+use super::window::{Direction, Window};
+use crate::budget::dot::{Column, WeightRow};
+use crate::budget::{Allowance, Budget};
+use crate::graph::Operand;
+use crate::ops::products::product::multiply_rows;
+use crate::ops::{Context, Reference};
+use crate::precision::Requests;
+
+/// The patches of one tile stay in cache.
+const TILE_ELEMENTS: usize = 1 << 16;
+
+/// The input is `[positions, inputs, groups, batch]` and the result `[positions, outputs, groups, batch]`.
+/// The kernel is `[taps, inputs, outputs, groups]`, or `[taps, outputs, inputs]` if transposed.
+#[derive(Clone, Copy)]
+pub struct Convolution {
+    pub window: Window,
+    pub direction: Direction,
+    /// The channels of one group.
+    pub inputs: usize,
+    pub outputs: usize,
+    pub groups: usize,
+}
+
+/// Consecutive positions in one group of one image.
+struct Tile {
+    group: usize,
+    /// The index of the result for the first position and the group's first channel.
+    first: usize,
+    patches: Vec<f64>,
+}
+
+impl Convolution {
+    fn depth(&self) -> usize {
+        self.window.taps() * self.inputs
+    }
+
+    /// One row for each output channel, in the order of a patch.
+    fn filters(&self, kernel: &Operand) -> Vec<f64> {
+        let (stored, taps) = (kernel.values(), self.window.taps());
+        if self.direction == Direction::Forward {
+            return stored.into_owned();
+        }
+        let pairs = (0..self.outputs).flat_map(|output| (0..self.inputs).map(move |input| (output, input)));
+        pairs.flat_map(|(output, input)| &stored[(input * self.outputs + output) * taps..][..taps]).copied().collect()
+    }
+
+    /// `compute` gives a tile's `[outputs, positions]`, which go to their places in the result.
+    fn map_tiles<T: Copy + Default + Send>(&self, input: &[f64], compute: impl Fn(Tile) -> Vec<T> + Sync) -> Vec<T> {
+        let (plane, positions) = self.window.planes(self.direction);
+        let (images, tile_len) =
+            (input.par_chunks(plane * self.inputs), (TILE_ELEMENTS / self.depth()).clamp(16, 1024));
+        let result = Mutex::new(vec![T::default(); images.len() * self.outputs * positions]);
+        images.enumerate().for_each(|(image, channels)| {
+            (0..positions).into_par_iter().step_by(tile_len).for_each(|start| {
+                let patches = self.window.patches(self.direction, channels, start..positions.min(start + tile_len));
+                let first = image * self.outputs * positions + start;
+                let computed = compute(Tile { group: image % self.groups, first, patches });
+                let mut result = result.lock().expect("no holder panics");
+                for (position, items) in computed.chunks(self.outputs).enumerate() {
+                    for (output, item) in items.iter().enumerate() {
+                        result[first + output * positions + position] = *item;
+                    }
+                }
+            });
+        });
+        result.into_inner().expect("no holder panics")
+    }
+
+    /// `sources` are the kernel and the input.
+    pub fn reference(self, sources: &[Operand]) -> Reference {
+        let (filters, depth) = (self.filters(&sources[0]), self.depth());
+        let values = self.map_tiles(&sources[1].values(), |tile| {
+            let mut products = vec![0.0; tile.patches.len() / depth * self.outputs];
+            let filters = &filters[tile.group * self.outputs * depth..][..self.outputs * depth];
+            multiply_rows(filters, &tile.patches, depth, &mut products);
+            products
+        });
+        let rows: Vec<_> = filters.chunks(depth).map(|filter| WeightRow::new(filter, std::iter::empty())).collect();
+        Reference::new(values, move |context| self.budget(context, &rows))
+    }
+
+    /// Each element may be off by as much as the loosest permitted path allows.
+    fn budget(&self, context: &Context, rows: &[WeightRow]) -> Budget {
+        let (ty, (_, positions)) = (context.sources[0].ty(), self.window.planes(self.direction));
+        let (dots, worst) = (context.arithmetic.dots(ty, Requests::default()), WeightRow::worst(rows));
+        Budget::Each(self.map_tiles(&context.sources[1].values(), |tile| {
+            let patches = tile.patches.chunks(self.depth());
+            let mut allowances = vec![Allowance::default(); patches.len() * self.outputs];
+            for (position, (patch, allowances)) in patches.zip(allowances.chunks_mut(self.outputs)).enumerate() {
+                for column in dots.iter().map(|dot| Column::new(dot, ty, &worst, patch)) {
+                    for (output, allowance) in allowances.iter_mut().enumerate() {
+                        let result = context.result[tile.first + output * positions + position];
+                        *allowance = allowance.or(column.allowance(&rows[tile.group * self.outputs + output], result));
+                    }
+                }
+            }
+            allowances
+        }))
+    }
+}

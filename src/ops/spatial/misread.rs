@@ -1,0 +1,54 @@
+//! Defects in how a kernel reads its input. Each excuses only the results that depend on a misread element.
+
+use crate::budget::{Allowance, Budget};
+use crate::formats::{Float, Type};
+use crate::graph::Operand;
+use crate::ops::{Context, Reference};
+
+/// `source` as a flawed kernel sees it, with infinity where it reads some other element.
+fn seen(context: &Context, source: &Operand) -> Option<Vec<f64>> {
+    let [width, height, ..] = source.shape();
+    let has = |defect| context.arithmetic.has_defect(defect);
+    let rows = has("ignores-row-stride") || has("ignores-strides");
+    let planes = has("ignores-plane-stride") || has("ignores-strides");
+    if rows || planes {
+        let is_misplaced = |row: usize| (rows && !row.is_multiple_of(height)) || (planes && row >= height);
+        let see = |(index, &value): (usize, &f64)| if is_misplaced(index / width) { f64::INFINITY } else { value };
+        return Some(source.values().iter().enumerate().map(see).collect());
+    }
+    (has("reads-bf16-as-f16") && source.ty().float() == Some(Float::Bf16)).then(|| {
+        let mut values = source.values().into_owned();
+        let mut bytes = vec![0; source.ty().bytes_for(values.len())];
+        source.ty().encode(&values, &mut bytes);
+        Type::F16.decode(&bytes, &mut values);
+        values
+    })
+}
+
+/// Widens `budget` by what a known defect explains. `compute` is the op, as a function of `source`.
+pub fn excuse(context: &Context, source: &Operand, budget: Budget, compute: impl Fn(&[f64]) -> Vec<f64>) -> Budget {
+    let Some(seen) = seen(context, source) else { return budget };
+    let peak = seen.iter().filter(|value| value.is_finite()).fold(0.0, |peak: f64, value| peak.max(value.abs()));
+    let allowance = |(index, (wrong, right)): (usize, (&f64, &f64))| {
+        let loss = if wrong == right { 0.0 } else { (wrong - right).abs() + Float::F16.half_ulp(peak) };
+        budget.at(index).plus(Allowance { loss, ..Allowance::default() })
+    };
+    compute(&seen).iter().zip(context.result).enumerate().map(allowance).collect()
+}
+
+/// The reference of an op that only moves the elements of its last source, and rounds them to `result`.
+pub fn movement(
+    sources: &[Operand],
+    result: Type,
+    rearrange: impl Fn(&[f64]) -> Vec<f64> + Send + Sync + 'static,
+) -> Reference {
+    let last = sources.len() - 1;
+    let rounding = result.float().filter(|_| result != sources[last].ty());
+    let compute = move |values: &[f64]| match rounding {
+        Some(format) => rearrange(&values.iter().map(|&value| format.round(value)).collect::<Vec<_>>()),
+        None => rearrange(values),
+    };
+    Reference::new(compute(&sources[last].values()), move |context| {
+        excuse(context, &context.sources[last], Budget::Exact, &compute)
+    })
+}

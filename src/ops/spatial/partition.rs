@@ -1,0 +1,70 @@
+//! WIN_PART cuts an image `[channels, width, height]` into squares of `w` by `w` pixels, row by row, with zeros past its
+//! edges. WIN_UNPART puts them together again. In both, `ne` is the image's shape.
+
+use anyhow::{Result, ensure};
+
+use super::misread;
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, Layout, Operand, Shape};
+use crate::ops::{Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+const FORMS: &[&str] = &["ne=[5,10,7,1],w=4"];
+
+pub const CASES: &[Definition] = &[
+    Definition { name: "WIN_PART", forms: FORMS, extras: "v=0", build: |params, graph| build(params, graph, false) },
+    Definition { name: "WIN_UNPART", forms: FORMS, extras: "v=0", build: |params, graph| build(params, graph, true) },
+];
+
+/// ggml counts the squares in a C int.
+const MAX_SIDE: usize = 1 << 15;
+
+fn build(params: &Params, graph: &mut Graph, joins: bool) -> Result<()> {
+    let (image @ [channels, width, height, batch], side) = (params.shape("ne")?, params.size("w")?);
+    ensure!(batch == 1, "`ne[3]` must be 1");
+    let fits = |size| (1..=MAX_SIDE).contains(&size);
+    ensure!(fits(width) && fits(height) && fits(side), "`ne[1]`, `ne[2]` and `w` must be from 1 to {MAX_SIDE}");
+    let squares = [channels, side, side, width.div_ceil(side) * height.div_ceil(side)];
+    let (from, to) = if joins { (squares, image) } else { (image, squares) };
+    let source = super::image(params, graph, Type::F32, from)?;
+    graph.apply(Partition { image, side, joins }, &[source], Type::F32, to).map(drop)
+}
+
+#[derive(Clone, Copy)]
+struct Partition {
+    image: Shape,
+    side: usize,
+    joins: bool,
+}
+
+impl Op for Partition {
+    fn name(&self) -> &'static str {
+        if self.joins { "WIN_UNPART" } else { "WIN_PART" }
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let [width, height, side] = [self.image[1], self.image[2], self.side].map(|size| size as i32);
+        if self.joins {
+            ggml.node(symbol!(ggml_win_unpart), (sources[0], width, height, side))
+        } else {
+            ggml.node(symbol!(ggml_win_part), (sources[0], side))
+        }
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let (Self { image: [channels, width, height, _], side, joins }, elements) = (*self, result.elements());
+        misread::movement(sources, result.ty, move |source| {
+            let mut moved = vec![0.0; elements];
+            for pixel in 0..width * height {
+                let (x, y) = (pixel % width, pixel / width);
+                let square = y / side * width.div_ceil(side) + x / side;
+                let in_squares = (square * side + y % side) * side + x % side;
+                let (from, to) = if joins { (in_squares, pixel) } else { (pixel, in_squares) };
+                moved[to * channels..][..channels].copy_from_slice(&source[from * channels..][..channels]);
+            }
+            moved
+        })
+    }
+}

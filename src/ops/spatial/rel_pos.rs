@@ -1,0 +1,94 @@
+//! Relative positions for attention over a square of `size` by `size` keys, split into one term for each axis.
+//!
+//! GET_REL_POS: `result[c, key, query] = table[c, query - key + size - 1]`, in f16.
+//! ADD_REL_POS: `result[(x, y), query] = scores[(x, y), query] + across[x, query] + down[y, query]`.
+
+use anyhow::{Result, ensure};
+
+use super::misread;
+use super::sums::Sums;
+use crate::case::Params;
+use crate::formats::Type;
+use crate::graph::{Graph, Layout, Operand};
+use crate::inputs::Fill;
+use crate::ops::{Definition, Op, Reference};
+use crate::symbol;
+use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] = &[
+    Definition { name: "GET_REL_POS", forms: &["type=f16,channels=9,size=7"], extras: "v=0", build: build_get },
+    Definition {
+        name: "ADD_REL_POS",
+        forms: &["type=f32,size=5,queries=[4,3],heads=2,inplace=0"],
+        extras: "",
+        build: build_add,
+    },
+];
+
+fn size(params: &Params) -> Result<usize> {
+    let size = params.size("size")?;
+    ensure!((1..=1 << 20).contains(&size), "`size` must be from 1 to 2^20");
+    Ok(size)
+}
+
+fn build_get(params: &Params, graph: &mut Graph) -> Result<()> {
+    let (channels, size) = (params.size("channels")?, size(params)?);
+    let table = super::image(params, graph, params.float_type("type")?, [channels, 2 * size - 1, 1, 1])?;
+    graph.apply(GetRelPos { size }, &[table], Type::F16, [channels, size, size, 1]).map(drop)
+}
+
+fn build_add(params: &Params, graph: &mut Graph) -> Result<()> {
+    let (size, [width, height], heads) = (size(params)?, params.list("queries")?, params.size("heads")?);
+    let shape = [size * size, width.saturating_mul(height), heads, 1];
+    let scores = graph.input("scores", params.float_type("type")?, shape, params.signal()?.fill())?;
+    let across = graph.input("across", Type::F32, [size, width, height, heads], Fill::weights())?;
+    let down = graph.input("down", Type::F32, [size, width, height, heads], Fill::weights())?;
+    let in_place = params.flag("inplace")?;
+    graph.map(AddRelPos { in_place }, &[scores, across, down], in_place).map(drop)
+}
+
+struct GetRelPos {
+    size: usize,
+}
+
+impl Op for GetRelPos {
+    fn name(&self) -> &'static str {
+        "GET_REL_POS"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        ggml.node(symbol!(ggml_get_rel_pos), (sources[0], self.size as i32, self.size as i32))
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let (channels, size) = (result.ne[0], self.size);
+        misread::movement(sources, result.ty, move |table| {
+            let rows = (0..size).flat_map(|query| (0..size).map(move |key| query + size - 1 - key));
+            rows.flat_map(|row| &table[row * channels..][..channels]).copied().collect()
+        })
+    }
+}
+
+struct AddRelPos {
+    in_place: bool,
+}
+
+impl Op for AddRelPos {
+    fn name(&self) -> &'static str {
+        "ADD_REL_POS"
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let constructor = if self.in_place { symbol!(ggml_add_rel_pos_inplace) } else { symbol!(ggml_add_rel_pos) };
+        ggml.node(constructor, (sources[0], sources[1], sources[2]))
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        let ([scores, across, down], size) = ([0, 1, 2].map(|source| sources[source].values()), sources[1].shape()[0]);
+        let sums = Sums::new(result.elements(), |index, terms| {
+            let (x, y, query) = (index % size, index / size % size, index / (size * size));
+            terms.extend([scores[index], across[query * size + x], down[query * size + y]]);
+        });
+        sums.reference()
+    }
+}
