@@ -1,4 +1,7 @@
-"""REPEAT, GET_ROWS, SET_ROWS and CPY. A scalar destination holds rounded values, a quantised one the source's."""
+"""REPEAT, GET_ROWS, SET_ROWS, CPY and TO_FLOAT.
+
+A scalar destination holds rounded values, and a quantised one the source's.
+"""
 
 from collections.abc import Iterator
 
@@ -74,6 +77,10 @@ def conversions() -> Iterator[Vector]:
         source = v.random(source_type, [32])
         v.random(target_type, [32])
         yield v.expect(source)
+
+    for type_name, width in [("bf16", 3), ("q4_0", 32)]:
+        v = Vector(f"TO_FLOAT(type={type_name},ne=[{width},2,1,1])")
+        yield v.expect(v.random(type_name, [width, 2]))
 
 
 def rearrangements() -> Iterator[Vector]:
