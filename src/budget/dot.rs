@@ -80,6 +80,17 @@ impl Conversion {
         }
     }
 
+    /// E2M1 has one fraction bit, and steps of half the scale below 1. The scale puts the peak at 2√2 or above.
+    fn to_fp4(block: usize, values: &[f64]) -> Self {
+        let mut noise = Vec::with_capacity(values.len());
+        for block in values.chunks(block) {
+            let scale = block.iter().fold(0.0, |peak: f64, value| peak.max(value.abs())) / 8f64.sqrt();
+            let deviation = |size: f64| if size < scale / 4.0 { size } else { size.max(scale) / 4.0 / 3f64.sqrt() };
+            noise.extend(block.iter().map(|value| deviation(value.abs())));
+        }
+        Self { noise, lost: vec![0.0; values.len()], lost_sum: 0.0, overflows: false }
+    }
+
     fn to_int8(dot: &Dot, int8: &Int8, least_weight_step: f64, values: &[f64]) -> Self {
         let mut conversion = Self {
             noise: Vec::with_capacity(values.len()),
@@ -128,15 +139,22 @@ pub struct Column<'a> {
     overflows: bool,
     /// The sums of the activations that meet each group of weights.
     block_sums: Moments,
+    /// The sum of the steps of the blocks whose integer sums are truncated.
+    truncated_steps: f64,
 }
 
 impl<'a> Column<'a> {
     /// `worst` bounds the weight rows that this column meets.
     pub fn new(dot: &'a Dot, weight_type: Type, worst: &WeightRow, values: &[f64]) -> Self {
-        let conversion = match &dot.int8 {
-            Some(int8) => Conversion::to_int8(dot, int8, worst.least_step, values),
-            None => Conversion::to_float(dot, values),
+        let conversion = match (&dot.int8, dot.fp4_block) {
+            (Some(int8), _) => Conversion::to_int8(dot, int8, worst.least_step, values),
+            (None, Some(block)) => Conversion::to_fp4(block.get(), values),
+            (None, None) => Conversion::to_float(dot, values),
         };
+        let truncated_steps = dot
+            .int8
+            .filter(|int8| int8.truncates_sums)
+            .map_or(0.0, |int8| values.chunks(int8.block.get()).map(|block| Moments::of(block).peak / 127.0).sum());
         let group = weight_type.block_format().map_or(values.len(), |format| format.group);
         let block_sums: Vec<f64> = values.chunks(group).map(|block| block.iter().sum()).collect();
         Self {
@@ -149,6 +167,7 @@ impl<'a> Column<'a> {
             lost_sum: conversion.lost_sum,
             overflows: conversion.overflows,
             block_sums: Moments::of(&block_sums),
+            truncated_steps,
         }
     }
 
@@ -169,6 +188,13 @@ impl<'a> Column<'a> {
         self.weight_type
             .block_format()
             .is_some_and(|format| format.has_minimum() || self.dot.int8.is_some_and(|int8| int8.block_sum.is_some()))
+    }
+
+    /// What integer divisions cut off: less than the product of the two scales in each block.
+    fn cut_fractions(&self, row: &WeightRow) -> f64 {
+        // The least step, without the format's own fraction, stands for the weights' scales.
+        let format = self.weight_type.block_format().filter(|_| row.least_step.is_finite());
+        format.map_or(0.0, |format| self.truncated_steps * row.least_step / format.unit)
     }
 
     /// The allowance of the product with `row`, whose exact value is `result`.
@@ -210,7 +236,7 @@ impl<'a> Column<'a> {
         let truncation = if dot.truncates_operands { rounding * total } else { 0.0 };
         Allowance {
             sigma,
-            bias: shared + truncation + offset_error + summing.bias,
+            bias: shared + truncation + self.cut_fractions(row) + offset_error + summing.bias,
             loss: self.loss(row, &offsets) + summing.loss,
             overflows: summing.overflows || self.operands_overflow(row),
         }
@@ -240,5 +266,74 @@ impl<'a> Column<'a> {
                 || largest * row.offsets.peak >= int8.scale_product.overflow_threshold()
         });
         self.overflows || sums_overflow || row.values.peak >= self.dot.weights.overflow_threshold()
+    }
+}
+
+#[cfg(test)]
+mod quantised_tests {
+    use rand::{Rng as _, SeedableRng};
+
+    use super::*;
+    use crate::budget::Budget;
+    use crate::inputs::{Rng, uniform};
+    use crate::judge::{Expectation, Verdict};
+
+    const DEPTH: usize = 1024;
+    const SIDE: usize = 64;
+
+    fn product(a: &[f64], b: &[f64]) -> f64 {
+        a.iter().zip(b).map(|(a, b)| a * b).sum()
+    }
+
+    /// The verdict on `kernel`, which multiplies one block of 32, for probes or for uniform activations.
+    fn verdict(ty: &str, dot: &str, is_probe: bool, kernel: impl Fn(&[f64], &[f64]) -> f64) -> Verdict {
+        let (ty, dot): (Type, Dot) = (ty.parse().unwrap(), toml::from_str(dot).unwrap());
+        let (format, mut rng) = (ty.block_format().unwrap(), Rng::seed_from_u64(1));
+        let mut bytes = vec![0; ty.bytes_for(SIDE * DEPTH)];
+        let (mut weights, mut activations) = (vec![0.0; SIDE * DEPTH], vec![0.0; SIDE * DEPTH]);
+        rng.fill_bytes(&mut bytes);
+        bytes.chunks_mut(format.bytes).for_each(|block| format.tame(block, 1.0, 1.0));
+        ty.decode(&bytes, &mut weights);
+        uniform(&mut rng, -3.0, 3.0, &mut activations);
+        for (index, value) in activations.iter_mut().enumerate().filter(|_| is_probe) {
+            *value = if index % 32 == 0 { 127f64.copysign(*value) } else { value.round() };
+        }
+
+        let (mut values, mut got, mut allowances) = (Vec::new(), Vec::new(), Vec::new());
+        for activations in activations.chunks(DEPTH) {
+            for (weights, bytes) in weights.chunks(DEPTH).zip(bytes.chunks(ty.bytes_for(DEPTH))) {
+                let row = WeightRow::new(weights, bytes.chunks(format.bytes).flat_map(|block| format.groups(block)));
+                let exact = product(weights, activations);
+                values.push(exact);
+                got.push(weights.chunks(32).zip(activations.chunks(32)).map(|(a, b)| kernel(a, b)).sum());
+                allowances.push(Column::new(&dot, ty, &row, activations).allowance(&row, exact));
+            }
+        }
+        let budget = Budget::Each(allowances);
+        Expectation { shape: [SIDE, SIDE, 1, 1], format: None, values: &values, budget: &budget }.judge(&got).verdict
+    }
+
+    #[test]
+    fn truncated_sums_pass_only_where_declared() {
+        let int8 = |truncates| format!("int8 = {{ block = 32, scale = 'f16', truncates_sums = {truncates} }}");
+        // The scale of a tamed iq2_xxs block is 1/256.
+        let divided = |a: &[f64], b: &[f64]| (product(a, b) * 256.0).trunc() / 256.0;
+        assert_eq!(verdict("iq2_xxs", &int8(true), true, divided), Verdict::Pass);
+        assert_eq!(verdict("iq2_xxs", &int8(false), true, divided), Verdict::Fail);
+        assert_eq!(verdict("iq2_xxs", &int8(true), true, |a, b| divided(a, b) * 128.0 / 127.0), Verdict::Fail);
+    }
+
+    #[test]
+    fn four_bit_activations_pass_only_where_declared() {
+        let format = "mxfp4".parse::<Type>().unwrap().block_format().unwrap();
+        let narrowed = |a: &[f64], b: &[f64]| {
+            let step = (Moments::of(b).peak.log2().round() - 3.0).exp2();
+            a.iter().zip(b).map(|(a, b)| a * step * format.nearest_level(b / step)).sum::<f64>()
+        };
+        for is_probe in [false, true] {
+            assert_eq!(verdict("mxfp4", "fp4_block = 32", is_probe, narrowed), Verdict::Pass);
+            assert_eq!(verdict("mxfp4", "int8 = { block = 32, scale = 'f16' }", is_probe, narrowed), Verdict::Fail);
+            assert_eq!(verdict("mxfp4", "fp4_block = 32", is_probe, |a, b| narrowed(a, b) / 2.0), Verdict::Fail);
+        }
     }
 }
