@@ -110,5 +110,6 @@ pub fn f16_table(function: impl Fn(f64) -> f64, x: f64, doubt: f64) -> Allowance
     let mut error = propagate(function, x, index_error);
     error.bias += format.half_ulp(y.abs() + error.bias);
     error.loss += underflow(y);
+    error.overflows = x.abs() + doubt >= format.overflow_threshold();
     error
 }

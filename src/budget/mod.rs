@@ -33,6 +33,9 @@ pub struct Allowance {
 }
 
 impl Allowance {
+    /// For an element that a known defect destroys.
+    pub const ANYTHING: Self = Self { sigma: 0.0, bias: 0.0, loss: f64::INFINITY, overflows: true };
+
     pub fn bound(bias: f64) -> Self {
         Self { bias, ..Self::default() }
     }

@@ -128,6 +128,10 @@ impl Expectation<'_> {
         let all_or_nothing =
             |right: bool| Residual { used: if right { 0.0 } else { f64::INFINITY }, ..Residual::default() };
         if !(got.is_finite() && expected.is_finite()) {
+            let saturates = || self.format.is_some_and(|format| got == format.max().copysign(expected));
+            if excuses_range && allowance.loss.is_infinite() && expected.is_infinite() && saturates() {
+                return Residual::default();
+            }
             return all_or_nothing(
                 self.masks_agree(index, got) || (excuses_range && allowance.overflows && expected.is_finite()),
             );

@@ -103,10 +103,9 @@ impl Reference {
 
     /// Names a defect that reads the wrong memory, and so explains any value in any element.
     pub fn void_under(self, defect: &'static str) -> Self {
-        let anything = Allowance { loss: f64::INFINITY, overflows: true, ..Allowance::default() };
         Self::new(self.values, move |context| {
             if context.arithmetic.has_defect(defect) {
-                Budget::Each(vec![anything; context.result.len()])
+                Budget::Each(vec![Allowance::ANYTHING; context.result.len()])
             } else {
                 (self.model)(context)
             }

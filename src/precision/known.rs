@@ -39,6 +39,7 @@ struct Entry {
     despite: Vec<Request>,
     defect: Option<String>,
     message: Option<String>,
+    touches: Option<String>,
 }
 
 #[derive(PartialEq, Deserialize)]
@@ -68,6 +69,8 @@ pub struct Finding {
     before_symbol: Option<String>,
     cases: Vec<Selector>,
     symptom: Symptom,
+    /// Matches the report of the memory that a defect touches, if it touches any.
+    touches: Option<Regex>,
 }
 
 impl Finding {
@@ -115,11 +118,23 @@ impl Finding {
             (true, true, None, Some(message)) => Symptom::Crash(Regex::new(&message)?),
             _ => bail!("it needs exactly one of `paths` with `despite`, `defect` and `message`"),
         };
+        ensure!(entry.touches.is_none() || matches!(symptom, Symptom::Defect(_)), "`touches` needs a `defect`");
+        let touches = entry.touches.map(|pattern| Regex::new(&format!("^(?:{pattern})$"))).transpose()?;
         let cases = entry.cases.into_iter().map(Selector::parse).collect::<Result<Vec<_>>>()?;
         let example = Case::parse(&entry.example)?;
         ensure!(cases.iter().any(|selector| selector.matches(&example)), "its `cases` do not select its `example`");
         let Entry { name, summary, backend, when, before_symbol, .. } = entry;
-        Ok(Self { name, summary, example: example.id().to_owned(), backend, when, before_symbol, cases, symptom })
+        Ok(Self {
+            name,
+            summary,
+            example: example.id().to_owned(),
+            backend,
+            when,
+            before_symbol,
+            cases,
+            symptom,
+            touches,
+        })
     }
 
     /// Fails if the finding names a path that its backend's built-in profile lacks.
@@ -146,6 +161,10 @@ impl Finding {
 
     pub fn explains_crash(&self, message: &str) -> bool {
         matches!(&self.symptom, Symptom::Crash(pattern) if pattern.is_match(message))
+    }
+
+    pub fn explains_violation(&self, violation: &str) -> bool {
+        self.touches.as_ref().is_some_and(|pattern| pattern.is_match(violation))
     }
 
     /// The arithmetic that the backend really uses, if this is a numerical finding.

@@ -57,15 +57,18 @@ impl<'a> Assessor<'a> {
     /// The judgement, and the known finding that explains it if it is a failure.
     pub fn assess(&mut self, arm: &'a Arm, output: &'a Output) -> (Judgement, Option<String>) {
         let mut judgement = self.judge(Cow::Borrowed(&arm.arithmetic), &output.bytes);
-        if let Some(violation) = &output.observed.violation {
+        let violation = output.observed.violation.as_deref();
+        if let Some(violation) = violation {
             let also =
                 if judgement.verdict == Verdict::Fail { format!("; {}", judgement.reason) } else { String::new() };
             (judgement.verdict, judgement.reason) = (Verdict::Fail, format!("{violation}{also}"));
-            return (judgement, None);
         }
         let case = self.case;
-        let mut suspects =
-            arm.findings.iter().filter(|finding| judgement.verdict == Verdict::Fail && finding.selects(case));
+        let mut suspects = arm.findings.iter().filter(|finding| {
+            judgement.verdict == Verdict::Fail
+                && finding.selects(case)
+                && violation.is_none_or(|violation| finding.explains_violation(violation))
+        });
         let known = suspects.find(|finding| {
             let verdict =
                 finding.weaken(&arm.arithmetic).map(|weaker| self.judge(Cow::Owned(weaker), &output.bytes).verdict);

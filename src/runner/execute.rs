@@ -46,11 +46,13 @@ pub fn run(
 
     let Node { layout, storage, .. } = graph.result();
     let result = layout.gather(&loaded.read(*storage)?);
-    let mut violation = loaded.damaged_guard()?.map(|place| format!("it wrote out of bounds: {place}"));
+    let mut violations =
+        Vec::from_iter(loaded.damaged_guard()?.map(|place| format!("it wrote out of bounds: {place}")));
     for (input, _) in graph.inputs() {
-        violation = violation.or(changed_input(graph, input, inputs.bytes(input), loaded.read(input)?));
+        violations.extend(changed_input(graph, input, inputs.bytes(input), loaded.read(input)?));
     }
-    violation = violation.or_else(|| unwritten(layout, &result));
+    violations.extend(unwritten(layout, &result));
+    let violation = (!violations.is_empty()).then(|| violations.join("; "));
     Ok((Observed { violation, can_capture: loaded.can_capture(), trace }, result))
 }
 

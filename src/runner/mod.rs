@@ -194,8 +194,10 @@ impl Runner {
                     let (judgement, known) = assessor.as_mut().expect("an output has a reference").assess(arm, output);
                     let mut row = self.blank_row(arm, case).judged(judgement, known, &output.bytes);
                     row.trace.clone_from(&output.observed.trace);
-                    let is_new_failure = row.verdict == Verdict::Fail && row.known.is_none();
-                    if let Some(partner) = field.disagreement(arm, case, output).filter(|_| !is_new_failure) {
+                    // Stray writes race with the proper ones, so they explain differing bits too.
+                    let is_explained =
+                        output.observed.violation.is_some() || (row.verdict == Verdict::Fail && row.known.is_none());
+                    if let Some(partner) = field.disagreement(arm, case, output).filter(|_| !is_explained) {
                         (row.verdict, row.known, row.witness) = (Verdict::Fail, None, None);
                         row.reason = format!("its bits differ from those under {partner}");
                         variants = format!("{variants},{partner}");

@@ -55,7 +55,12 @@ impl Sanitizer {
         let flags = ["--tool", self.tool.name(), "--report-api-errors", "no", "--print-limit", "4", "--log-file"];
         // Without a gap, an overrun could land unseen in the next allocation.
         let padding = if matches!(self.tool, Tool::Memcheck) { &["--padding", "256"][..] } else { &[] };
-        [self.program.clone().into()].into_iter().chain(padding.iter().map(Into::into)).chain(flags.map(Into::into)).chain([report.into()]).collect()
+        [self.program.clone().into()]
+            .into_iter()
+            .chain(padding.iter().map(Into::into))
+            .chain(flags.map(Into::into))
+            .chain([report.into()])
+            .collect()
     }
 
     /// What the finished `report` objects to. One without a summary proves nothing, and is an error.

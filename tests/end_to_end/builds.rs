@@ -52,5 +52,5 @@ fn ollamas_layout_is_found_through_the_variable() {
 }
 
 fn a_gpu_that_does_not_load_is_an_error_when_asked_for() {
-    on(ollama().path(), "-b CUDA0").is_refused(&["CUDA0", "libggml-cuda.so", "invalid ELF header"]);
+    on(ollama().path(), "-b CUDA0").refuses(&["CUDA0", "libggml-cuda.so", "invalid ELF header"]);
 }

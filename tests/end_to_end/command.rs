@@ -42,7 +42,7 @@ impl Run {
 
     /// Bad usage: nothing on standard output, and a message that holds all of `words`.
     #[track_caller]
-    pub fn is_refused(self, words: &[&str]) {
+    pub fn refuses(self, words: &[&str]) {
         let Self { out, err, .. } = self.exits(2);
         assert!(out.is_empty() && words.iter().all(|word| err.contains(word)), "{words:?} in: {out}{err}");
     }

@@ -19,16 +19,16 @@ crate::tests![
 const SMALL: &str = "-b CPU -o MUL_MAT(type_a=q8_0)";
 
 fn mistakes_name_the_cause_and_the_choices() {
-    run("-o MULMAT").is_refused(&["unknown op `MULMAT`", "did you mean `MUL_MAT`", "SOFT_MAX"]);
-    run("-b CUDA0").is_refused(&["unknown device `CUDA0`", "CPU", "--ggml"]);
-    run("--variant graph-on").is_refused(&["unknown variant", "graphs-on"]);
-    run("-p (").is_refused(&["regular expression"]);
-    run("-o MUL_MAT -p no_such_text").is_refused(&["no_such_text", "type_a="]);
-    run("-o MUL_MAT(type_a=q4_K,k=100)").is_refused(&["multiple of 256"]);
-    run("-o MUL_MAT(tpye_a=f16)").is_refused(&["did you mean `type_a`"]);
-    run("-b CPU --trace").is_refused(&["CUDA device"]);
+    run("-o MULMAT").refuses(&["unknown op `MULMAT`", "did you mean `MUL_MAT`", "SOFT_MAX"]);
+    run("-b CUDA0").refuses(&["unknown device `CUDA0`", "CPU", "--ggml"]);
+    run("--variant graph-on").refuses(&["unknown variant", "graphs-on"]);
+    run("-p (").refuses(&["regular expression"]);
+    run("-o MUL_MAT -p no_such_text").refuses(&["no_such_text", "type_a="]);
+    run("-o MUL_MAT(type_a=q4_K,k=100)").refuses(&["multiple of 256"]);
+    run("-o MUL_MAT(tpye_a=f16)").refuses(&["did you mean `type_a`"]);
+    run("-b CPU --trace").refuses(&["CUDA device"]);
     let empty = tempfile::tempdir().unwrap();
-    Run::of(command("--ggml").arg(empty.path())).is_refused(&["no shared ggml-base library"]);
+    Run::of(command("--ggml").arg(empty.path())).refuses(&["no shared ggml-base library"]);
 }
 
 fn a_run_in_which_nothing_ran_is_no_success() {

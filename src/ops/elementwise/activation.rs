@@ -4,6 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use anyhow::Result;
 
+use super::operand::{FAR, sweep};
 use crate::budget::functions::{f16_table, propagate};
 use crate::budget::{Allowance, F32_ROUNDING};
 use crate::case::Params;
@@ -49,7 +50,7 @@ pub const CASES: &[Definition] = &[
 ];
 
 fn build(activation: Activation, params: &Params, graph: &mut Graph) -> Result<()> {
-    let a = super::operand::input(params, graph, params.signal()?.fill())?;
+    let a = super::operand::input(params, graph, sweep(params.signal()?, FAR))?;
     graph.map(activation, &[a], false).map(drop)
 }
 

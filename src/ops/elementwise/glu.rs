@@ -51,7 +51,7 @@ fn build(gate: Gate, params: &Params, graph: &mut Graph) -> Result<()> {
     let (ty, shape, signal) = (params.float_type("type")?, params.shape("ne_a")?, params.signal()?);
     let whole = if params.flag("v")? { scaled(shape, [3, 1, 1, 1]) } else { shape };
     ensure!(!params.has("limit") || params.real("limit") >= 0.0, "`limit` cannot be negative");
-    let fill = if matches!(gate, Gate::SwigluClamp { .. }) { sweep(signal, FAR) } else { signal.fill() };
+    let fill = sweep(signal, FAR);
     let a = graph.input_within("a", ty, shape, whole, fill.clone())?;
     if params.has("swapped") {
         let operands = if params.flag("swapped")? { Operands::UpThenGate } else { Operands::GateThenUp };

@@ -3,6 +3,7 @@
 use anyhow::{Context as _, Result, ensure};
 
 use super::{convert, rearrange};
+use crate::budget::Allowance;
 use crate::case::Params;
 use crate::formats::Type;
 use crate::graph::{Graph, Layout, Operand};
@@ -116,6 +117,16 @@ impl Op for DiagMask {
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let past = self.past as usize;
         let origin = move |index: [usize; 4]| (index[0] <= past + index[1]).then_some(index);
-        rearrange::reference(&sources[0], result.ne, self.filler, origin)
+        let Reference { values, model } = rearrange::reference(&sources[0], result.ne, self.filler, origin);
+        Reference::new(values, move |context| {
+            if !context.arithmetic.has_defect("largest-number-for-infinity") {
+                return model(context);
+            }
+            let allowance = |value: &f64| Allowance {
+                loss: if value.is_finite() { 0.0 } else { f64::INFINITY },
+                ..Allowance::default()
+            };
+            context.result.iter().map(allowance).collect()
+        })
     }
 }

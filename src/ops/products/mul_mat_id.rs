@@ -4,6 +4,7 @@
 use anyhow::{Result, ensure};
 
 use super::product::{self, Pair};
+use crate::budget::{Allowance, Budget};
 use crate::case::Params;
 use crate::formats::Type;
 use crate::graph::{Graph, Layout, NodeId, Operand};
@@ -110,6 +111,24 @@ impl Op for MulMatId {
                 .contains(&id)
                 .then_some(Pair { matrix: id as usize, activations: token * slots + slot % slots })
         };
-        product::reference(sources, sources[2].values().iter().enumerate().map(pair).collect(), self.requests)
+        let Reference { values, model } =
+            product::reference(sources, sources[2].values().iter().enumerate().map(pair).collect(), self.requests);
+        let width = result.ne[0];
+        Reference::new(values, move |context| {
+            let mut budget = model(context);
+            if context.arithmetic.has_defect("rows-spill-into-next-slot") {
+                allow_spill(&mut budget, width);
+            }
+            budget
+        })
+    }
+}
+
+/// A kernel that computes four outputs at a time, and does not stop at the end of a slot, overwrites the
+/// start of the next.
+fn allow_spill(budget: &mut Budget, width: usize) {
+    let Budget::Each(allowances) = budget else { return };
+    for slot in allowances.chunks_mut(width).skip(1) {
+        slot.iter_mut().take(width.next_multiple_of(4) - width).for_each(|allowance| *allowance = Allowance::ANYTHING);
     }
 }

@@ -146,12 +146,13 @@ impl Loaded for Placed<'_> {
     }
 
     fn damaged_guard(&mut self) -> Result<Option<String>> {
-        Ok(self.guards.iter().find_map(|guard| {
+        let damage = self.guards.iter().filter_map(|guard| {
             let changed = self.get(guard.tensor, guard.bytes).iter().filter(|&&byte| byte != GUARD_FILL).count();
             let node = self.built.tensors.iter().position(|&tensor| tensor == guard.beside);
             let beside = || node.map_or_else(|| "an intermediate tensor".to_owned(), |node| self.graph.describe(node));
             (changed > 0).then(|| format!("{changed} bytes {} {}", guard.side, beside()))
-        }))
+        });
+        Ok(damage.reduce(|all, one| format!("{all}, {one}")))
     }
 
     fn can_capture(&self) -> Option<bool> {
