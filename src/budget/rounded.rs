@@ -117,7 +117,8 @@ impl Total for Rounded {
             return total;
         }
         let sum = Sum { terms: count, energy, total: total.value.abs(), grid: 0.0 };
-        total.off_by(sum.allowance(Accumulator::default()).reach() / SIGMAS)
+        // That model takes each rounding at its deviation, which is its bound over √3.
+        total.off_by(3f64.sqrt() * sum.allowance(Accumulator::default()).reach() / SIGMAS)
     }
 }
 

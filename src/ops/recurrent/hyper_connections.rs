@@ -4,7 +4,7 @@
 //! - DSV4_HC_POST adds a layer's output to them: `yₕ = x · postₕ + Σₛ residualₛ · comb[h, s]`.
 //!   With `identity` there is no comb, and each stream keeps its own residual.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::budget::rounded::{Math, Rounded};
 use crate::case::Params;
@@ -102,9 +102,9 @@ impl Op for Post {
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let comb = sources.get(3).copied().unwrap_or(Tensor::NONE);
-        // Builds from before the gated form read the comb unchecked.
+        // Older builds need a comb. Those that have the gated DSV4_HC_PRE do not.
         let allows_none = ggml.has(symbol!(ggml_dsv4_hc_pre_gated));
-        anyhow::ensure!(comb != Tensor::NONE || allows_none, "the build lacks ggml_dsv4_hc_post without a comb");
+        ensure!(comb != Tensor::NONE || allows_none, "the build lacks ggml_dsv4_hc_post without a comb");
         ggml.node(symbol!(ggml_dsv4_hc_post), (sources[0], sources[1], sources[2], comb))
     }
 

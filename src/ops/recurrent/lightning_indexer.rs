@@ -28,8 +28,10 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let [depth, heads, keys, tokens, streams, masks] = params.sizes(["hsk", "nh", "kv", "nb", "ns", "nm"])?;
     ensure!(streams.is_multiple_of(masks), "`ns` must be a multiple of `nm`");
     let cache = [depth, 1, if params.flag("kv_view")? { 2 * keys } else { keys }, streams];
-    let mask = Fill::rows(|row, values| {
-        uniform(row.rng, -1.0, 1.0, values);
+    // The mask shrinks with the queries, so that it does not drown their scores.
+    let offset = params.signal()?.amax.min(1.0);
+    let mask = Fill::rows(move |row, values| {
+        uniform(row.rng, -offset, offset, values);
         // The first key stays visible, so that every row has a score.
         values[1..].iter_mut().filter(|_| indices::below(row.rng, 8) == 0).for_each(|value| *value = f64::NEG_INFINITY);
     });

@@ -9,6 +9,8 @@ mod recurrence;
 mod sinkhorn;
 mod ssm_conv;
 mod ssm_scan;
+#[cfg(test)]
+mod tests;
 
 pub const FAMILY: super::Family = &[
     delta_net::CASES,
