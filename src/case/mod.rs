@@ -13,7 +13,8 @@ mod skipped;
 mod test_file;
 mod variant;
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -45,6 +46,13 @@ pub struct Case {
 impl Definition {
     /// Each form's parameters, at their defaults.
     fn defaults(&self) -> impl Iterator<Item = Params> {
+        // A file may hold tens of thousands of ids.
+        static READ: LazyLock<HashMap<&str, Vec<Params>>> =
+            LazyLock::new(|| ops::all().iter().map(|op| (op.name, op.read_defaults().collect())).collect());
+        READ[self.name].iter().cloned()
+    }
+
+    fn read_defaults(&self) -> impl Iterator<Item = Params> {
         let read = |text: &'static str, shown| {
             assignments(text).map(move |(name, text)| Param { name, value: Value::infer(name, text), shown })
         };

@@ -48,7 +48,9 @@ impl Value {
             Some('-' | '0'..='9') if text.contains('.') => Self::Real(0.0),
             Some('-' | '0'..='9') => Self::Integer(0),
             Some('"') => return Self::Word(String::new()),
-            _ if text.parse::<Type>().is_ok() && !name.starts_with("prec") => Self::Type(Type::F32),
+            _ if Type::all().any(|ty| ty.name().eq_ignore_ascii_case(text)) && !name.starts_with("prec") => {
+                Self::Type(Type::F32)
+            }
             _ => Self::Word(String::new()),
         };
         kind.parse_like(name, text).expect("defaults are well formed")

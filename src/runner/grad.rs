@@ -14,6 +14,9 @@ use crate::report::{Effect, Row};
 /// Known findings whose names start so are faults of the backward pass. They count in `grad` alone.
 pub const FINDING_PREFIX: &str = "grad-";
 
+/// The defect of a backward kernel that ignores the strides of axes 2 and 3.
+const EVEN_ROWS: &str = "gradient at evenly spaced rows";
+
 /// The backward graph and the probes that run at once take this many times the memory of a test.
 const FOOTPRINTS: usize = 4;
 
@@ -67,11 +70,13 @@ impl Runner {
         }
         let mut suspects =
             arm.findings.iter().filter(|finding| judgement.verdict == Verdict::Fail && finding.selects(case));
-        let known = suspects.find(|finding| {
-            let defect = finding.weaken(&arm.arithmetic).and_then(|weaker| weaker.defect);
-            defect.and_then(|defect| lookalike(case, graph, &defect)).is_some_and(|other| {
-                Expected::measure(&other, &point, by).judge(&arm.arithmetic, &bytes).verdict == Verdict::Pass
-            })
+        let is_right_for = |graph: &Graph, point: &Point| {
+            Expected::measure(graph, point, by).judge(&arm.arithmetic, &bytes).verdict == Verdict::Pass
+        };
+        let known = suspects.find(|finding| match finding.weaken(&arm.arithmetic).and_then(|weaker| weaker.defect) {
+            Some(defect) if defect == EVEN_ROWS => is_right_for(graph, &point.at_even_rows(graph)),
+            Some(defect) => lookalike(case, graph, &defect).is_some_and(|other| is_right_for(&other, &point)),
+            None => false,
         });
         let known = known.map(|finding| finding.name.clone());
         Ok(self.blank_row(arm, case).judged(judgement, known, &bytes))

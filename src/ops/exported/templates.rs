@@ -90,6 +90,8 @@ impl Reader<'_> {
             "SET_ROWS" => return self.set_rows(),
             "CLAMP" => return self.clamp(),
             "CONT" => return self.cont(),
+            "RWKV_WKV6" => return self.rwkv(&[2, 4, 0, 1, 5, 3]),
+            "RWKV_WKV7" => return self.rwkv(&[0, 1, 2, 3, 6, 4, 5]),
             "ADD" | "SUB" | "MUL" | "DIV" => {
                 let b = self.source(1)?.ne;
                 let params = format!("type={ty},ne={b:?},nr={:?}", ratio(ne, b));
@@ -142,11 +144,6 @@ impl Reader<'_> {
                 let (repeat, per_channel) = (value_heads / heads, self.source(3)?.ne[0] > 1);
                 format!("type={ty},{sizes},v_repeat={repeat},kda={per_channel},K={}", self.integer(0).max(1))
             }
-            "RWKV_WKV6" | "RWKV_WKV7" => {
-                let ([size, heads, tokens, _], sequences) =
-                    (ne, self.export.sources[self.export.sources.len() - 1].ne[1]);
-                format!("type={ty},head_count={heads},head_size={size},n_seq_tokens={tokens},n_seqs={sequences}")
-            }
             "IM2COL" => {
                 let input = self.source(1)?;
                 let types = format!("type_input={},type_kernel={ty},dst_type={}", input.ty, self.export.ty);
@@ -173,7 +170,10 @@ impl Reader<'_> {
     fn product(&self) -> Result<Template> {
         let (a, b) = (self.source(0)?, self.source(1)?);
         let [k, m, batch2, batch3] = a.ne;
-        let requests = format!("prec_acc={},prec_src={}", self.precision(0)?, self.precision(3)?);
+        let requests = match [self.precision(0)?, self.precision(3)?] {
+            ["def", "def"] => String::new(),
+            [accumulator, activations] => format!("prec_acc={accumulator},prec_src={activations}"),
+        };
         let common = format!("type_a={},type_b={},m={m},k={k},{requests}", a.ty, b.ty);
         if self.export.op == "MUL_MAT_ID" {
             let ([used, tokens, ..], is_shared) = (self.source(2)?.ne, b.ne[1] == 1);
@@ -248,6 +248,15 @@ impl Reader<'_> {
         let types = format!("type_src={},type_dst={},type_idx={}", rows.ty, table.ty, indices.ty);
         let params = format!("{types},ne={shape:?},nr23=[{repeat2},{repeat3}],r={}", rows.ne[1]);
         Ok(Template { sources: Some(vec![table, rows, indices]), ..params.into() })
+    }
+
+    /// `order` has ggml's positions of r, w, k, v, the state and the rest.
+    fn rwkv(&self, order: &[usize]) -> Result<Template> {
+        let sources = order.iter().map(|&position| self.source(position)).collect::<Result<Vec<_>>>()?;
+        let (Layout { ty, ne: [size, heads, tokens, _], .. }, sequences) = (sources[0], sources[4].ne[1]);
+        let sizes =
+            format!("head_count={heads},head_size={size},n_seq_tokens={},n_seqs={sequences}", tokens / sequences);
+        Ok(Template { sources: Some(sources), ..format!("type={ty},{sizes}").into() })
     }
 
     /// An id has no infinities, and the largest numbers clamp finite inputs alike.

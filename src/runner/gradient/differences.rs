@@ -82,6 +82,8 @@ impl Loss<'_> {
             false => [-2.0, 2.0].map(after),
         };
         let (mut derivative, mut roughness, mut magnitude) = (Derivative::default(), 0.0, 0.0);
+        // An element that does not move may have a slope that f64 cannot resolve.
+        let mut unmoved = 0.0;
         for (at, (weight, result)) in self.weights.iter().zip(self.result).enumerate() {
             let (slope, wide_slope) = ((ahead[at] - back[at]) / 2.0, (far_ahead[at] - far_back[at]) / 4.0);
             let (bend, wide_bend) = (ahead[at] + back[at], (far_ahead[at] + far_back[at]) / 2.0);
@@ -97,8 +99,11 @@ impl Loss<'_> {
                 derivative.doubt += NOISE * (weight * result).abs() / length;
                 derivative.size += term * term;
                 derivative.terms += 1;
+            } else if result.is_finite() {
+                unmoved += (weight * result).powi(2);
             }
         }
+        derivative.doubt += NOISE * unmoved.sqrt() / length;
         let is_smooth = roughness <= MAX_ROUGHNESS * magnitude + derivative.doubt && magnitude.is_finite();
         derivative.doubt = if is_smooth { derivative.doubt + roughness } else { f64::INFINITY };
         derivative.size = derivative.size.sqrt();
@@ -110,6 +115,8 @@ impl Loss<'_> {
         let [half, double] = [0.5, 2.0]
             .map(|factor| self.response(input, |values| values.iter_mut().for_each(|value| *value *= factor)));
         let largest = double.iter().fold(0.0, |largest, change| change.abs().max(largest));
-        half.iter().zip(&double).all(|(half, double)| (2.0 * half + double).abs() <= STEP * largest)
+        // A result that stays as it is may be saturated.
+        let moves = double.iter().zip(self.result).any(|(change, result)| change.abs() > STEP * STEP * result.abs());
+        moves && half.iter().zip(&double).all(|(half, double)| (2.0 * half + double).abs() <= STEP * largest)
     }
 }

@@ -13,7 +13,7 @@ use rand::{Rng as _, SeedableRng};
 use rayon::prelude::*;
 
 use crate::formats::Type;
-use crate::graph::{Graph, NodeId, Oracle, row_index};
+use crate::graph::{Graph, Kind, Layout, NodeId, Oracle, row_index};
 use crate::inputs::{self, Inputs, Rng};
 use crate::judge::{Judgement, Metrics, Verdict, Witness};
 use crate::precision::Arithmetic;
@@ -24,8 +24,12 @@ const DIRECTIONS: usize = 3;
 /// Single elements are probed until the reference has passed over this many bytes for an input, within these bounds.
 const PROBED_BYTES: usize = 1 << 20;
 const ELEMENTS: (usize, usize) = (3, 64);
+/// The factor for inputs whose result is out of range.
+const TAMING: f64 = 1.0 / 32.0;
 /// A tolerance above this share of the gradient would let gross faults through.
 const USEFUL_TOLERANCE: f64 = 0.25;
+/// The same where the whole gradient is zero.
+const USEFUL_AT_ZERO: f64 = 1e-4;
 
 /// A reference that rounds to a narrow type is a staircase, whose differences are no derivatives.
 pub fn admits(graph: &Graph) -> Result<()> {
@@ -51,15 +55,37 @@ fn decode(bytes: &[u8]) -> Vec<f64> {
 impl Point {
     pub fn new(graph: &Graph, case_id: &str, seed: u64) -> Self {
         let mut inputs = Inputs::generate(graph, case_id, seed);
-        for (input, _) in graph.inputs().filter(|(input, _)| graph.layout(*input).ty == Type::F32) {
-            differences::make_room(&mut inputs.0[input]);
+        let reals: Vec<NodeId> =
+            graph.inputs().map(|(input, _)| input).filter(|input| graph.layout(*input).ty == Type::F32).collect();
+        // Tests drive functions such as the exponential to the end of f32's range, where no gradient can be judged.
+        if tolerance::largest(Oracle::evaluate(graph, &inputs).values()) > tolerance::SQUARABLE {
+            for &input in &reals {
+                let values: Vec<f64> = decode(inputs.bytes(input)).iter().map(|value| value * TAMING).collect();
+                Type::F32.encode(&values, &mut inputs.0[input]);
+            }
         }
+        reals.iter().for_each(|&input| differences::make_room(&mut inputs.0[input]));
         let seed = xxhash_rust::xxh3::xxh3_64_with_seed(case_id.as_bytes(), seed);
         // None is near zero, so that every element of the result counts.
         let mut rng = Rng::seed_from_u64(seed);
         let mut weight = || (0.5 + inputs::unit_interval(&mut rng)) * sign(&mut rng);
         let weights = (0..graph.result().layout.elements()).flat_map(|_| (weight() as f32).to_le_bytes()).collect();
         Self { inputs, weights, seed }
+    }
+
+    /// The point that a kernel sees which takes the rows of a view to be evenly spaced.
+    pub fn at_even_rows(&self, graph: &Graph) -> Self {
+        let mut inputs = Inputs(self.inputs.0.clone());
+        for node in graph.nodes.iter().filter(|node| matches!(node.kind, Kind::View { .. })) {
+            let (Layout { ne, nb, .. }, stored) = (node.layout, self.inputs.bytes(node.storage));
+            let even = Layout { nb: [nb[0], nb[1], nb[1] * ne[1], nb[1] * ne[1] * ne[2]], ..node.layout };
+            if even.end() <= stored.len() {
+                for (meant, read) in node.layout.spans().zip(even.spans()) {
+                    inputs.0[node.storage][meant].copy_from_slice(&stored[read]);
+                }
+            }
+        }
+        Self { inputs, weights: self.weights.clone(), seed: self.seed }
     }
 }
 
@@ -164,7 +190,8 @@ impl<'a> Expected<'a> {
         let rank = |probe: &Comparison| (probe.element.is_some(), probe.used().to_bits());
         let Some(worst) = wrong.iter().max_by_key(|probe| rank(probe)) else {
             let is_useful = |probe: &Comparison| probe.allowed < USEFUL_TOLERANCE * probe.expected.abs();
-            let is_flat = !comparisons.is_empty() && comparisons.iter().all(|probe| probe.expected == 0.0);
+            let is_zero = |probe: &Comparison| probe.expected == 0.0 && probe.allowed < USEFUL_AT_ZERO;
+            let is_flat = !comparisons.is_empty() && comparisons.iter().all(is_zero);
             let (verdict, reason) = match is_flat || comparisons.iter().any(is_useful) {
                 true => (Verdict::Pass, ""),
                 false => (Verdict::Inconclusive, "the gradient is too rough, small or large to be told from rounding"),

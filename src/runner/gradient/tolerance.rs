@@ -11,7 +11,7 @@ use crate::precision::Arithmetic;
 /// The most operations of that accuracy that a backward pass puts in a row.
 const DEPTH: f64 = 4.0;
 /// A derivative may square a number, which f32 holds only between the inverse of this and this.
-const SQUARABLE: f64 = (1u64 << 60) as f64;
+pub const SQUARABLE: f64 = (1u64 << 60) as f64;
 
 fn rms(values: impl Iterator<Item = f64>) -> f64 {
     let finite = values.filter(|value| value.is_finite());
@@ -19,7 +19,7 @@ fn rms(values: impl Iterator<Item = f64>) -> f64 {
     if count == 0.0 { 0.0 } else { (squares / count).sqrt() }
 }
 
-fn largest(values: &[f64]) -> f64 {
+pub fn largest(values: &[f64]) -> f64 {
     values.iter().filter(|value| value.is_finite()).fold(0.0, |largest, value| value.abs().max(largest))
 }
 
