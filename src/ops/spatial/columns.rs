@@ -1,4 +1,4 @@
-//! IM2COL and IM2COL_3D lay out what a window meets: `columns[tap, channel, place] = image[pixel(place, tap), channel]`.
+//! IM2COL and IM2COL_3D unfold an image: `columns[tap, channel, place] = image[pixel(place, tap), channel]`.
 //! IM2COL_BACK and COL2IM_1D are the transpose: each pixel is the sum of the entries that would be copies of it.
 
 use anyhow::{Result, ensure};

@@ -10,6 +10,8 @@ mod pool;
 mod rel_pos;
 mod resample;
 mod sums;
+#[cfg(test)]
+mod tests;
 mod upscale;
 mod window;
 

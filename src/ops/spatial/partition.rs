@@ -1,5 +1,5 @@
-//! WIN_PART cuts an image `[channels, width, height]` into squares of `w` by `w` pixels, row by row, with zeros past its
-//! edges. WIN_UNPART puts them together again. In both, `ne` is the image's shape.
+//! WIN_PART cuts an image `[channels, width, height]` into squares of `w` by `w` pixels, row by row, with zeros past
+//! its edges. WIN_UNPART puts them together again. In both, `ne` is the image's shape.
 
 use anyhow::{Result, ensure};
 

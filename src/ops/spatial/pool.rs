@@ -1,7 +1,8 @@
 //! POOL_1D and POOL_2D: the maximum or the mean of the pixels under a window. POOL_2D_BACK is the gradient of POOL_2D.
 //!
 //! ggml's conventions: the mean of POOL_2D counts padding as zeros, and that of POOL_1D leaves it out. A window that
-//! holds only padding has the mean 0, and the lowest finite f32 as its maximum. The first of equal maxima has the gradient.
+//! holds only padding has the mean 0, and the lowest finite f32 as its maximum. Of equal maxima, the first has
+//! the gradient.
 
 use anyhow::{Result, ensure};
 
@@ -181,11 +182,11 @@ impl Op for PoolBack {
             }
             // Each gradient goes to some other pixel of its window.
             let gradient = context.sources[0].values();
-            let allowance = |pixel| {
-                let mut allowance = budget.at(pixel);
-                pool.over(pixel, |at| allowance.loss += gradient[at].abs());
-                allowance
-            };
+            let most =
+                Sums::new(context.result.len(), |pixel, terms| pool.over(pixel, |at| terms.push(gradient[at].abs())));
+            let rounding = most.budget(0.0);
+            let allowance =
+                |pixel| Allowance { loss: most.values[pixel] + rounding.at(pixel).reach(), ..budget.at(pixel) };
             (0..context.result.len()).map(allowance).collect()
         })
     }
