@@ -121,7 +121,7 @@ fn ids_of_other_versions_keep_their_meaning() {
     for (old, meaning) in translations {
         assert_holds(&run_on("--list --cases", old).exits(0).out, &[meaning]);
     }
-    run(&format!("--list -o {product},m_v=8)")).is_refused(&["`m_v`"]);
+    run(&format!("--list -o {product},m_v=8)")).refuses(&["`m_v`"]);
 }
 
 fn what_is_not_understood_is_named_and_the_rest_runs() {
@@ -141,14 +141,14 @@ fn what_is_not_understood_is_named_and_the_rest_runs() {
     assert_holds(&cut_short.err, &["line 2: SCALE(type=f32,ne=[3,2"]);
 }
 
-fn a_typo_in_a_list_or_a_file_without_cases_is_refused() {
+fn a_typo_in_a_list_or_a_file_without_cases_refuses() {
     for typo in ["SCALE(typ=f32)", "SCAL(type=f32)", "SCALE(type=f32", "SCALE type=f32"] {
-        run_on("--cases", format!("RELU({RELU})\n{typo}\n")).is_refused(&["line 2", typo]);
+        run_on("--cases", format!("RELU({RELU})\n{typo}\n")).refuses(&["line 2", typo]);
     }
     for empty in ["", "op_name,op_params\n", "Backend 1/1: CPU\n  Skipping\n"] {
-        run_on("--cases", empty).is_refused(&["holds no case"]);
+        run_on("--cases", empty).refuses(&["holds no case"]);
     }
-    run_on("--cases", "  WARP(type=f32): OK\n").is_refused(&["unknown op `WARP`"]);
+    run_on("--cases", "  WARP(type=f32): OK\n").refuses(&["unknown op `WARP`"]);
 }
 
 fn every_op_and_type_of_the_bundled_ggml_has_a_case() {
@@ -205,7 +205,7 @@ fn exports_that_cannot_be_kept_are_named() {
     assert_eq!(run.out.lines().count(), 7);
     assert_holds(&run.err, &["6 of the 13 cases", "line 8: 9999"]);
     assert_holds(&run.err, &lines.map(|(_, reason)| reason));
-    run_on("--test-file", format!("RELU({RELU})")).is_refused(&["--cases"]);
+    run_on("--test-file", format!("RELU({RELU})")).refuses(&["--cases"]);
 }
 
 const DIFFERENTIABLE: &str = "MUL_MAT(m=5,n=3,k=32),RMS_NORM(),SOFT_MAX(mask=1),SILU(),EXP(),ABS(),ROPE()";
