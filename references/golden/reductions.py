@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.linalg import block_diag, expm
+from scipy.stats import rankdata
 from vector import Array, Vector, corner, f32, permute
 
 
@@ -43,6 +44,20 @@ def sums() -> Iterator[Vector]:
 
 
 def sorts() -> Iterator[Vector]:
+    """Ties are left open by the judge. The reference puts the first of equal elements first."""
+    for order, sign in enumerate([1, -1]):
+        v = Vector(f"ARGSORT(ne=[7,3,2,2],order={order})")
+        yield v.expect(np.argsort(sign * v.random("f32", [7, 3, 2, 2])))
+        v = Vector(f"ARGSORT(ne=[6,1,1,1],order={order},ties=1)")
+        yield v.expect(np.argsort(sign * v.given("f32", [0.0, 2.0, -np.inf, -0.0, 2.0, -1.0]), kind="stable"))
+
+    v = Vector("TOP_K(ne=[7,4,2,1],k=3)")
+    ranks = rankdata(-v.random("f32", [7, 4, 2]), axis=-1)
+    yield v.expect(np.stack([(ranks == rank).argmax(axis=-1) for rank in (1, 2, 3)], axis=-1))
+
+    v = Vector("ARGMAX(ne=[7,5,1,1])")
+    yield v.expect(v.random("f32", [7, 5], -2, -1).argmax(axis=-1))
+
     v = Vector("COUNT_EQUAL(ne=[3,20,1,1])")
     yield v.expect(np.sum(v.random("f32", [3, 20]).argmax(axis=-1) == v.random("f32", [3, 20]).argmax(axis=-1)))
     v = Vector("COUNT_EQUAL(type=i32,ne=[5,4,3,2])")

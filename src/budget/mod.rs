@@ -6,10 +6,12 @@ pub mod dot;
 pub mod functions;
 mod moments;
 pub mod quantise;
+mod ranking;
 pub mod rounded;
 
 pub use accumulate::Sum;
 pub use moments::{Moments, binary_grid};
+pub use ranking::Ranking;
 
 use crate::formats::Float;
 
@@ -90,6 +92,9 @@ pub enum Budget {
     /// Every bit must match, as in data movement.
     Exact,
     Each(Vec<Allowance>),
+    /// Positions, which ties may leave open. Ops that read them take the reference's, so a graph must feed
+    /// them keys that are further apart than their errors.
+    Ranked(Ranking),
 }
 
 impl FromIterator<Allowance> for Budget {
@@ -101,14 +106,14 @@ impl FromIterator<Allowance> for Budget {
 impl Budget {
     pub fn at(&self, index: usize) -> Allowance {
         match self {
-            Self::Exact => Allowance::default(),
+            Self::Exact | Self::Ranked(_) => Allowance::default(),
             Self::Each(allowances) => allowances[index],
         }
     }
 
     pub fn gather(&self, picks: &[usize]) -> Self {
         match self {
-            Self::Exact => Self::Exact,
+            Self::Exact | Self::Ranked(_) => Self::Exact,
             Self::Each(allowances) => picks.iter().map(|&pick| allowances[pick]).collect(),
         }
     }

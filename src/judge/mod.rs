@@ -1,6 +1,7 @@
 //! From an expectation and an output to a verdict. Nothing here knows an op or a backend.
 
 mod pattern;
+mod ranking;
 mod statistics;
 #[cfg(test)]
 mod tests;
@@ -218,6 +219,9 @@ impl Expectation<'_> {
     }
 
     pub fn judge(&self, got: &[f64]) -> Judgement {
+        if let Budget::Ranked(ranking) = self.budget {
+            return ranking::judge(self, ranking, got);
+        }
         let strict = self.assess(got, Tolerance::Rounding);
         let (verdict, reason, worst) = match strict.objection {
             None if self.accepts_zeros() => {

@@ -28,7 +28,7 @@ pub fn reference(
     let pick = move |index| origin(index).map(|origin| position(shape, origin));
     let moved = indices(result).map(|index| pick(index).map_or(filler, |pick| values[pick])).collect();
     Reference::new(moved, move |context| match context.budgets[0] {
-        Budget::Exact => Budget::Exact,
+        Budget::Exact | Budget::Ranked(_) => Budget::Exact,
         Budget::Each(errors) => {
             indices(result).map(|index| pick(index).map_or_else(Allowance::default, |pick| errors[pick])).collect()
         }

@@ -16,6 +16,7 @@ pub const FAMILY: super::Family = &[
     norm::CASES,
     norm_fusions::CASES,
     rope_fusions::CASES,
+    sort::CASES,
     sum::CASES,
     topk_moe::CASES,
 ];

@@ -1,16 +1,59 @@
-//! Positions within each row, by the size of their elements: ARGSORT lists all in order, and ARGMAX gives that of
-//! the largest. Graphs must feed them rows without ties.
+//! Positions within each row, by the size of their elements: ARGSORT lists all in order, TOP_K those of the `k`
+//! largest in any order, and ARGMAX that of the largest. Equal elements may come in any order.
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use crate::budget::Budget;
-use crate::formats::Type;
+use super::views;
+use crate::budget::{Budget, Ranking};
+use crate::case::Params;
+use crate::formats::{Float, Type};
 use crate::graph::{Graph, Layout, NodeId, Operand};
-use crate::inputs::Fill;
-use crate::ops::{Op, Reference};
+use crate::inputs::{Fill, indices};
+use crate::ops::{Context, Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
+
+pub const CASES: &[Definition] = &[
+    Definition {
+        name: "ARGSORT",
+        forms: &["type=f32,ne=[16,10,10,10],order=0"],
+        extras: "ties=0,masked=0,v=0",
+        build: |params, graph| build(Sort::All { descending: params.flag("order")? }, params, graph),
+    },
+    Definition {
+        name: "TOP_K",
+        forms: &["type=f32,ne=[16,10,10,10],k=4,ties=0"],
+        extras: "masked=0,v=0",
+        build: |params, graph| build(Sort::Top(params.size("k")?), params, graph),
+    },
+    Definition {
+        name: "ARGMAX",
+        forms: &["type=f32,ne=[10,100,1,1]"],
+        extras: "ties=0,masked=0,v=0",
+        build: |params, graph| build(Sort::Largest, params, graph),
+    },
+];
+
+fn build(op: Sort, params: &Params, graph: &mut Graph) -> Result<()> {
+    let (signal, ties, masked) = (params.signal()?, params.flag("ties")?, params.flag("masked")?);
+    let keys = adjusted(signal.fill(), move |rng, values| {
+        if ties {
+            // About three elements have each value.
+            let pool = values[..values.len().div_ceil(3)].to_vec();
+            values.fill_with(|| pool[indices::below(rng, pool.len())]);
+        }
+        if masked {
+            // As a sampler leaves the logits of the tokens that it rules out. One always stays.
+            let kept = indices::below(rng, values.len());
+            for column in (0..values.len()).filter(|&column| column != kept && indices::below(rng, 2) == 0) {
+                values[column] = f64::NEG_INFINITY;
+            }
+        }
+    });
+    let a = views::operand(params, graph, keys)?;
+    op.apply(graph, a).map(drop)
+}
 
 /// The rows of `fill`, after `adjust` has changed them.
 pub(super) fn adjusted(
@@ -27,6 +70,7 @@ pub(super) fn adjusted(
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sort {
     All { descending: bool },
+    Top(usize),
     Largest,
 }
 
@@ -34,6 +78,7 @@ impl Sort {
     pub fn apply(self, graph: &mut Graph, keys: NodeId) -> Result<NodeId> {
         let [width, ne1, ne2, ne3] = graph.shape(keys);
         ensure!(i32::try_from(width).is_ok(), "the positions in a row of {width} do not fit in i32");
+        ensure!((1..=width).contains(&self.picks(width)), "`k` must be from 1 to the length of a row");
         ensure!(self != Self::Largest || ne2 * ne3 == 1, "ggml defines ARGMAX for matrices only");
         let shape = if self == Self::Largest { [ne1, 1, 1, 1] } else { [self.picks(width), ne1, ne2, ne3] };
         graph.apply(self, &[keys], Type::I32, shape)
@@ -42,6 +87,7 @@ impl Sort {
     fn picks(self, width: usize) -> usize {
         match self {
             Self::All { .. } => width,
+            Self::Top(count) => count,
             Self::Largest => 1,
         }
     }
@@ -57,12 +103,26 @@ impl Sort {
         entries.sort_unstable_by(order);
         entries.into_iter().map(|(_, position)| position.into())
     }
+
+    fn budget(self, context: &Context) -> Budget {
+        let [width, rows, ..] = context.sources[0].shape();
+        // GPUs compare subnormals as zeros.
+        let flushed = |&key: &f64| if key.abs() < Float::F32.min_normal() { 0.0 } else { key };
+        let mut keys: Vec<f64> = context.sources[0].values().iter().map(flushed).collect();
+        // A kernel that steps wrongly along axes 2 and 3 finds only the first matrix, and sorts others in some order.
+        if context.arithmetic.has_defect("outer-strides") {
+            keys[width * rows..].fill(0.0);
+        }
+        let ordered = matches!(self, Self::All { .. });
+        Budget::Ranked(Ranking { keys, candidates: width, picks: self.picks(width), ordered })
+    }
 }
 
 impl Op for Sort {
     fn name(&self) -> &'static str {
         match self {
             Self::All { .. } => "ARGSORT",
+            Self::Top(_) => "TOP_K",
             Self::Largest => "ARGMAX",
         }
     }
@@ -70,6 +130,12 @@ impl Op for Sort {
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         match *self {
             Self::All { descending } => ggml.node(symbol!(ggml_argsort), (sources[0], i32::from(descending))),
+            Self::Top(count) => {
+                // The older meaning took a name of its own when TOP_K became an op.
+                let is_an_op = ggml.has(symbol!(ggml_argsort_top_k));
+                ensure!(is_an_op, "the build lacks TOP_K: its ggml_top_k is a view of ARGSORT");
+                ggml.node(symbol!(ggml_top_k), (sources[0], count as i32))
+            }
             Self::Largest => ggml.node(symbol!(ggml_argmax), (sources[0],)),
         }
     }
@@ -77,6 +143,6 @@ impl Op for Sort {
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
         let (op, keys) = (*self, sources[0].values());
         let values = keys.par_chunks(sources[0].shape()[0]).flat_map_iter(|row| op.positions(row)).collect();
-        Reference::new(values, |_| Budget::Exact)
+        Reference::new(values, move |context| op.budget(context))
     }
 }
