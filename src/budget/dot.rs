@@ -185,9 +185,10 @@ impl<'a> Column<'a> {
 
     /// Whether kernels may sum the unsigned codes and the offsets apart, so that each part rounds alone.
     fn splits_offsets(&self) -> bool {
-        self.weight_type
-            .block_format()
-            .is_some_and(|format| format.has_minimum() || self.dot.int8.is_some_and(|int8| int8.block_sum.is_some()))
+        // Kernels that sum in f16 decode their weights first.
+        let is_wide = self.dot.accumulator.format == Float::F32;
+        let keeps_sums = self.dot.int8.is_some_and(|int8| int8.block_sum.is_some());
+        self.weight_type.block_format().is_some_and(|format| (format.has_minimum() && is_wide) || keeps_sums)
     }
 
     /// What integer divisions cut off: less than the product of the two scales in each block.
@@ -233,7 +234,9 @@ impl<'a> Column<'a> {
         let operand_variance = row.values.energy(&self.noise) + weight_rounding * weight_rounding / 3.0 * energy;
         let sigma = (operand_variance + summing.sigma * summing.sigma).sqrt();
         let shared = row.values.coherence().max(self.values.coherence()) * (SIGMAS * sigma + rounding * total);
-        let truncation = if dot.truncates_operands { rounding * total } else { 0.0 };
+        // Activations of one magnitude all round the same way, just as truncated ones do.
+        let rounds_one_way = dot.truncates_operands || self.values.has_one_magnitude();
+        let truncation = if rounds_one_way { rounding * total } else { 0.0 };
         Allowance {
             sigma,
             bias: shared + truncation + self.cut_fractions(row) + offset_error + summing.bias,

@@ -58,6 +58,10 @@ impl Moments {
         if self.count > 0.0 { self.sum / self.count } else { 0.0 }
     }
 
+    pub fn has_one_magnitude(&self) -> bool {
+        self.peak * self.peak * self.count <= self.squares * (1.0 + 1e-9)
+    }
+
     /// The share of an error that all products with this vector can have in common: near 1 if the
     /// vector has a large mean or a few dominant elements, and near 1/√count otherwise.
     pub fn coherence(&self) -> f64 {

@@ -105,7 +105,6 @@ fn correct_products_pass() {
 }
 
 #[test]
-#[ignore = "the generic profile would accept zeros for some long rows of q4_1 and q5_1"]
 fn correct_products_of_long_rows_are_conclusive() {
     check_products(&[WEIGHTS, &PRODUCT_SHAPES[1..], EASY_SIGNALS], &[Pass]);
 }
@@ -128,7 +127,6 @@ fn correct_products_with_many_elements_pass() {
 
 /// Activations of one magnitude all round the same way, which scales the result.
 #[test]
-#[ignore = "the budget takes these roundings to be independent"]
 fn correct_products_of_probes_off_the_grid_pass() {
     check_products(&[WEIGHTS, &["m=48,n=16,k=256,dist=probe"], &["amax=0.7", "amax=1.1"]], &[Pass]);
 }

@@ -126,7 +126,6 @@ fn probes_show_one_term_of_a_quantised_product_under_the_generic_profile() {
 }
 
 #[test]
-#[ignore = "the generic profile misses a wrong tail in some long rows of q4_1 and q5_1"]
 fn gross_faults_of_a_quantised_product_fail_under_the_generic_profile() {
     check_faults(&cross("MUL_MAT", &[QUANTISED, LONG_ROWS, &["dist=uniform", "dist=probe"]]), &["Vulkan"], GROSS);
 }
