@@ -25,6 +25,7 @@ class Rope:
     n_ctx_orig: int = 0
     beta_fast: float = 1.0
     beta_slow: float = 1.0
+    section: int = 0
 
     def frequencies(self) -> Array:
         """Of each pair, before any scaling. In vision mode each coordinate is a rotary embedding of its own."""
@@ -36,7 +37,7 @@ class Rope:
         """Which of a token's positions each pair takes. Cases give M-RoPE three sections of `n_dims / 3` pairs."""
         pairs = self.n_dims // 2
         if self.mode == MULTI:
-            return [coordinate for coordinate in range(3) for _ in range(self.n_dims // 3)][:pairs]
+            return [coordinate for coordinate in range(3) for _ in range(self.section or self.n_dims // 3)][:pairs]
         if self.mode == VISION:
             return [0] * (pairs // 2) + [1] * (pairs // 2)
         return ([0, 1, 2] * pairs)[:pairs] if self.mode == INTERLEAVED else [0] * pairs
@@ -82,6 +83,7 @@ def vectors() -> Iterator[Vector]:
         if mode != VISION:
             yield replace(yarn, n_dims=10, n_offs=2, ef=1.0).on_heads(14)
 
+    yield Rope(MULTI, section=2).on_heads(12)
     yield Rope(NEOX, n_dims=6, fs=0.25, af=0.7).on_heads(8)
     # Without a trained context, the ramp shrinks to a step after the first pair.
     yield Rope(NORMAL, n_dims=6, fs=1.4245, ef=0.7465, af=1.4245).on_heads(6)

@@ -119,10 +119,11 @@ fn probes_that_require_f32_sums_show_one_term_under_the_generic_profile() {
     check_faults(&ids, &["Vulkan"], &[GROSS, SUBTLE].concat());
 }
 
+/// Long probes are not exact in an f16 sum, nor the weights of q6_K in an f16 operand.
 #[test]
-#[ignore = "the probes of quantised weights are not exact in an f16 sum"]
-fn probes_show_one_term_of_a_quantised_product_under_the_generic_profile() {
-    check_faults(&cross("MUL_MAT", &[QUANTISED, LONG_ROWS, &["dist=probe"]]), &["Vulkan"], SUBTLE);
+fn probes_that_request_f32_sums_show_one_term_under_the_generic_profile() {
+    let weights: Vec<&str> = QUANTISED.iter().copied().filter(|ty| !ty.ends_with("q6_K")).collect();
+    check_faults(&cross("MUL_MAT", &[&weights, LONG_ROWS, &["dist=probe,prec_acc=f32"]]), &["Vulkan"], SUBTLE);
 }
 
 #[test]
@@ -175,8 +176,9 @@ fn known_findings_hide_no_fault_on_probes() {
     });
 }
 
-/// Checks that the negated result of each finding's example still fails, for either kind of numerical finding.
-fn check_examples(with_defect: bool) {
+/// A defect may destroy elements outright, but weaker arithmetic cannot.
+#[test]
+fn no_known_path_excuses_the_wrong_sign() {
     let complaint = |(finding, weaker): &(Finding, Arithmetic)| {
         Trial::with(&finding.example, 0, |trial| {
             let negated: Vec<f64> = trial.oracle.values().iter().map(|value| -value).collect();
@@ -184,18 +186,7 @@ fn check_examples(with_defect: bool) {
         })
     };
     let mut findings = weakened();
-    findings.retain(|(_, weaker)| weaker.defect.is_some() == with_defect);
+    findings.retain(|(_, weaker)| weaker.defect.is_none());
     let complaints: Vec<String> = findings.iter().filter_map(complaint).collect();
     assert!(!findings.is_empty() && complaints.is_empty(), "{}", complaints.join("\n"));
-}
-
-#[test]
-fn no_known_path_excuses_the_wrong_sign() {
-    check_examples(false);
-}
-
-#[test]
-#[ignore = "one-pass-variance excuses anything once the variance may cancel"]
-fn no_known_defect_excuses_the_wrong_sign() {
-    check_examples(true);
 }

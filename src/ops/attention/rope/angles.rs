@@ -28,6 +28,8 @@ pub struct Angles {
     /// The channels that rotate, starting at `first_channel`.
     pub channels: usize,
     pub first_channel: usize,
+    /// The pairs in each run of mode 8. With 0 they are so many that the third run is never reached.
+    pub section: usize,
     pub base: f32,
     pub frequency_scale: f32,
     pub extrapolation: f32,
@@ -57,6 +59,7 @@ impl Angles {
                 .context("`mode` must be 0, 2, 8, 24 or 40")?,
             channels,
             first_channel: 0,
+            section: 0,
             base: 10000.0,
             frequency_scale: 1.0,
             extrapolation: 0.0,
@@ -69,6 +72,9 @@ impl Angles {
 
     /// Fails if these rotations are not defined on a head of `width` channels.
     pub fn check(self, width: usize) -> Result<()> {
+        let covers =
+            self.mode == Mode::Multi && (self.channels.div_ceil(6)..=self.channels / 2).contains(&self.section);
+        ensure!(self.section == 0 || covers, "`section` needs mode 8, and must be from a sixth to half of `n_dims`");
         let all_even = [width, self.channels, self.first_channel].iter().all(|size| size.is_multiple_of(2));
         ensure!(
             all_even && self.channels >= 4 && self.first_channel + self.channels <= width,
@@ -92,6 +98,7 @@ impl Angles {
         let (third, quarter) = (self.channels / 3, self.channels / 4);
         match self.mode {
             Mode::Normal | Mode::Neox => None,
+            Mode::Multi if self.section > 0 => Some([self.section, self.section, self.section, 0]),
             Mode::Multi | Mode::Interleaved => Some([third, third, third, 0]),
             Mode::Vision => Some([quarter, quarter, 0, 0]),
         }
