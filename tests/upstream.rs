@@ -141,7 +141,7 @@ fn what_is_not_understood_is_named_and_the_rest_runs() {
     assert_holds(&cut_short.err, &["line 2: SCALE(type=f32,ne=[3,2"]);
 }
 
-fn a_typo_in_a_list_or_a_file_without_cases_refuses() {
+fn a_typo_in_a_list_or_a_file_without_cases_is_refused() {
     for typo in ["SCALE(typ=f32)", "SCAL(type=f32)", "SCALE(type=f32", "SCALE type=f32"] {
         run_on("--cases", format!("RELU({RELU})\n{typo}\n")).refuses(&["line 2", typo]);
     }
