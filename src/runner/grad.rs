@@ -70,12 +70,19 @@ impl Runner {
         }
         let mut suspects =
             arm.findings.iter().filter(|finding| judgement.verdict == Verdict::Fail && finding.selects(case));
-        let is_right_for = |graph: &Graph, point: &Point| {
-            Expected::measure(graph, point, by).judge(&arm.arithmetic, &bytes).verdict == Verdict::Pass
+        // A fault of one backward kernel leaves the gradients that do not pass through it as they should be.
+        let is_explained_by = |other_graph: &Graph, other_point: &Point| {
+            let mut rest = bytes.as_slice();
+            by.iter().all(|&input| {
+                let gradient = rest.split_off(..graph.layout(input).end()).expect("the length was checked");
+                [(other_graph, other_point), (graph, &point)].into_iter().any(|(graph, point)| {
+                    Expected::measure(graph, point, &[input]).judge(&arm.arithmetic, gradient).verdict == Verdict::Pass
+                })
+            })
         };
         let known = suspects.find(|finding| match finding.weaken(&arm.arithmetic).and_then(|weaker| weaker.defect) {
-            Some(defect) if defect == EVEN_ROWS => is_right_for(graph, &point.at_even_rows(graph)),
-            Some(defect) => lookalike(case, graph, &defect).is_some_and(|other| is_right_for(&other, &point)),
+            Some(defect) if defect == EVEN_ROWS => is_explained_by(graph, &point.at_even_rows(graph)),
+            Some(defect) => lookalike(case, graph, &defect).is_some_and(|other| is_explained_by(&other, &point)),
             None => false,
         });
         let known = known.map(|finding| finding.name.clone());
