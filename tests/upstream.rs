@@ -14,7 +14,9 @@ macro_rules! tests {
     ($($test:ident),* $(,)?) => { &[$((stringify!($test), $test as fn())),*] };
 }
 
-const ON_THE_BUNDLED_BUILD: &[(&str, fn())] = tests![
+type Tests = &'static [(&'static str, fn())];
+
+const ON_THE_BUNDLED_BUILD: Tests = tests![
     tables_logs_and_lists_give_the_same_cases,
     our_own_output_is_read_back,
     ids_of_other_versions_keep_their_meaning,
@@ -31,7 +33,7 @@ const ON_THE_BUNDLED_BUILD: &[(&str, fn())] = tests![
 fn main() -> ExitCode {
     // Flags such as `-o` are meant for the conformance target, which also reports the wrong ones.
     let Ok(arguments) = Arguments::try_parse() else { return ExitCode::SUCCESS };
-    let groups: [(&[(&str, fn())], bool); 2] = [
+    let groups: [(Tests, bool); 2] = [
         (ON_THE_BUNDLED_BUILD, cfg!(feature = "bundled")),
         (tests![a_planted_factor_in_a_gradient_fails], shared_build().is_some()),
     ];
