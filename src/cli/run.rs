@@ -60,6 +60,7 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     let ended = runner::in_order(cases, jobs, move |case| work(&runner, case), deliver);
     let interrupted = runner::interrupted();
     runner::end_workers();
+    let done = counted(bar.position() as usize, "case");
     bar.finish_and_clear();
     ended?;
 
@@ -69,7 +70,6 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
         0 => "ok".to_owned(),
         failed => format!("FAILED in {}", counted(failed, "row")),
     };
-    let done = counted(bar.position() as usize, "case");
     let closing = format!("{summary}\n{result}; {done} in {:.1} s\n", start.elapsed().as_secs_f64());
     if is_console {
         print(&closing)?

@@ -3,10 +3,10 @@
 
 use super::decode;
 use super::differences::{Derivative, Loss};
-use crate::budget::{F32_ROUNDING, SIGMAS};
+use crate::budget::{Budget, F32_ROUNDING, SIGMAS};
 use crate::formats::{Float, Type};
 use crate::graph::{Graph, NodeId, Oracle};
-use crate::precision::Arithmetic;
+use crate::precision::{Arithmetic, Requests};
 
 /// The most operations of that accuracy that a backward pass puts in a row.
 const DEPTH: f64 = 4.0;
@@ -68,6 +68,10 @@ impl Accuracy {
         }
         let size = rms(values.iter().copied());
         let forward = if size == 0.0 { 0.0 } else { rms(allowances().map(|allowance| allowance.reach())) / size };
+        // A probe leaves the forward pass nothing to round, but the gradients that flow back are no probe.
+        let dots = arithmetic.dots(Type::F32, Requests::default());
+        let narrowing = dots.iter().map(|dot| dot.activations.unit_roundoff()).fold(0.0, f64::max);
+        let forward = if forward == 0.0 && matches!(budget, Budget::Each(_)) { 2.0 * narrowing } else { forward };
         // A derivative may divide, or take a sine, where the function does not.
         let functions = &arithmetic.functions;
         Self(forward + 2.0 * F32_ROUNDING * (functions.divide_ulps + functions.exp_ulps) + functions.sin_error)

@@ -31,6 +31,11 @@ const SANITIZED: &str = "GGML_CONFORM_SANITIZED";
 /// The environment variables that the kernel set reads.
 pub const SWITCHES: &[&str] = &[COMPUTE_TYPE, DISABLE_GRAPHS, KERNEL_FOLDER, SANITIZED];
 
+/// Whether this worker runs under Compute Sanitizer.
+pub fn is_sanitized() -> bool {
+    std::env::var_os(SANITIZED).is_some()
+}
+
 /// Whether an NVIDIA driver is installed and has a GPU. Cheap, and safe to call outside a worker.
 pub fn has_driver() -> bool {
     let names = |folder| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());

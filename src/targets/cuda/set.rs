@@ -11,7 +11,7 @@ use super::card::Card;
 use super::driver::{Argument, Buffer, Capture, Gpu, Grid, Tensor};
 use super::plan::{Format, Method, Plan, Step};
 use super::products::{self, Placed, Product};
-use super::{COMPUTE_TYPE, DISABLE_GRAPHS, KERNEL_FOLDER, SANITIZED, compile};
+use super::{COMPUTE_TYPE, DISABLE_GRAPHS, KERNEL_FOLDER, compile};
 use crate::graph::{Graph, NodeId};
 use crate::targets::{Loaded, Support, Target};
 
@@ -33,7 +33,7 @@ impl KernelSet {
         };
         let folder = env::var_os(KERNEL_FOLDER).filter(|folder| !folder.is_empty()).map(PathBuf::from);
         let image = compile::image(&compile::source(folder.as_deref())?, card.architecture)?;
-        let gpu = Gpu::open(card, &image, env::var_os(SANITIZED).is_none())?;
+        let gpu = Gpu::open(card, &image, !super::is_sanitized())?;
         Ok(Self { blas: Blas::new(&gpu)?, gpu, compute_type, uses_graphs: env::var_os(DISABLE_GRAPHS).is_none() })
     }
 }

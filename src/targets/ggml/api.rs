@@ -172,6 +172,7 @@ api! {
     ggml_backend_buft_alloc_buffer(Handle, usize) -> Handle;
     ggml_backend_buffer_get_base(Handle) -> Handle;
     ggml_backend_buffer_set_usage(Handle, i32);
+    ggml_backend_buffer_reset(Handle);
     ggml_backend_buffer_free(Handle);
     ggml_backend_tensor_alloc(Handle, Tensor, Handle) -> i32;
     ggml_backend_view_init(Tensor) -> i32;

@@ -99,10 +99,10 @@ impl Ggml {
         inputs: &Inputs,
         weights: &[u8],
     ) -> Result<Gradients> {
-        let backend = self.backend;
+        let (backend, buffers) = (self.backend, self.buffers.clone());
         let (builder, mut built) = self.build(graph)?;
         let backward = builder.differentiate(&mut built, by)?;
-        let mut placed = Placed::new(builder, built, graph, backend)?;
+        let mut placed = Placed::new(builder, built, graph, backend, buffers)?;
         placed.fill_with_nan();
         graph.inputs().try_for_each(|(input, _)| placed.write(input, inputs.bytes(input)))?;
         placed.set(backward.weights, weights);

@@ -1,19 +1,29 @@
 //! A ggml graph in a device's memory, with a guard before and after every tensor.
 
+use std::rc::Rc;
+
 use anyhow::{Result, bail, ensure};
 
 use super::api::{Handle, STATUS_ALLOC_FAILED, Tensor, USAGE_WEIGHTS};
+use super::buffers::{Buffer, Buffers};
 use super::builder::{Builder, Built};
 use crate::graph::{Graph, NodeId};
 use crate::targets::{Loaded, OutOfMemory};
 
 const GUARD_BYTES: usize = 1024;
-/// NaN in every float type, so that reading a guard shows too.
-const GUARD_FILL: u8 = 0xff;
+/// Repeated, this is NaN in every float type.
+const NAN_BYTE: u8 = 0xff;
+
+/// NaN in every float type, so that reading a guard shows too. Each guard has another, or a loop that runs
+/// over the end of its source and its result would copy one onto the other unseen.
+fn guard_fill(number: usize, bytes: usize) -> Vec<u8> {
+    let signalling = 0x81 + (number % 32) as u8;
+    [signalling, NAN_BYTE].into_iter().cycle().take(bytes).collect()
+}
 
 struct Guard {
     tensor: Tensor,
-    bytes: usize,
+    fill: Vec<u8>,
     side: &'static str,
     beside: Tensor,
 }
@@ -23,19 +33,26 @@ pub struct Placed<'a> {
     built: Built,
     graph: &'a Graph,
     backend: Handle,
-    buffers: Vec<Handle>,
+    pool: Rc<Buffers>,
+    buffers: Vec<Buffer>,
     guards: Vec<Guard>,
 }
 
 impl<'a> Placed<'a> {
-    pub fn new(builder: Builder<'a>, built: Built, graph: &'a Graph, backend: Handle) -> Result<Self> {
+    pub fn new(
+        builder: Builder<'a>,
+        built: Built,
+        graph: &'a Graph,
+        backend: Handle,
+        pool: Rc<Buffers>,
+    ) -> Result<Self> {
         let constants: Vec<Tensor> =
             graph.inputs().filter(|(_, input)| input.constant).map(|(node, _)| built.tensors[node]).collect();
         let (mut owners, views): (Vec<_>, Vec<_>) =
             builder.tensors().into_iter().partition(|&tensor| builder.raw(tensor).view_src == Tensor::NONE);
         owners.retain(|owner| !constants.contains(owner));
 
-        let mut placed = Self { builder, built, graph, backend, buffers: Vec::new(), guards: Vec::new() };
+        let mut placed = Self { builder, built, graph, backend, pool, buffers: Vec::new(), guards: Vec::new() };
         placed.allocate(&owners, None)?;
         placed.allocate(&constants, Some(USAGE_WEIGHTS))?;
         for view in views {
@@ -53,7 +70,7 @@ impl<'a> Placed<'a> {
         let (api, Some(&first)) = (self.builder.api, tensors.first()) else { return Ok(()) };
         // SAFETY: the backend and the tensors are live, and every offset lies inside the buffer.
         unsafe {
-            let kind = (api.ggml_backend_get_default_buffer_type)(self.backend);
+            let kind = self.pool.kind;
             let alignment = (api.ggml_backend_buft_get_alignment)(kind).max(1);
             let mut end = GUARD_BYTES.next_multiple_of(alignment);
             let (mut places, mut gaps) = (Vec::new(), vec![(0..end, "before", first)]);
@@ -65,10 +82,9 @@ impl<'a> Placed<'a> {
             }
 
             // Some backends ask more room for any tensor than it fills, the last guard included.
-            let buffer = (api.ggml_backend_buft_alloc_buffer)(kind, end + GUARD_BYTES);
-            ensure!(!buffer.is_null(), OutOfMemory);
-            self.buffers.push(buffer);
-            usage.inspect(|&usage| (api.ggml_backend_buffer_set_usage)(buffer, usage));
+            let taken = self.pool.take(api, end + GUARD_BYTES, usage)?;
+            let buffer = taken.handle;
+            self.buffers.push(taken);
             let base = (api.ggml_backend_buffer_get_base)(buffer);
             let place =
                 |tensor, offset| (api.ggml_backend_tensor_alloc)(buffer, tensor, base.wrapping_byte_add(offset)) == 0;
@@ -77,9 +93,14 @@ impl<'a> Placed<'a> {
                 "the backend could not place a tensor"
             );
             for (gap, side, beside) in gaps {
-                let guard = Guard { tensor: self.builder.bytes(gap.len()), bytes: gap.len(), side, beside };
+                let guard = Guard {
+                    tensor: self.builder.bytes(gap.len()),
+                    fill: guard_fill(self.guards.len(), gap.len()),
+                    side,
+                    beside,
+                };
                 ensure!(place(guard.tensor, gap.start), "the backend could not place a guard");
-                self.set(guard.tensor, &vec![GUARD_FILL; guard.bytes]);
+                self.set(guard.tensor, &guard.fill);
                 self.guards.push(guard);
             }
         }
@@ -91,7 +112,7 @@ impl<'a> Placed<'a> {
         for tensor in self.builder.tensors() {
             if self.builder.raw(tensor).view_src == Tensor::NONE {
                 // SAFETY: the tensor is live.
-                self.set(tensor, &vec![GUARD_FILL; unsafe { (self.builder.api.ggml_nbytes)(tensor) }]);
+                self.set(tensor, &vec![NAN_BYTE; unsafe { (self.builder.api.ggml_nbytes)(tensor) }]);
             }
         }
     }
@@ -147,7 +168,12 @@ impl Loaded for Placed<'_> {
 
     fn damaged_guard(&mut self) -> Result<Option<String>> {
         let damage = self.guards.iter().filter_map(|guard| {
-            let changed = self.get(guard.tensor, guard.bytes).iter().filter(|&&byte| byte != GUARD_FILL).count();
+            let changed = self
+                .get(guard.tensor, guard.fill.len())
+                .iter()
+                .zip(&guard.fill)
+                .filter(|(now, fill)| now != fill)
+                .count();
             let node = self.built.tensors.iter().position(|&tensor| tensor == guard.beside);
             let beside = || node.map_or_else(|| "an intermediate tensor".to_owned(), |node| self.graph.describe(node));
             (changed > 0).then(|| format!("{changed} bytes {} {}", guard.side, beside()))
@@ -163,6 +189,6 @@ impl Loaded for Placed<'_> {
 impl Drop for Placed<'_> {
     fn drop(&mut self) {
         // SAFETY: the tensors in these buffers are not used again.
-        self.buffers.iter().for_each(|&buffer| unsafe { (self.builder.api.ggml_backend_buffer_free)(buffer) });
+        self.buffers.drain(..).for_each(|buffer| unsafe { self.pool.give_back(self.builder.api, buffer) });
     }
 }

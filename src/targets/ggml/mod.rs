@@ -2,6 +2,7 @@
 
 mod api;
 mod backward;
+mod buffers;
 mod builder;
 mod folder;
 mod inventory;
@@ -11,6 +12,7 @@ mod to_float;
 mod trial;
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
@@ -24,6 +26,7 @@ use super::{Device, Gradients, Loaded, Offer, Source, Support, Target};
 use crate::graph::{Graph, Input, NodeId};
 use crate::inputs::Inputs;
 use api::{Handle, function};
+use buffers::Buffers;
 use builder::Built;
 use memory::Placed;
 use registry::Registry;
@@ -48,6 +51,7 @@ pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
     }
     let arena = vec![0; 2 * CONTEXT_UNITS];
     Ok(Box::new(Ggml {
+        buffers: Rc::new(Buffers::new(&registry.api, backend)),
         registry,
         source: device.source.clone(),
         device: handle,
@@ -63,6 +67,7 @@ struct Ggml {
     source: Source,
     device: Handle,
     backend: Handle,
+    buffers: Rc<Buffers>,
     arena: Vec<u128>,
     contexts: usize,
     /// Whether the build holds each marker of an old convention.
@@ -100,9 +105,9 @@ impl Target for Ggml {
     }
 
     fn load<'a>(&'a mut self, graph: &'a Graph) -> Result<Box<dyn Loaded + 'a>> {
-        let backend = self.backend;
+        let (backend, buffers) = (self.backend, self.buffers.clone());
         let (builder, built) = self.build(graph)?;
-        Ok(Box::new(Placed::new(builder, built, graph, backend)?))
+        Ok(Box::new(Placed::new(builder, built, graph, backend, buffers)?))
     }
 
     fn differentiable(&mut self, graph: &Graph) -> Result<Vec<NodeId>> {
