@@ -1,7 +1,5 @@
 //! Cases, their ids, and the grids and flags that select them.
 
-#[path = "../ops/exported/mod.rs"]
-mod exported;
 mod file;
 mod grid;
 mod listing;
@@ -25,9 +23,9 @@ pub use selector::Selector;
 pub use variant::Variant;
 
 use crate::graph::Graph;
+use crate::ops::exported::{Export, Template};
 use crate::ops::{self, Definition};
 use crate::text::unknown;
-use exported::{Export, Template};
 use params::{Param, Value, assignments};
 use renamed::Parts;
 

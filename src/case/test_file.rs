@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
 use super::Case;
-use super::exported::{Export, OP_PARAMS};
 use super::file::{self, Wanted};
 use super::skipped::Skipped;
+use crate::ops::exported::{Export, OP_PARAMS};
 use crate::targets::ggml::Inventory;
 use crate::text;
 

@@ -2,6 +2,7 @@
 
 pub mod attention;
 pub mod elementwise;
+pub mod exported;
 pub mod formula;
 pub mod movement;
 pub mod products;

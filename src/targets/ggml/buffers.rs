@@ -11,6 +11,8 @@ const KEPT_BYTES: usize = 32 << 20;
 
 pub struct Buffers {
     pub kind: Handle,
+    /// Whether they hold tensors byte for byte.
+    pub is_plain: bool,
     /// Null while it is in use, and before its first.
     spare: Cell<Handle>,
     /// A sanitizer must see where a case's memory ends.
@@ -23,10 +25,10 @@ pub struct Buffer {
 }
 
 impl Buffers {
-    pub fn new(api: &Api, backend: Handle) -> Self {
+    pub fn new(api: &Api, backend: Handle, is_plain: bool) -> Self {
         // SAFETY: the backend is live.
         let kind = unsafe { (api.ggml_backend_get_default_buffer_type)(backend) };
-        Self { kind, spare: Cell::new(std::ptr::null_mut()), keeps_one: !cuda::is_sanitized() }
+        Self { kind, is_plain, spare: Cell::new(std::ptr::null_mut()), keeps_one: !cuda::is_sanitized() }
     }
 
     /// A buffer with a `usage` is always new, since that cannot be undone.

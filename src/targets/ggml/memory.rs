@@ -1,5 +1,6 @@
 //! A ggml graph in a device's memory, with a guard before and after every tensor.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
@@ -7,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 use super::api::{Handle, STATUS_ALLOC_FAILED, Tensor, USAGE_WEIGHTS};
 use super::buffers::{Buffer, Buffers};
 use super::builder::{Builder, Built};
+use super::staging::{STAGED_BYTES, Staging};
 use crate::graph::{Graph, NodeId};
 use crate::targets::{Loaded, OutOfMemory};
 
@@ -35,7 +37,10 @@ pub struct Placed<'a> {
     backend: Handle,
     pool: Rc<Buffers>,
     buffers: Vec<Buffer>,
+    /// The tensors that have memory of their own, guards aside.
+    owners: Vec<Tensor>,
     guards: Vec<Guard>,
+    staging: Option<RefCell<Staging>>,
 }
 
 impl<'a> Placed<'a> {
@@ -52,7 +57,17 @@ impl<'a> Placed<'a> {
             builder.tensors().into_iter().partition(|&tensor| builder.raw(tensor).view_src == Tensor::NONE);
         owners.retain(|owner| !constants.contains(owner));
 
-        let mut placed = Self { builder, built, graph, backend, pool, buffers: Vec::new(), guards: Vec::new() };
+        let mut placed = Self {
+            builder,
+            built,
+            graph,
+            backend,
+            pool,
+            buffers: Vec::new(),
+            owners: Vec::new(),
+            guards: Vec::new(),
+            staging: None,
+        };
         placed.allocate(&owners, None)?;
         placed.allocate(&constants, Some(USAGE_WEIGHTS))?;
         for view in views {
@@ -75,7 +90,7 @@ impl<'a> Placed<'a> {
             let mut end = GUARD_BYTES.next_multiple_of(alignment);
             let (mut places, mut gaps) = (Vec::new(), vec![(0..end, "before", first)]);
             for &tensor in tensors {
-                places.push((tensor, end));
+                places.push((tensor, end..end + (api.ggml_nbytes)(tensor)));
                 let used = end + (api.ggml_backend_buft_get_alloc_size)(kind, tensor);
                 end = (used + GUARD_BYTES).next_multiple_of(alignment);
                 gaps.push((used..end, "after", tensor));
@@ -88,41 +103,48 @@ impl<'a> Placed<'a> {
             let base = (api.ggml_backend_buffer_get_base)(buffer);
             let place =
                 |tensor, offset| (api.ggml_backend_tensor_alloc)(buffer, tensor, base.wrapping_byte_add(offset)) == 0;
-            ensure!(
-                places.into_iter().all(|(tensor, offset)| place(tensor, offset)),
-                "the backend could not place a tensor"
-            );
+            self.owners.extend(tensors);
+            let first_guard = self.guards.len();
             for (gap, side, beside) in gaps {
-                let guard = Guard {
-                    tensor: self.builder.bytes(gap.len()),
-                    fill: guard_fill(self.guards.len(), gap.len()),
-                    side,
-                    beside,
-                };
-                ensure!(place(guard.tensor, gap.start), "the backend could not place a guard");
-                self.set(guard.tensor, &guard.fill);
-                self.guards.push(guard);
+                let tensor = self.builder.bytes(gap.len());
+                self.guards.push(Guard { tensor, fill: guard_fill(self.guards.len(), gap.len()), side, beside });
+                places.push((tensor, gap));
             }
+            ensure!(places.iter().all(|(tensor, at)| place(*tensor, at.start)), "the backend could not place a tensor");
+            if self.pool.is_plain && usage.is_none() && end <= STAGED_BYTES {
+                let whole = self.builder.bytes(end);
+                ensure!(place(whole, 0), "the backend could not place a tensor");
+                self.staging = Some(RefCell::new(Staging::new(whole, end, places)));
+            }
+            self.guards[first_guard..].iter().for_each(|guard| self.set(guard.tensor, &guard.fill));
         }
         Ok(())
     }
 
     /// So that what a graph leaves unwritten shows.
     pub(super) fn fill_with_nan(&self) {
-        for tensor in self.builder.tensors() {
-            if self.builder.raw(tensor).view_src == Tensor::NONE {
-                // SAFETY: the tensor is live.
-                self.set(tensor, &vec![NAN_BYTE; unsafe { (self.builder.api.ggml_nbytes)(tensor) }]);
-            }
+        for &tensor in &self.owners {
+            // SAFETY: the tensor is live.
+            self.set(tensor, &vec![NAN_BYTE; unsafe { (self.builder.api.ggml_nbytes)(tensor) }]);
         }
     }
 
     pub(super) fn set(&self, tensor: Tensor, bytes: &[u8]) {
+        if let Some(staging) = &self.staging
+            && let Some(staged) = staging.borrow_mut().bytes(self.builder.api, tensor, true)
+        {
+            return staged[..bytes.len()].copy_from_slice(bytes);
+        }
         // SAFETY: the tensor has memory, and ggml checks the length against it.
         unsafe { (self.builder.api.ggml_backend_tensor_set)(tensor, bytes.as_ptr(), 0, bytes.len()) }
     }
 
     pub(super) fn get(&self, tensor: Tensor, count: usize) -> Vec<u8> {
+        if let Some(staging) = &self.staging
+            && let Some(staged) = staging.borrow_mut().bytes(self.builder.api, tensor, false)
+        {
+            return staged[..count].to_vec();
+        }
         let mut bytes = vec![0; count];
         // SAFETY: as in `set`.
         unsafe { (self.builder.api.ggml_backend_tensor_get)(tensor, bytes.as_mut_ptr(), 0, count) };
@@ -158,6 +180,7 @@ impl Loaded for Placed<'_> {
     }
 
     fn compute(&mut self) -> Result<()> {
+        self.staging.iter().for_each(|staging| staging.borrow_mut().hand_over(self.builder.api));
         // SAFETY: every tensor of the graph has memory. What the backend then does is what is being tested.
         match unsafe { (self.builder.api.ggml_backend_graph_compute)(self.backend, self.built.graph) } {
             0 => Ok(()),

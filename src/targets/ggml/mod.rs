@@ -8,6 +8,7 @@ mod folder;
 mod inventory;
 mod memory;
 mod registry;
+mod staging;
 mod to_float;
 mod trial;
 
@@ -51,7 +52,11 @@ pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
     }
     let arena = vec![0; 2 * CONTEXT_UNITS];
     Ok(Box::new(Ggml {
-        buffers: Rc::new(Buffers::new(&registry.api, backend)),
+        buffers: Rc::new(Buffers::new(
+            &registry.api,
+            backend,
+            staging::PLAIN_BACKENDS.contains(&device.backend.as_str()),
+        )),
         registry,
         source: device.source.clone(),
         device: handle,
