@@ -127,9 +127,10 @@ def columns() -> Iterator[Vector]:
 
 
 def pooling() -> Iterator[Vector]:
-    for name, statistic in [("avg", np.nanmean), ("max", np.nanmax)]:
+    for name in ["avg", "max"]:
         v = Vector(f"POOL_1D(pool_type={name},ne_input=[7,3,2,1],k0=3,s0=2,p0=2)")
-        yield v.expect(statistic(windows(v.random("f32", [7, 3, 2])[0], (3,), (2,), (2,), (1,), np.nan), axis=-1))
+        taps = windows(v.random("f32", [7, 3, 2])[0], (3,), (2,), (2,), (1,), np.nan)
+        yield v.expect(np.nanmean(taps, axis=-1) if name == "avg" else np.nanmax(taps, axis=-1))
 
     def pooled(images: Array, fill: float) -> Array:
         return windows(images, (2, 3), (1, 2), (0, 1), (1, 1), fill).reshape(2, 2, 3, 3, 6)
