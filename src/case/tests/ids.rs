@@ -3,13 +3,13 @@
 use std::panic::catch_unwind;
 
 use proptest::prelude::*;
-use proptest::sample::{Index, select};
+use proptest::sample::select;
 use rayon::prelude::*;
 
+use super::edges::{edge_id, one_edge_ids};
 use super::{assert_refused, case};
 use crate::case::Case;
-use crate::case::params::{Param, Params, Value};
-use crate::ops::{self, Definition};
+use crate::ops;
 
 const MUL_MAT: &str =
     "MUL_MAT(type_a=q4_K,type_b=f32,m=16,n=32,k=256,bs=[1,1],nr=[2,1],per=[0,1,2,3],k_v=0,o=1,src_overlap=0";
@@ -96,34 +96,6 @@ fn bad_ids_are_refused_with_the_reason() {
     }
 }
 
-fn forms() -> Vec<(&'static Definition, Params)> {
-    ops::all().into_iter().flat_map(|op| op.defaults().map(move |params| (op, params))).collect()
-}
-
-/// The id of a form with some parameters changed.
-fn id_with((op, params): &(&Definition, Params), changes: &[(usize, Value)]) -> String {
-    let mut params = Params(params.0.iter().map(|param| Param { shown: true, ..param.clone() }).collect());
-    changes.iter().for_each(|(index, value)| params.0[*index].value = value.clone());
-    format!("{}({params})", op.name)
-}
-
-/// Values of the same kind as `value`, at the edges of what can be typed.
-fn edge_values(value: &Value) -> Vec<Value> {
-    const INTEGERS: [i64; 9] = [-(1 << 40), -1, 0, 1, 2, 3, 256, 1 << 31, 1 << 40];
-    match value {
-        Value::Integer(_) => INTEGERS.map(Value::Integer).into(),
-        Value::Real(_) => [-3e38, -1.0, 0.0, 1e-45, 0.1, 3e38].map(Value::Real).into(),
-        Value::List(items) => {
-            let with = |index: usize, item| Value::List([&items[..index], &[item], &items[index + 1..]].concat());
-            let one_changed = (0..items.len()).flat_map(|index| INTEGERS.map(|item| with(index, item)));
-            one_changed.chain(INTEGERS.map(|item| Value::List(vec![item; items.len()]))).collect()
-        }
-        Value::Type(_) => ["f16", "i32", "q4_0"].map(|name| Value::Type(name.parse().unwrap())).into(),
-        Value::Word(_) => ["", "f32", "probe"].map(|word| Value::Word(word.into())).into(),
-        Value::Marker => vec![Value::Marker],
-    }
-}
-
 /// An id must be refused, or else lead to one that reads back as itself.
 fn flaw(id: &str) -> Option<String> {
     let Ok(parsed) = catch_unwind(|| Case::parse(id)) else { return Some(format!("{id} panics")) };
@@ -142,30 +114,8 @@ fn op_names_are_unique_and_their_defaults_are_cases() {
 
 #[test]
 fn an_edge_value_of_any_parameter_is_refused_or_round_trips() {
-    let flaws_of = |form: &(&Definition, Params)| {
-        let changes = form
-            .1
-            .0
-            .iter()
-            .enumerate()
-            .flat_map(|(index, param)| edge_values(&param.value).into_iter().map(move |value| (index, value)));
-        changes.filter_map(|change| flaw(&id_with(form, &[change]))).collect::<Vec<_>>()
-    };
-    let flaws: Vec<String> = forms().par_iter().flat_map(flaws_of).collect();
+    let flaws: Vec<String> = one_edge_ids().par_iter().filter_map(|id| flaw(id)).collect();
     assert!(flaws.is_empty(), "{}", flaws.join("\n"));
-}
-
-/// An id of any op, with a few parameters at edge values.
-fn edge_id() -> impl Strategy<Value = String> {
-    let forms = forms();
-    (0..forms.len(), prop::collection::vec(any::<(Index, Index)>(), 2..5)).prop_map(move |(form, picks)| {
-        let params = &forms[form].1.0;
-        let change = |(param, value): &(Index, Index)| {
-            let index = param.index(params.len());
-            (index, value.get(&edge_values(&params[index].value)).clone())
-        };
-        id_with(&forms[form], &picks.iter().map(change).collect::<Vec<_>>())
-    })
 }
 
 proptest! {

@@ -1,4 +1,5 @@
 mod catalogues;
+mod edges;
 mod grids;
 mod ids;
 mod input_bytes;

@@ -7,7 +7,7 @@ use crate::inputs::Inputs;
 use crate::judge::{Expectation, Verdict};
 use crate::ops::formula::row;
 use crate::precision::{Environment, Profile};
-use crate::targets::{Device, Source};
+use crate::targets::Device;
 
 struct Trial {
     graph: Graph,
@@ -42,18 +42,7 @@ impl Trial {
     }
 
     fn verdict(&self, backend: &str, got: &[f64]) -> Verdict {
-        let device = Device {
-            source: Source::Bundled,
-            index: 0,
-            name: backend.to_owned(),
-            backend: backend.to_owned(),
-            description: String::new(),
-            is_gpu: false,
-            capability: Some(9.0),
-            peak_bandwidth: None,
-            features: Vec::new(),
-            versions: Vec::new(),
-        };
+        let device = Device::imagined(backend);
         let arithmetic = Profile::for_backend(backend).unwrap().resolve(&device, &Environment::new());
         let oracle = Oracle::evaluate(&self.graph, &self.inputs);
         let (shape, budget) = (self.graph.result().layout.ne, &oracle.budget(&arithmetic));
