@@ -87,7 +87,8 @@ fn build_im2col_back(params: &Params, graph: &mut Graph) -> Result<()> {
     let ((columns, shape), image) = (planar(params)?, params.shape("ne_input")?);
     let gradient = graph.input("gradient", params.float_type("type")?, shape, params.signal()?.fill())?;
     let kernel = kernel(params, graph)?;
-    graph.apply(Fold { columns, gradient_of: Some(image) }, &[gradient, kernel], Type::F32, image).map(drop)
+    graph.apply(Fold { columns, gradient_of: Some(image) }, &[gradient, kernel], Type::F32, image)?;
+    columns.check_folding(graph.layout(gradient))
 }
 
 fn build_col2im(params: &Params, graph: &mut Graph) -> Result<()> {
@@ -97,7 +98,8 @@ fn build_col2im(params: &Params, graph: &mut Graph) -> Result<()> {
     let x = Axis::covered(places, taps, stride, padding)?;
     let columns = Columns { window: Window::new([x]), channels, dimensions: 1 };
     let source = graph.input("columns", ty, [columns.depth(), places, 1, 1], params.signal()?.fill())?;
-    graph.apply(Fold { columns, gradient_of: None }, &[source], ty, [x.pixels, channels, 1, 1]).map(drop)
+    graph.apply(Fold { columns, gradient_of: None }, &[source], ty, [x.pixels, channels, 1, 1])?;
+    columns.check_folding(graph.layout(source))
 }
 
 #[derive(Clone, Copy)]
@@ -110,6 +112,10 @@ struct Columns {
 impl Columns {
     fn depth(&self) -> usize {
         self.window.taps().saturating_mul(self.channels)
+    }
+
+    fn check_folding(&self, entries: Layout) -> Result<()> {
+        self.window.check_work(Direction::Transposed, entries.elements() / self.window.taps())
     }
 }
 

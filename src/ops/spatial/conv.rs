@@ -67,7 +67,7 @@ fn build_2d(params: &Params, graph: &mut Graph) -> Result<()> {
     let x = Axis::over(width, taps_x, params.sizes(["stride0", "padding0", "dilation0"])?)?;
     let y = Axis::over(height, taps_y, params.sizes(["stride1", "padding1", "dilation1"])?)?;
     let op = Conv::new(Kind::Planar, Window::new([x, y]), [inputs, outputs, 1]);
-    graph.apply(op, &sources, Type::F32, [x.places, y.places, outputs, batch]).map(drop)
+    op.convolution.apply(graph, op, sources, [x.places, y.places, outputs, batch]).map(drop)
 }
 
 fn build_depthwise(params: &Params, graph: &mut Graph) -> Result<()> {
@@ -78,7 +78,7 @@ fn build_depthwise(params: &Params, graph: &mut Graph) -> Result<()> {
     let (x, y) = (Axis::over(width, taps_x, steps)?, Axis::over(height, taps_y, steps)?);
     let op = Conv::new(Kind::Depthwise, Window::new([x, y]), [1, 1, channels]);
     let shape = [x.places, y.places, channels, batch];
-    let result = graph.apply(op, &sources, Type::F32, shape)?;
+    let result = op.convolution.apply(graph, op, sources, shape)?;
     if params.flag("cwhn")? {
         // ggml recognises this layout by its strides, and gives it to the result too.
         ensure!(width > 1 && channels > 1, "`cwhn` needs more than one column and more than one channel");
@@ -99,7 +99,7 @@ fn build_3d(params: &Params, graph: &mut Graph) -> Result<()> {
     let kernel = graph.input("kernel", ty, [x.taps, y.taps, z.taps, inputs * outputs], weights)?;
     let input = super::image(params, graph, Type::F32, [x.pixels, y.pixels, z.pixels, inputs * batch])?;
     let op = Conv::new(Kind::Volume { batch }, Window::new([x, y, z]), [inputs, outputs, 1]);
-    graph.apply(op, &[kernel, input], Type::F32, [x.places, y.places, z.places, outputs * batch]).map(drop)
+    op.convolution.apply(graph, op, [kernel, input], [x.places, y.places, z.places, outputs * batch]).map(drop)
 }
 
 enum Kind {

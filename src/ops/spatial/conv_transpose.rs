@@ -39,7 +39,7 @@ fn build_1d(params: &Params, graph: &mut Graph) -> Result<()> {
     ensure!(params.sizes(["p0", "d0"])? == [0, 1], "ggml defines this op only for `p0=0` and `d0=1`");
     let x = Axis::covered(places, taps, params.size("s0")?, 0)?;
     let op = ConvTranspose::new(false, Window::new([x]), inputs, outputs);
-    graph.apply(op, &sources, Type::F32, [x.pixels, outputs, 1, 1]).map(drop)
+    op.convolution.apply(graph, op, sources, [x.pixels, outputs, 1, 1]).map(drop)
 }
 
 fn build_2d(params: &Params, graph: &mut Graph) -> Result<()> {
@@ -49,7 +49,7 @@ fn build_2d(params: &Params, graph: &mut Graph) -> Result<()> {
     let stride = params.size("stride")?;
     let (x, y) = (Axis::covered(width, taps_x, stride, 0)?, Axis::covered(height, taps_y, stride, 0)?);
     let op = ConvTranspose::new(true, Window::new([x, y]), inputs, outputs);
-    graph.apply(op, &sources, Type::F32, [x.pixels, y.pixels, outputs, batch]).map(drop)
+    op.convolution.apply(graph, op, sources, [x.pixels, y.pixels, outputs, batch]).map(drop)
 }
 
 struct ConvTranspose {

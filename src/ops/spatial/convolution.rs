@@ -2,18 +2,22 @@
 
 use std::sync::Mutex;
 
+use anyhow::Result;
 use rayon::prelude::*;
 
 use super::window::{Direction, Window};
 use crate::budget::dot::{Column, WeightRow};
 use crate::budget::{Allowance, Budget};
-use crate::graph::Operand;
+use crate::formats::Type;
+use crate::graph::{Graph, NodeId, Operand, Shape};
 use crate::ops::products::product::multiply_rows;
-use crate::ops::{Context, Reference};
+use crate::ops::{Context, Op, Reference};
 use crate::precision::Requests;
 
 /// The patches of one tile stay in cache.
 const TILE_ELEMENTS: usize = 1 << 16;
+/// Deep patches still come several to a tile, as long as they take no more memory than this.
+const MAX_TILE_ELEMENTS: usize = 1 << 22;
 
 /// The input is `[positions, inputs, groups, batch]` and the result `[positions, outputs, groups, batch]`.
 /// The kernel is `[taps, inputs, outputs, groups]`, or `[taps, outputs, inputs]` if transposed.
@@ -36,6 +40,13 @@ struct Tile {
 }
 
 impl Convolution {
+    /// Adds `op`, which computes this convolution of a kernel and an input.
+    pub fn apply(self, graph: &mut Graph, op: impl Op, sources: [NodeId; 2], shape: Shape) -> Result<NodeId> {
+        let result = graph.apply(op, &sources, Type::F32, shape)?;
+        self.window.check_work(self.direction, graph.layout(sources[1]).elements())?;
+        Ok(result)
+    }
+
     fn depth(&self) -> usize {
         self.window.taps() * self.inputs
     }
@@ -53,8 +64,8 @@ impl Convolution {
     /// `compute` gives a tile's `[outputs, positions]`, which go to their places in the result.
     fn map_tiles<T: Copy + Default + Send>(&self, input: &[f64], compute: impl Fn(Tile) -> Vec<T> + Sync) -> Vec<T> {
         let (plane, positions) = self.window.planes(self.direction);
-        let (images, tile_len) =
-            (input.par_chunks(plane * self.inputs), (TILE_ELEMENTS / self.depth()).clamp(16, 1024));
+        let images = input.par_chunks(plane * self.inputs);
+        let tile_len = (TILE_ELEMENTS / self.depth()).clamp(16, 1024).min(MAX_TILE_ELEMENTS.div_ceil(self.depth()));
         let result = Mutex::new(vec![T::default(); images.len() * self.outputs * positions]);
         images.enumerate().for_each(|(image, channels)| {
             (0..positions).into_par_iter().step_by(tile_len).for_each(|start| {

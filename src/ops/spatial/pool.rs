@@ -31,20 +31,22 @@ pub const CASES: &[Definition] = &[
     Definition { name: "POOL_2D_BACK", forms: PLANAR, extras: "", build: build_back },
 ];
 
-/// No tensor bounds the work of a pooling window, as a kernel does for a convolution.
+/// No tensor bounds the size of a pooling window, as a kernel does for a convolution.
 const MAX_TAPS: usize = 1 << 20;
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let (pool, pooled) = Pool::parse(params)?;
     let image = super::image(params, graph, params.float_type("type_input")?, params.shape("ne_input")?)?;
-    graph.apply(pool, &[image], Type::F32, pooled).map(drop)
+    graph.apply(pool, &[image], Type::F32, pooled)?;
+    pool.window.check_work(Direction::Forward, graph.layout(image).elements())
 }
 
 fn build_back(params: &Params, graph: &mut Graph) -> Result<()> {
     let ((pool, pooled), shape) = (Pool::parse(params)?, params.shape("ne_input")?);
     let gradient = graph.input("gradient", Type::F32, pooled, params.signal()?.fill())?;
     let image = graph.input("input", params.float_type("type_input")?, shape, Fill::weights())?;
-    graph.apply(PoolBack(pool), &[gradient, image], Type::F32, shape).map(drop)
+    graph.apply(PoolBack(pool), &[gradient, image], Type::F32, shape)?;
+    pool.window.check_work(Direction::Transposed, graph.layout(gradient).elements())
 }
 
 /// Numbered as in `enum ggml_op_pool`.
