@@ -51,8 +51,7 @@ fn build(op: Gradient, params: &Params, graph: &mut Graph) -> Result<()> {
     let (forward, in_place) = if let Gradient::SoftMax { in_place, .. } = op {
         (graph.input("y", ty, shape, probabilities())?, in_place)
     } else {
-        let x_max = f64::from(params.real("x_max"));
-        ensure!(x_max > 0.0, "`x_max` must be positive");
+        let x_max = super::magnitude(params, "x_max")?;
         (graph.input("x", ty, shape, Fill::uniform(-x_max, x_max))?, false)
     };
     graph.map(op, &[dy, forward], in_place).map(drop)

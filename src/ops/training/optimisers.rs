@@ -5,7 +5,7 @@
 //!   `w ← w (1 - α λ) - α c₁ m / (√(c₂ v) + ε)`, where c₁ and c₂ correct the moments' bias.
 //!   The case's result has three rows: w, m and v.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::budget::rounded::{Math, Rounded};
 use crate::case::Params;
@@ -43,8 +43,7 @@ fn settings<const N: usize>(graph: &mut Graph, ranges: [(f64, f64); N]) -> Resul
 }
 
 fn gradients(params: &Params, graph: &mut Graph) -> Result<(NodeId, f64)> {
-    let size = f64::from(params.real("grad_max"));
-    ensure!(size > 0.0, "`grad_max` must be positive");
+    let size = super::magnitude(params, "grad_max")?;
     Ok((graph.input("grad", params.float_type("type")?, params.shape("ne")?, Fill::uniform(-size, size))?, size))
 }
 
