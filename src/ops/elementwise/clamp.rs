@@ -65,6 +65,10 @@ impl Clamp {
         let allowance = |(index, &x): (usize, &f64)| {
             if index >= first_misread {
                 let y = self.value(x);
+                if self.in_place {
+                    // An element that the kernel misses keeps its value.
+                    return Allowance { loss: (x - y).abs(), ..Allowance::default() };
+                }
                 return Allowance::bound((y - f64::from(self.min)).max(f64::from(self.max) - y));
             }
             propagate(|x| self.value(x), x, context.budgets[0].at(index))

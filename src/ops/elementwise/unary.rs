@@ -86,10 +86,7 @@ pub fn softplus(x: f64) -> f64 {
 
 /// A function that passes through zero may be computed as a difference of terms near 1. That counts as rounding
 /// beside arguments of this size, and is a fault where the whole tensor is small.
-pub fn cancellation_scale(context: &Context, arguments: &[f64]) -> f64 {
-    if context.arithmetic.has_defect("cancels-near-zero") {
-        return 1.0;
-    }
+pub fn cancellation_scale(arguments: &[f64]) -> f64 {
     arguments.iter().fold(0.0, |peak, x| x.abs().max(peak)).min(1.0)
 }
 
@@ -151,12 +148,16 @@ impl Unary {
 
     fn budget(self, context: &Context) -> Budget {
         let (arguments, function) = (context.sources[0].values(), |x| self.value(x));
-        let scale = cancellation_scale(context, &arguments);
-        let allowance = |(index, (&x, &y)): (usize, (&f64, &f64))| {
-            Allowance::bound(self.f32_error(&context.arithmetic.functions, x, y, scale))
-                .plus(flushed_argument(function, x))
-                .plus(propagate(function, x, context.budgets[0].at(index)))
-        };
+        let (scale, cancels) = (cancellation_scale(&arguments), context.arithmetic.has_defect("cancels-near-zero"));
+        let allowance =
+            |(index, (&x, &y)): (usize, (&f64, &f64))| {
+                let error = |scale| self.f32_error(&context.arithmetic.functions, x, y, scale);
+                // The defect may take the whole result. As a bound, that would make a budget that accepts zeros.
+                let loss = if cancels { error(1.0) } else { 0.0 };
+                Allowance { loss, ..Allowance::bound(error(scale)) }
+                    .plus(flushed_argument(function, x))
+                    .plus(propagate(function, x, context.budgets[0].at(index)))
+            };
         arguments.iter().zip(context.result).enumerate().map(allowance).collect()
     }
 }

@@ -50,7 +50,7 @@ impl Xielu {
 
     fn budget(self, context: &Context) -> Budget {
         let (functions, arguments) = (&context.arithmetic.functions, context.sources[0].values());
-        let ((p, n), function, scale) = (self.gains(), self.function(), cancellation_scale(context, &arguments));
+        let ((p, n), function, scale) = (self.gains(), self.function(), cancellation_scale(&arguments));
         // Each term is rounded up to three times on its way into the result.
         let rounding = 3.0 * F32_ROUNDING;
         let p_error = functions.softplus_error(self.alpha_p, p) + rounding * p;
