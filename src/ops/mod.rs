@@ -16,7 +16,7 @@ mod golden;
 
 use std::any::Any;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::budget::{Allowance, Budget};
 use crate::case::Params;
@@ -62,6 +62,14 @@ pub fn all() -> Vec<&'static Definition> {
 pub fn find(name: &str) -> Result<&'static Definition> {
     let found = definitions().find(|definition| definition.name.eq_ignore_ascii_case(name));
     found.ok_or_else(|| crate::text::unknown("op", name, all().iter().map(|definition| definition.name)))
+}
+
+/// Small tensors can ask for hours of work, which no limit on memory would refuse. `loops` are the lengths of a
+/// reference's nested loops.
+fn check_work<const N: usize>(loops: [usize; N]) -> Result<()> {
+    let steps = loops.into_iter().fold(1, usize::saturating_mul);
+    ensure!(steps <= 1 << 34, "the case is too large: its reference would take more than 2^34 steps");
+    Ok(())
 }
 
 /// One node of a graph.

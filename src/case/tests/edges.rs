@@ -130,6 +130,22 @@ fn an_edge_value_of_any_parameter_is_refused_or_judged() {
     assert!(flaws.is_empty(), "{}", flaws.join("\n"));
 }
 
+#[test]
+fn small_tensors_that_ask_for_endless_work_are_refused() {
+    for id in [
+        "POOL_1D(ne_input=[2000000,1,1,1],k0=1000000,s0=1)",
+        "POOL_2D_BACK(ne_input=[2000,2000,1,1],k0=1000,k1=1000)",
+        "CONV_2D(ne_input=[2000,2000,1,1],ne_kernel=[1000,1000,1,1])",
+        "CONV_TRANSPOSE_1D(ne_input=[1,1,1,1],ne_kernel=[1000000,1,1,1])",
+        "COL2IM_1D(K=1000000,T_in=1)",
+        "SSM_CONV(ne_a=[2000000,1,1,1],ne_b=[1000000,1,1,1])",
+        "RWKV_WKV6(head_count=1,head_size=4096,n_seq_tokens=4096)",
+        "LIGHTNING_INDEXER(hsk=1,nh=100000,kv=100000,nb=1)",
+    ] {
+        super::assert_refused(Case::parse(id), "too large");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 10_000,

@@ -12,7 +12,7 @@ use crate::graph::{Graph, Layout, Operand};
 use crate::inputs::{Fill, indices, uniform};
 use crate::ops::formula::{read, row};
 use crate::ops::products::product::multiply_rows;
-use crate::ops::{Context, Definition, Op, Reference};
+use crate::ops::{Context, Definition, Op, Reference, check_work};
 use crate::precision::Accumulator;
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
@@ -27,6 +27,8 @@ pub const CASES: &[Definition] = &[Definition {
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let [depth, heads, keys, tokens, streams, masks] = params.sizes(["hsk", "nh", "kv", "nb", "ns", "nm"])?;
     ensure!(streams.is_multiple_of(masks), "`ns` must be a multiple of `nm`");
+    // The reference holds a token's products, which are in no tensor that a limit on memory would count.
+    ensure!(heads.saturating_mul(keys) <= 1 << 26, "the case is too large: `nh` times `kv` is above 2^26");
     let cache = [depth, 1, if params.flag("kv_view")? { 2 * keys } else { keys }, streams];
     // The mask shrinks with the queries, so that it does not drown their scores.
     let offset = params.signal()?.amax.min(1.0);
@@ -41,7 +43,8 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
         graph.input("w", Type::F32, [heads, tokens, 1, streams], Fill::uniform(-1.0, 1.0))?,
         graph.input("mask", Type::F16, [keys, tokens, 1, masks], mask)?,
     ];
-    graph.apply(Indexer, &sources, Type::F32, [keys, tokens, 1, streams]).map(drop)
+    graph.apply(Indexer, &sources, Type::F32, [keys, tokens, 1, streams])?;
+    check_work([streams, tokens, heads, keys])
 }
 
 struct Indexer;

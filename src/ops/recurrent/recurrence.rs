@@ -11,7 +11,7 @@ use crate::budget::rounded::Rounded;
 use crate::formats::Type;
 use crate::graph::{Graph, NodeId};
 use crate::inputs::{Fill, uniform, unit_interval};
-use crate::ops::Op;
+use crate::ops::{Op, check_work};
 
 #[derive(Clone, Copy)]
 pub struct Recurrence {
@@ -53,6 +53,7 @@ impl Recurrence {
         ensure!(self.slots >= 1, "`K` must be at least 1");
         let shape = |len: usize| width.map_or([len, 1, 1, 1], |width| [width, len / width, 1, 1]);
         let result = graph.apply(op, sources, Type::F32, shape(self.result_len(self.slots)))?;
+        check_work([self.sequences, self.heads, self.tokens, self.state_len()])?;
         if self.slots > self.tokens {
             graph.window(result, shape(self.result_len(self.tokens)), 0)?;
         }

@@ -11,7 +11,7 @@ use crate::inputs::Fill;
 use crate::ops::elementwise::activation::Activation;
 use crate::ops::elementwise::binary::Binary;
 use crate::ops::formula::{self, read, row};
-use crate::ops::{Definition, Op, Reference};
+use crate::ops::{Definition, Op, Reference, check_work};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
@@ -41,7 +41,9 @@ fn convolve(params: &Params, graph: &mut Graph) -> Result<NodeId> {
     let whole = [columns, channels + if params.flag("v")? { 64 } else { 0 }, sequences, 1];
     let a = graph.input_within("a", ty, shape, whole, signal.fill())?;
     let b = graph.input("b", ty, kernel, signal.weights())?;
-    graph.apply(Convolution, &[a, b], Type::F32, [channels, columns - taps + 1, sequences, 1])
+    let result = graph.apply(Convolution, &[a, b], Type::F32, [channels, columns - taps + 1, sequences, 1])?;
+    check_work([graph.layout(result).elements(), taps])?;
+    Ok(result)
 }
 
 fn build_fusion(params: &Params, graph: &mut Graph) -> Result<()> {

@@ -7,9 +7,6 @@ use anyhow::{Result, ensure};
 /// ggml takes these sizes as C ints.
 const MAX_SIZE: usize = 1 << 29;
 
-/// Small tensors can ask for hours of work, which no limit on memory would refuse. This much takes minutes.
-const MAX_READS: usize = 1 << 34;
-
 /// Along one axis, tap `t` of the window at place `o` meets pixel `o · stride + t · dilation - padding`.
 #[derive(Clone, Copy)]
 pub struct Axis {
@@ -96,9 +93,7 @@ impl Window {
     /// Refuses a source of so many `elements` that the reference would not come to an end.
     pub fn check_work(&self, direction: Direction, elements: usize) -> Result<()> {
         let (plane, positions) = self.planes(direction);
-        let reads = (elements / plane).saturating_mul(positions).saturating_mul(self.taps());
-        ensure!(reads <= MAX_READS, "the window would read more than 2^34 elements, which is too many to check");
-        Ok(())
+        crate::ops::check_work([elements / plane, positions, self.taps()])
     }
 
     /// The taps, strides, paddings and dilations, as ggml's constructors take them.
@@ -163,20 +158,6 @@ mod tests {
         reversed.sort_unstable();
         assert_eq!(reversed.len(), 7 * 8 * 2);
         assert_eq!(reversed, links(&window, Direction::Forward));
-    }
-
-    #[test]
-    fn endless_work_is_refused() {
-        for id in [
-            "POOL_1D(ne_input=[2000000,1,1,1],k0=1000000,s0=1)",
-            "POOL_2D_BACK(ne_input=[2000,2000,1,1],k0=1000,k1=1000)",
-            "CONV_2D(ne_input=[2000,2000,1,1],ne_kernel=[1000,1000,1,1])",
-            "CONV_TRANSPOSE_1D(ne_input=[1,1,1,1],ne_kernel=[1000000,1,1,1])",
-            "COL2IM_1D(K=1000000,T_in=1)",
-        ] {
-            let error = crate::case::Case::parse(id).err().unwrap();
-            assert!(format!("{error:#}").contains("too many to check"), "{error:#}");
-        }
     }
 
     #[test]
