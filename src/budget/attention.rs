@@ -141,6 +141,9 @@ impl<'a> Weighting<'a> {
         // A kernel may also divide first, and then even a tally is not exact in f32.
         let divided_first = Sum { grid: 0.0, ..sum }.allowance(Accumulator::default());
         let adding = sum.allowance(accumulator).or(divided_first).times(unit);
+        // Under equal weights, equal values round the same way. That cancels only between values of one magnitude.
+        let drifts = is_flat && !channel.values.has_one_magnitude() && !sum.is_exact_in(Float::F32);
+        let drift = if drifts { visible * F32_ROUNDING * sum.peak() / 2.0 * unit } else { 0.0 };
         // Each new largest logit rescales the sum, by a factor that is itself rounded.
         let rescalings = if is_flat { 0.0 } else { 2.0 * (visible.ln() + 1.0) };
         let rescaling = SIGMAS * u * (rescalings / 3.0 * (energy + size * size)).sqrt();
@@ -149,7 +152,7 @@ impl<'a> Weighting<'a> {
             Sum { terms: visible, energy: channel.values.squares, total: channel.values.sum.abs(), grid: 0.0 };
         Allowance {
             sigma: 0.0,
-            bias: (adding.limit() + rescaling).min(minority) + 4.0 * u * size,
+            bias: (adding.limit() + drift + rescaling).min(minority) + 4.0 * u * size,
             loss: adding.loss.min(minority),
             overflows: accumulator.format == Float::F16 && unweighted.peak() >= Float::F16.overflow_threshold(),
         }

@@ -9,10 +9,10 @@ pub fn budget(format: &BlockFormat, values: &[f64]) -> Budget {
     if format.has_float_codes() || lowest == -1.0 {
         return values.chunks(format.group).flat_map(|group| by_element(format, group)).collect();
     }
-    values.chunks(format.len).flat_map(|block| std::iter::repeat_n(by_spread(format, block), block.len())).collect()
+    values.chunks(format.len).flat_map(|block| by_spread(format, block)).collect()
 }
 
-fn by_spread(format: &BlockFormat, block: &[f64]) -> Allowance {
+fn by_spread<'a>(format: &'a BlockFormat, block: &'a [f64]) -> impl Iterator<Item = Allowance> + 'a {
     let (low, high) = block.iter().fold((0.0f64, 0.0f64), |(low, high), &value| (low.min(value), high.max(value)));
     let peak = high.max(-low);
     let step = if format.has_minimum() { high - low } else { 2.0 * peak } / (format.levels() - 1.0);
@@ -24,12 +24,25 @@ fn by_spread(format: &BlockFormat, block: &[f64]) -> Allowance {
     // A searching quantiser may also choose a coarser step than the plain one.
     let coarsest = 2.0 * step * (format.levels() - 1.0) / (highest - lowest);
     let largest_field = if format.has_minimum() { peak.max(coarsest) } else { coarsest } / group_scale;
-    Allowance {
+    // Where the largest scale cannot reach the peak, no quantiser has an answer, finite or not.
+    let is_beyond_reach = peak > scales.max * group_scale * highest.max(-lowest);
+    let underflow = (scales.subnormal_error() * group_scale * (highest - lowest + 2.0)).min(2.0 * peak);
+    block.iter().map(move |&value| Allowance {
         sigma: step / 12f64.sqrt(),
-        bias: clipping + 2.0 * scales.unit_roundoff() * peak,
-        loss: (scales.subnormal_error() * group_scale * (highest - lowest + 2.0)).min(2.0 * peak),
+        bias: clipping.max(error_at_the_top(format, (low, high), step, value)) + 2.0 * scales.unit_roundoff() * peak,
+        loss: if is_beyond_reach { 2.0 * peak } else { underflow },
         overflows: largest_field >= scales.overflow_threshold(),
-    }
+    })
+}
+
+/// The peak sets the scale, so the errors of values that crowd around it do not cancel. Those within half a step all
+/// round to it, and those of the other sign are clipped where that side has fewer levels.
+fn error_at_the_top(format: &BlockFormat, (low, high): (f64, f64), step: f64, value: f64) -> f64 {
+    let (peak, opposite) = (high.max(-low), if value < 0.0 { high } else { -low });
+    let ((lowest, highest), gap) = (format.level_limits(), peak - value.abs());
+    let may_clip = !format.has_minimum() && opposite >= value.abs();
+    let shortfall = if may_clip { peak * (1.0 - highest.min(-lowest) / highest.max(-lowest)) } else { 0.0 };
+    (shortfall - gap).max(if gap <= step / 2.0 { gap } else { 0.0 })
 }
 
 /// The scales that a group may get, if their exponent had no limits.
@@ -102,6 +115,39 @@ mod tests {
     #[test]
     fn a_plain_quantiser_passes() {
         assert_all(Verdict::Pass, verdicts(|_| ()));
+    }
+
+    #[test]
+    fn values_that_crowd_around_the_peak_may_all_round_one_way() {
+        let format = "q4_0".parse::<Type>().unwrap().block_format().unwrap();
+        let verdict = |values: &[f64], factor: f64| {
+            // The peak takes level -8, so the other sign ends at 7.
+            let quantised = |block: &[f64]| {
+                let step = block.iter().copied().max_by(|a, b| a.abs().total_cmp(&b.abs())).unwrap() / -8.0;
+                block.iter().map(|value| factor * step * format.nearest_level(value / step)).collect::<Vec<_>>()
+            };
+            let got: Vec<f64> = values.chunks(32).flat_map(quantised).collect();
+            Expectation { shape: [256, 16, 1, 1], values, budget: &budget(format, values), format: None }
+                .judge(&got)
+                .verdict
+        };
+        let mut offset = vec![0.0; 256 * 16];
+        uniform(&mut Rng::seed_from_u64(1), 39.0, 41.0, &mut offset);
+        let signs: Vec<f64> = offset.iter().map(|value| (value - 40.0).signum()).collect();
+        for values in [offset, signs] {
+            assert_eq!([1.0, 0.875].map(|factor| verdict(&values, factor)), [Verdict::Pass, Verdict::Fail]);
+        }
+    }
+
+    #[test]
+    fn only_values_beyond_the_largest_scale_may_be_lost() {
+        let format = "iq4_xs".parse::<Type>().unwrap().block_format().unwrap();
+        for (size, wanted) in [(1e30, Verdict::Range), (1e8, Verdict::Fail)] {
+            let values = &[size; 256];
+            let expectation =
+                Expectation { shape: [256, 1, 1, 1], values, budget: &budget(format, values), format: None };
+            assert_eq!(expectation.judge(&[0.0; 256]).verdict, wanted);
+        }
     }
 
     #[test]

@@ -169,3 +169,28 @@ fn correct_attention_passes() {
 fn correct_attention_never_fails_on_hard_signals() {
     check_attention(&[CACHES, ATTENTION_SHAPES, HARD_SIGNALS], &[Pass, Range, Inconclusive]);
 }
+
+#[test]
+fn a_strided_norm_may_sum_repeated_squares_one_at_a_time() {
+    let ids = cross("NORM", &[&["ne=[4097,16,1,1],eps=0,noncontig_rows=1,dist=probe"], &["amax=0.7", "amax=1000"]]);
+    check_all(&ids, |trial| {
+        let normalised = |row: &[f64]| {
+            let mean = row.iter().map(|&x| x as f32).sum::<f32>() / row.len() as f32;
+            let variance = row.iter().map(|&x| (x as f32 - mean).powi(2)).sum::<f32>() / row.len() as f32;
+            row.iter().map(|&x| f64::from((x as f32 - mean) / variance.sqrt())).collect::<Vec<_>>()
+        };
+        let got: Vec<f64> = trial.operands()[0].values().chunks(4097).flat_map(normalised).collect();
+        trial.complaint("running sums", &trial.judge(&arithmetic("CPU"), &got), &[Pass]).into_iter().collect()
+    });
+}
+
+#[test]
+fn a_tally_of_two_magnitudes_may_drift() {
+    let id = "FLASH_ATTN_EXT(hsk=8,hsv=256,nh=1,kv=9000,nb=1,mask=0,type_K=f32,type_V=q4_K,kv_view=0,dist=probe)";
+    check_all(&[id.to_owned()], |trial| {
+        let values = trial.operands()[2].values().into_owned();
+        let mean = |channel: usize| values[channel..].iter().step_by(256).map(|&v| v as f32).sum::<f32>() / 9000.0;
+        let got: Vec<f64> = (0..256).map(|channel| mean(channel).into()).collect();
+        trial.complaint("a running sum", &trial.judge(&arithmetic("CPU"), &got), &[Pass]).into_iter().collect()
+    });
+}

@@ -130,3 +130,17 @@ fn a_sum_too_long_for_f16_is_inconclusive() {
     });
     assert_eq!(verdicts, [Inconclusive, Pass]);
 }
+
+#[test]
+fn a_norm_whose_squares_leave_f32_is_out_of_range() {
+    for (params, got, wanted) in [
+        ("amax=1e20", 0.0, Range),
+        ("amax=1e17", 0.0, Fail),
+        ("eps=0,amax=1e-30", f64::INFINITY, Range),
+        ("eps=0,amax=1e-17", f64::INFINITY, Fail),
+    ] {
+        Trial::with(&format!("RMS_NORM(ne=[64,1,1,1],{params})"), 0, |trial| {
+            assert_eq!(trial.judge(&arithmetic("CPU"), &[got; 64]).verdict, wanted, "{params}");
+        });
+    }
+}

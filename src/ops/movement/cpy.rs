@@ -28,6 +28,11 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
         axes => graph.permute(node, axes),
     };
     let (from, to) = (params.ty("type_src"), params.ty("type_dst"));
+    if let (Some(format), true) = (from.float(), to.is_integer()) {
+        // C leaves the result undefined beyond the integer's range. `dist=offset` reaches `amax + 1`.
+        let limit = (8.0 * to.block_bytes() as f64 - 1.0).exp2();
+        ensure!(format.round(params.signal()?.amax + 1.0) < limit, "`amax` is beyond the range of {to}");
+    }
     let stored = graph.input("source", from, params.shape("ne_src")?, convert::source_fill(params.signal()?, from))?;
     let mut source = permute(graph, stored, "permute_src")?;
     if params.flag("_src_transpose")? {
@@ -60,5 +65,16 @@ impl Op for Cpy {
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         convert::reference(sources[0].values().into_owned(), sources[0].ty(), result.ty)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::case::Case;
+
+    #[test]
+    fn reals_must_fit_the_integers_that_they_become() {
+        assert!(Case::parse("CPY(type_dst=i32,amax=2e9)").is_ok());
+        assert!(Case::parse("CPY(type_dst=i32,amax=3e9)").is_err());
     }
 }

@@ -11,9 +11,11 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use crate::budget::{Allowance, Budget, F32_ROUNDING, Moments, Sum};
+use crate::budget::{Allowance, Budget, F32_ROUNDING, Moments, SIGMAS, Sum};
 use crate::case::Params;
+use crate::formats::Float;
 use crate::graph::{Graph, Layout, NodeId, Operand, Shape};
+use crate::inputs::Distribution;
 use crate::ops::{Context, Definition, Op, Reference};
 use crate::precision::{Accumulator, Arithmetic};
 use crate::symbol;
@@ -51,12 +53,29 @@ fn build(kind: Kind, params: &Params, graph: &mut Graph) -> Result<()> {
     let op = Norm { in_place: is_set("inplace")?, ..Norm::new(kind, params)? };
     let shape = params.shape("ne")?;
     let axes = if is_set("noncontig_rows")? { [1, 0, 2, 3] } else { [0, 1, 2, 3] };
+    let is_level = match params.signal()?.dist {
+        Distribution::Constant => true,
+        // A burst is the first 32 elements of each stored row.
+        Distribution::Burst => axes[0] == 1 || shape[0] <= 32,
+        _ => false,
+    };
+    ensure!(!(kind == Kind::Layer && op.eps == 0.0 && is_level), "with `eps=0`, a row of equal values gives 0/0");
     let stored = graph.input("a", params.float_type("type")?, axes.map(|axis| shape[axis]), params.signal()?.fill())?;
     let mut a = graph.permute(stored, axes)?;
     if params.flag("v")? {
         a = graph.window(a, shape.map(|size| size / 2), 0)?;
     }
     op.apply(graph, a).map(drop)
+}
+
+/// What equal terms add to the error of a running f32 sum. They all round the same way, so each value's error counts
+/// as often as it occurs, and only different values are independent.
+fn drift_of_repeats(mut terms: Vec<f64>) -> f64 {
+    terms.sort_by(f64::total_cmp);
+    let pairs: usize = terms.chunk_by(|a, b| a == b).map(|run| run.len() * (run.len() - 1)).sum();
+    let aligned = (SIGMAS * (pairs as f64 / 3.0).sqrt()).min(terms.len() as f64);
+    // On average, the running sum is half of the total.
+    aligned * F32_ROUNDING * terms.iter().sum::<f64>().abs() / 2.0
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -131,9 +150,18 @@ impl Norm {
     /// The error of the mean of `terms`.
     fn mean_error(self, arithmetic: &Arithmetic, terms: impl Iterator<Item = f64>) -> f64 {
         let accumulator = if self.strided { Accumulator::default() } else { arithmetic.reduction };
-        let moments = Moments::of(&terms.collect::<Vec<_>>());
+        let terms: Vec<f64> = terms.collect();
+        let moments = Moments::of(&terms);
+        let drift = if self.strided { drift_of_repeats(terms) } else { 0.0 };
         let sum = Sum { terms: moments.count, energy: moments.squares, total: moments.sum.abs(), grid: 0.0 };
-        (sum.allowance(accumulator).reach() + sum.total * arithmetic.functions.divide_error()) / sum.terms
+        (sum.allowance(accumulator).reach() + drift + sum.total * arithmetic.functions.divide_error()) / sum.terms
+    }
+
+    /// Whether f32 cannot hold the sums or the squared spread, which then becomes Inf or zero.
+    fn leaves_f32(self, span: &[f64], mean: f64, variance: f64) -> bool {
+        let sum = if self.is_centred() { span.iter().map(|x| x.abs()).sum() } else { 0.0 };
+        let squares: f64 = span.iter().map(|x| (x - mean) * (x - mean)).sum();
+        squares.max(sum) >= Float::F32.max() || variance < Float::F32.min_normal()
     }
 
     /// The errors of the norm's own arithmetic.
@@ -150,14 +178,13 @@ impl Norm {
         } else {
             0.0
         };
+        // The square of the mean's error is a part of the variance too.
+        let is_lost = cancelled >= 1.0 || self.leaves_f32(span, mean + shift, variance);
         let allowance = |result: &f64| {
             let bias = shift / variance.sqrt() + result.abs() * relative;
-            let loss = if cancelled < 1.0 {
-                (result.abs() + bias) * ((1.0 - cancelled).sqrt().recip() - 1.0)
-            } else {
-                f64::INFINITY
-            };
-            Allowance { sigma: 0.0, bias, loss, overflows: cancelled >= 1.0 }
+            let loss =
+                if is_lost { f64::INFINITY } else { (result.abs() + bias) * ((1.0 - cancelled).sqrt().recip() - 1.0) };
+            Allowance { sigma: 0.0, bias, loss, overflows: is_lost }
         };
         results.iter().map(allowance).collect()
     }
@@ -235,5 +262,16 @@ impl Op for Norm {
         let (norm, mut values) = (*self, sources[0].values().into_owned());
         norm.spans(result.ne).for_each(|span| norm.normalise(&mut values[span.clone()], span.len()));
         Reference::new(values, move |context| norm.budget(context))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::case::Case;
+
+    #[test]
+    fn equal_values_need_an_eps() {
+        assert!(Case::parse("NORM(eps=0,dist=constant)").is_err());
+        assert!(Case::parse("NORM(dist=constant)").is_ok() && Case::parse("RMS_NORM(eps=0,dist=constant)").is_ok());
     }
 }
