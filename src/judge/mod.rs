@@ -172,8 +172,8 @@ impl Expectation<'_> {
             let count = wrong.iter().filter(|wrong| **wrong).count();
             let non_finite = wrong.iter().zip(got).filter(|(wrong, got)| **wrong && !got.is_finite()).count();
             let what = if non_finite == count { "NaN or Inf" } else { "wrong" };
-            let scale =
-                statistic.slope.map(|slope| format!("; the result is scaled by {slope:.5}")).unwrap_or_default();
+            let slope = statistic.slope.or_else(|| statistics::common_factor(self.values, got));
+            let scale = slope.map(|slope| format!("; the result is scaled by {slope:.5}")).unwrap_or_default();
             Some(format!("{count} of {} elements {what}: {}{scale}", got.len(), pattern::describe(self.shape, &wrong)))
         } else {
             (statistic.used > 1.0).then(|| statistic.to_string())
@@ -229,7 +229,7 @@ impl Expectation<'_> {
             }
             None => (Verdict::Pass, String::new(), None),
             Some((reason, worst)) => match self.assess(got, Tolerance::RoundingAndRange).objection {
-                None => (Verdict::Range, format!("lost to f16 range: {reason}"), Some(worst)),
+                None => (Verdict::Range, format!("lost to overflow or underflow: {reason}"), Some(worst)),
                 Some((reason, worst)) => (Verdict::Fail, reason, Some(worst)),
             },
         };

@@ -114,3 +114,11 @@ pub fn worst(shape: Shape, expected: &[f64], residuals: &[Residual]) -> Statisti
     worst.slope = (slope_used > 1.0 && explains_most).then(|| 1.0 + covariance / signal);
     worst
 }
+
+/// The factor between output and reference, if it explains nearly all of the error. It needs no deviations, so it
+/// serves where the budget is a hard bound.
+pub fn common_factor(expected: &[f64], got: &[f64]) -> Option<f64> {
+    let sum = |term: fn(f64, f64) -> f64| expected.iter().zip(got).map(|(&x, &y)| term(x, y - x)).sum::<f64>();
+    let (signal, covariance, error) = (sum(|x, _| x * x), sum(|x, error| x * error), sum(|_, error| error * error));
+    (expected.len() > 1 && covariance * covariance > 0.99 * signal * error).then(|| 1.0 + covariance / signal)
+}

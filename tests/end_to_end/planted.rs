@@ -69,7 +69,7 @@ fn one_dropped_term_of_4096_fails() {
 }
 
 fn a_scale_of_128_over_127_fails() {
-    expect_caught("scale", &long_products("probe", WEIGHTS), "everything");
+    expect_caught("scale", &long_products("probe", WEIGHTS), "scaled by 1.00787");
     expect_caught("scale", &long_products("uniform", &["f32", "f16", "bf16", "q4_0", "q8_0", "q6_K"]), "");
 }
 

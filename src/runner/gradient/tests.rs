@@ -1,21 +1,10 @@
 use super::*;
 use crate::case::Case;
 use crate::precision::Profile;
-use crate::targets::{Device, Source};
+use crate::targets::Device;
 
 fn arithmetic(backend: &str) -> Arithmetic {
-    let device = Device {
-        source: Source::Bundled,
-        index: 0,
-        name: backend.to_owned(),
-        backend: backend.to_owned(),
-        description: String::new(),
-        is_gpu: backend != "CPU",
-        capability: Some(9.0),
-        peak_bandwidth: None,
-        features: Vec::new(),
-        versions: Vec::new(),
-    };
+    let device = Device::imagined(backend);
     Profile::for_backend(backend).unwrap().resolve(&device, &Default::default())
 }
 

@@ -91,6 +91,7 @@ pub fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     ensure!(op.masked || (op.max_bias == 0.0 && !causal), "`max_bias` and `causal` need a mask");
 
     let heads = key_heads.saturating_mul(group);
+    crate::ops::check_work([heads, sequences, queries, keys])?;
     let (query_fill, key_fill) = query_and_key_fills(signal.dist, storage, keys, group);
     let q = storage.input(graph, "q", Type::F32, [key_width, queries, heads, sequences], false, query_fill)?;
     let k = storage.input(graph, "k", key_type, [key_width, keys, key_heads, sequences], in_cache, key_fill)?;

@@ -40,6 +40,7 @@ fn build(backward: bool, params: &Params, graph: &mut Graph) -> Result<()> {
         beta_slow: params.real("beta_slow"),
         ..Angles::plain(params, params.size("n_dims")?)?
     };
+    ensure!((0.0..=1.0).contains(&angles.extrapolation), "`ef` must be from 0 to 1");
     let op = Rope { angles, backward, in_place: params.flag("inplace")? };
     ensure!(!(backward && op.in_place), "ROPE_BACK has no form that works in place");
     let a = heads(params, graph, params.shape("ne_a")?)?;
