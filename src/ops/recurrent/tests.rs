@@ -182,3 +182,20 @@ fn adamw_fails_if_a_moment_is_not_updated() {
         assert_eq!(trial.verdict("CPU", &got), Verdict::Fail);
     }
 }
+
+#[test]
+fn the_gradient_of_silu_may_be_flushed_before_its_last_factor() {
+    let flush = |value: f32| if value.is_subnormal() { 0.0 } else { value };
+    let gradient = |(dy, x): (f64, f64)| {
+        let (dy, x) = (dy as f32, x as f32);
+        let sigmoid = flush(1.0 / (1.0 + (-x).exp()));
+        f64::from(flush(flush(dy * sigmoid) * (1.0 + x * (1.0 - sigmoid))))
+    };
+    let fails = |&seed: &u64| {
+        let trial = Trial::new("SILU_BACK(x_max=100)", seed);
+        let names: Vec<&str> = trial.graph.inputs().map(|(_, input)| input.name).collect();
+        let got: Vec<f64> = trial.input(names[0]).into_iter().zip(trial.input(names[1])).map(gradient).collect();
+        trial.verdict("CUDA", &got) != Verdict::Pass
+    };
+    assert_eq!((0..200).filter(fails).collect::<Vec<_>>(), [0u64; 0]);
+}

@@ -74,8 +74,8 @@ impl Gradient {
         match self {
             Self::Silu => {
                 let one = Rounded::from(1.0);
-                let slope = |x| math.sigmoid(x) * (one + (one - math.sigmoid(x)) * x);
-                pairs.map(|(dy, x)| slope(x) * dy).collect()
+                // This order loses most to underflow: the last factor can raise what was flushed before it.
+                pairs.map(|(dy, x)| math.sigmoid(x) * dy * (one + (one - math.sigmoid(x)) * x)).collect()
             }
             Self::RmsNorm { eps } => {
                 let mean = |sum| math.divide(sum, dy.len() as f64);
