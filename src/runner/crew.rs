@@ -135,6 +135,9 @@ impl Crew {
     pub fn supports(&self, case: &Case) -> Result<Outcome<()>> {
         let outcome = self.ask(&Request::Supports { case: case.id().to_owned() }, &[], 0)?;
         Ok(outcome.map(drop).map_err(|stop| match stop.verdict {
+            Verdict::Crash if stop.reason.contains("type < GGML_TYPE_COUNT") => {
+                Stop { verdict: Verdict::Unsupported, reason: "the build lacks a type of this case".to_owned() }
+            }
             // Constructors assert on what a build cannot express, before any backend is asked.
             Verdict::Crash if stop.reason.contains("ggml.c:") => Stop {
                 verdict: Verdict::Unsupported,
