@@ -10,8 +10,9 @@ use super::Settings;
 use super::process::{Loss, Worker};
 use super::protocol::{Reply, Request};
 use crate::case::Variant;
+use crate::platform;
 use crate::targets::ggml::{Inventory, Libraries};
-use crate::targets::{Device, Offer, Source, cuda};
+use crate::targets::{Device, Offer, Source};
 use crate::text::unknown;
 
 const KERNELS: &str = "kernels";
@@ -116,7 +117,8 @@ fn sources(build: Option<&Path>, names: &[&str]) -> Result<Vec<Source>> {
             None => sources.extend(cfg!(feature = "bundled").then_some(Source::Bundled)),
         }
     }
-    if names.iter().any(|name| is_kernels(name)) || (names.is_empty() && build.is_none() && cuda::has_driver()) {
+    if names.iter().any(|name| is_kernels(name)) || (names.is_empty() && build.is_none() && platform::has_nvidia_gpu())
+    {
         sources.push(Source::Kernels);
     }
     ensure!(!sources.is_empty() || build.is_some(), "this binary has no ggml built in; name a build with --ggml DIR");

@@ -1,8 +1,7 @@
 //! What a worker prints. It goes to a file, so that no amount of it blocks anyone.
 
 use std::fs::{File, OpenOptions};
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::process::Stdio;
 use std::sync::{Arc, LazyLock};
 
@@ -20,13 +19,11 @@ const LINE_CHARACTERS: usize = 300;
 pub struct Log(Arc<File>);
 
 impl Log {
-    pub fn new() -> io::Result<Self> {
+    /// The log, and the worker's end of it.
+    pub fn new() -> io::Result<(Self, Stdio)> {
         let named = tempfile::NamedTempFile::new()?;
-        Ok(Self(Arc::new(OpenOptions::new().read(true).append(true).open(named.path())?)))
-    }
-
-    pub fn stream(&self) -> io::Result<Stdio> {
-        Ok(self.0.try_clone()?.into())
+        let stream = OpenOptions::new().append(true).open(named.path())?;
+        Ok((Self(Arc::new(named.into_file())), stream.into()))
     }
 
     pub fn size(&self) -> u64 {
@@ -42,9 +39,10 @@ impl Log {
     }
 
     fn text(&self, start: u64, count: u64) -> String {
-        let mut bytes = vec![0; count as usize];
-        let read = self.0.read_at(&mut bytes, start).unwrap_or(0);
-        String::from_utf8_lossy(&bytes[..read]).into_owned()
+        let (mut file, mut bytes) = (&*self.0, Vec::new());
+        // What was read before an error is still the best that there is.
+        let _ = file.seek(SeekFrom::Start(start)).and_then(|_| file.take(count).read_to_end(&mut bytes));
+        String::from_utf8_lossy(&bytes).into_owned()
     }
 
     /// The lines that say most, joined into one.

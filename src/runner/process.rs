@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::io::{BufReader, ErrorKind};
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -56,8 +55,8 @@ impl Worker {
         }
         command.envs(&variant.env);
 
-        let log = Log::new().context("cannot create a temporary file")?;
-        platform::in_own_group(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.stream()?));
+        let (log, log_stream) = Log::new().context("cannot create a temporary file")?;
+        platform::in_own_group(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log_stream));
         let mut child = command.spawn().with_context(|| format!("cannot start {}", words[0].display()))?;
         watchdog::watch(child.id(), log.clone());
         let (requests, replies) = (child.stdin.take(), child.stdout.take().context("the worker has no output")?);
@@ -125,9 +124,5 @@ impl Drop for Worker {
 }
 
 fn describe(status: ExitStatus) -> String {
-    match status.signal() {
-        Some(libc::SIGABRT) => "aborted".to_owned(),
-        Some(libc::SIGSEGV) => "segmentation fault".to_owned(),
-        _ => format!("ended with {status}"),
-    }
+    platform::crash_name(status).map_or_else(|| format!("ended with {status}"), str::to_owned)
 }

@@ -35,15 +35,10 @@ pub struct Sanitizer {
 impl Sanitizer {
     pub fn find(tool: Tool) -> Result<Self> {
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
-        let installed = std::fs::read_dir("/usr/local").into_iter().flatten().flatten();
-        let mut installed: Vec<_> = installed
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with("cuda"))
-            .map(|entry| entry.path())
-            .collect();
-        installed.sort_by(|a, b| b.cmp(a));
-        let folders = std::env::split_paths(&path).chain(named.chain(installed).map(|toolkit| toolkit.join("bin")));
-        let program = folders.map(|folder| folder.join(PROGRAM)).find(|program| program.is_file());
+        let toolkits = crate::platform::cuda_toolkits().into_iter().map(|toolkit| toolkit.join("bin"));
+        let folders = std::env::split_paths(&path).chain(toolkits);
+        let file = format!("{PROGRAM}{}", std::env::consts::EXE_SUFFIX);
+        let program = folders.map(|folder| folder.join(&file)).find(|program| program.is_file());
         let program = program.with_context(|| {
             format!("--sanitizer needs {PROGRAM} from the CUDA toolkit; put it on PATH, or set CUDA_HOME")
         })?;

@@ -1,10 +1,13 @@
 //! Finds NVIDIA's libraries. cudarc panics where one or its symbol is missing, so each is required here first.
 
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use libloading::Library;
+
+use crate::platform;
 
 pub struct Needed {
     title: &'static str,
@@ -15,11 +18,11 @@ pub struct Needed {
     loaded: OnceLock<Option<Library>>,
 }
 
-const GET_TOOLKIT: &str = "install the CUDA toolkit, and set CUDA_HOME or put its libraries on LD_LIBRARY_PATH";
+const GET_TOOLKIT: &str = "install the CUDA toolkit, and set CUDA_HOME or put its libraries on the loader's path";
 
 pub static DRIVER: Needed = Needed::new(
     "the NVIDIA driver",
-    "cuda",
+    platform::CUDA_DRIVER,
     "this needs an NVIDIA GPU and its driver",
     &["cuGraphInstantiateWithFlags", "cuStreamBeginCapture_v2"],
 );
@@ -36,7 +39,8 @@ impl Needed {
     pub fn require(&self) -> Result<&Library> {
         let Self { title, stem, advice, .. } = self;
         let library = self.loaded.get_or_init(|| self.load()).as_ref();
-        let library = library.with_context(|| format!("cannot load {title} (lib{stem}.so): {advice}"))?;
+        let library =
+            library.with_context(|| format!("cannot load {title} ({DLL_PREFIX}{stem}{DLL_SUFFIX}): {advice}"))?;
         for symbol in self.newest {
             // SAFETY: the symbol is only looked up.
             let found = unsafe { library.get::<*const ()>(symbol.as_bytes()) }.is_ok();
@@ -47,20 +51,16 @@ impl Needed {
 
     fn load(&self) -> Option<Library> {
         let names = cudarc::get_lib_name_candidates(self.stem);
-        let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
-        let toolkits = named.chain(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
-        let folders = toolkits.flat_map(|toolkit| ["lib64", "extras/CUPTI/lib64"].map(|folder| toolkit.join(folder)));
         // The empty folder leaves the search to the loader.
-        let folders = [PathBuf::new()].into_iter().chain(folders);
+        let folders = [PathBuf::new()].into_iter().chain(platform::cuda_library_folders());
         let mut paths = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
         // SAFETY: NVIDIA's libraries can be loaded at any time.
-        paths.find_map(|path| unsafe { Library::new(path.as_os_str()) }.ok())
+        paths.find_map(|path| unsafe { platform::load_library(&path) }.ok())
     }
 }
 
 /// The file of a library that this process has loaded, with links resolved.
 pub fn mapped(stem: &str) -> Option<String> {
-    let (maps, name) = (std::fs::read_to_string("/proc/self/maps").ok()?, format!("/lib{stem}.so"));
-    let line = maps.lines().find(|line| line.contains(&name))?;
-    Some(line[line.find('/')?..].to_owned())
+    let mut paths = platform::mapped_libraries(std::process::id()).ok()?.into_iter();
+    paths.find(|path| platform::library_stem(path) == Some(stem))?.into_os_string().into_string().ok()
 }

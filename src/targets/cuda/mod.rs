@@ -36,15 +36,6 @@ pub fn is_sanitized() -> bool {
     std::env::var_os(SANITIZED).is_some()
 }
 
-/// Whether an NVIDIA driver is installed and has a GPU. Cheap, and safe to call outside a worker.
-pub fn has_driver() -> bool {
-    let names = |folder| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
-    let is_gpu = |name: &str| name.strip_prefix("nvidia").is_some_and(|number| number.parse::<u32>().is_ok());
-    names("/dev").any(|name| name.to_str().is_some_and(is_gpu))
-        // WSL has no such nodes, and gets this library from the Windows driver.
-        || std::path::Path::new("/usr/lib/wsl/lib/libnvidia-ml.so.1").exists()
-}
-
 pub fn devices() -> Result<Vec<Device>> {
     let count = Card::count()?;
     let versions = vec![

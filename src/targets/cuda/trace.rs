@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::kernel_names;
 use super::libraries::CUPTI;
+use crate::platform;
 
 /// What one call ran on the GPU.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -134,25 +135,9 @@ unsafe extern "C" fn on_call(_: *mut c_void, domain: c_int, _: u32, data: *const
 }
 
 /// Whether cuBLAS or cuBLASLt is on this thread's stack. Where they are linked statically, only names tell.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
 fn is_inside_cublas() -> bool {
-    let mut frames = [null_mut(); 48];
-    // SAFETY: the length is that of the array.
-    let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
-    frames.iter().take(count as usize).any(|&frame| {
-        // SAFETY: zeros are a valid `Dl_info`, and the name in it lasts while its library is on the stack.
-        let file = unsafe {
-            let mut place: libc::Dl_info = std::mem::zeroed();
-            libc::dladdr(frame, &mut place);
-            text(place.dli_fname)
-        };
-        file.and_then(|file| file.rsplit('/').next()).is_some_and(|name| name.starts_with("libcublas"))
-    })
-}
-
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-fn is_inside_cublas() -> bool {
-    false
+    let mut modules = platform::callers().into_iter().filter_map(|frame| platform::module_at(frame));
+    modules.any(|module| platform::library_stem(&module.path).is_some_and(|stem| stem.starts_with("cublas")))
 }
 
 /// A process can start one, and it traces until the process ends.

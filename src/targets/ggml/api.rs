@@ -44,7 +44,7 @@ pub enum Library {
 impl Library {
     pub fn load(path: &Path) -> Result<Self> {
         // SAFETY: this runs the library's initialisers, which is what the user asked for, and only in a worker.
-        let library = unsafe { libloading::Library::new(path) };
+        let library = unsafe { crate::platform::load_library(path) };
         let library = library.map_err(|error| anyhow!("{}", error.source().unwrap_or(&error)))?;
         Ok(Self::Shared(Box::leak(Box::new(library))))
     }

@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::Ggml;
 use super::api::{Handle, Tensor, function, symbol};
 use super::builder::{Builder, Built};
 use super::memory::Placed;
-use super::{Ggml, trial};
 use crate::formats::Type;
 use crate::graph::{Graph, NodeId};
 use crate::inputs::Inputs;
@@ -66,12 +66,20 @@ impl Builder<'_> {
     }
 }
 
+/// Tries `work` without risking the worker and its device, and says why it aborted, if it did.
+fn last_words(work: impl FnOnce()) -> Result<Option<String>> {
+    let Some(printed) = crate::platform::in_copy(work)? else { return Ok(None) };
+    let first_line = printed.lines().find(|line| !line.trim().is_empty()).unwrap_or("it crashes without a message");
+    let folder = first_line.split_once(':').and_then(|(file, _)| file.rfind('/')).map_or(0, |slash| slash + 1);
+    Ok(Some(first_line[folder..].to_owned()))
+}
+
 impl Ggml {
     /// ggml tells that it cannot differentiate by an input only by aborting, so a copy of this process tries each.
     pub(super) fn differentiable_inputs(&mut self, graph: &Graph) -> Result<Vec<NodeId>> {
         let device = self.device;
         let (builder, mut built) = self.build(graph)?;
-        let mut attempt = |inputs: &[NodeId]| trial::in_copy(|| drop(builder.differentiate(&mut built, inputs)));
+        let mut attempt = |inputs: &[NodeId]| last_words(|| drop(builder.differentiate(&mut built, inputs)));
         let (mut inputs, mut refusal) = (Vec::new(), None);
         for (input, _) in graph.inputs().filter(|(input, _)| graph.layout(*input).ty == Type::F32) {
             inputs.push(input);

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::api::{Library, Symbol, function, string, symbol};
+use crate::platform::module_at;
 use crate::targets::Source;
 
 /// Forks number their own types from some hundreds on.
@@ -43,18 +44,9 @@ struct Traits {
     to_float: *const c_void,
 }
 
-/// Where the library or program that holds `address` starts.
-fn home_of(address: *const c_void) -> Option<*mut c_void> {
-    // SAFETY: all zeros are a valid `Dl_info`, and `dladdr` only compares the address with what is loaded.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address, &mut info) != 0).then_some(info.dli_fbase)
-    }
-}
-
 /// The name at `text`, if that lies in the same library as `neighbour` and is a C identifier.
 fn name_at(text: *const c_char, neighbour: *const c_void) -> Option<String> {
-    (home_of(text.cast())? == home_of(neighbour)?).then_some(())?;
+    (module_at(text.cast())? == module_at(neighbour)?).then_some(())?;
     // SAFETY: the library's memory is readable, and at worst a worker ends.
     let name = unsafe { string(text) };
     let is_identifier = name.starts_with(|first: char| first.is_ascii_alphabetic())
@@ -77,13 +69,13 @@ pub(super) fn types(library: Library) -> Result<Vec<(TypeEntry, *const c_void)>>
     let address = library.find(symbol!(ggml_get_type_traits)).context("the build lacks ggml_get_type_traits")?;
     // SAFETY: every build has the types 0 and 1. Asking for no others keeps clear of the asserts of a debug build.
     let [first, second] = [0, 1].map(|id| unsafe { function::<unsafe extern "C" fn(i32) -> *const u8>(address)(id) });
-    let (stride, home) = (second.addr().wrapping_sub(first.addr()), home_of(address));
+    let (stride, home) = (second.addr().wrapping_sub(first.addr()), module_at(address));
     ensure!((size_of::<Traits>()..=256).contains(&stride), "the build's type traits have an unknown form");
 
     let mut types = Vec::new();
     for id in 0..MAX_ENTRIES {
         let entry = first.wrapping_add(id * stride);
-        if home_of(entry.wrapping_add(stride - 1).cast()) != home {
+        if module_at(entry.wrapping_add(stride - 1).cast()) != home {
             break;
         }
         // SAFETY: the entry lies in the library, and any bits are a `Traits`.
@@ -96,7 +88,7 @@ pub(super) fn types(library: Library) -> Result<Vec<(TypeEntry, *const c_void)>>
         let is_plausible = [block_len, block_bytes].iter().all(|size| (1..=MAX_BLOCK).contains(size))
             && traits.interleave <= MAX_BLOCK
             && traits.is_quantised <= 1
-            && (to_float.is_null() || home_of(to_float).is_some());
+            && (to_float.is_null() || module_at(to_float).is_some());
         let Some(name) = is_plausible.then(|| name_at(traits.name, address)).flatten() else { break };
         types.push((TypeEntry { id: id as i32, name, block_len, block_bytes }, to_float));
     }

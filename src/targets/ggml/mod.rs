@@ -10,7 +10,6 @@ mod memory;
 mod registry;
 mod staging;
 mod to_float;
-mod trial;
 
 use std::collections::HashMap;
 use std::rc::Rc;

@@ -1,0 +1,53 @@
+//! Linux, also under WSL.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+pub use super::unix::*;
+
+pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+
+pub fn memory() -> usize {
+    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    let limits = limits.iter().filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok());
+    limits.fold(machine_memory(), usize::min)
+}
+
+pub fn take_standard_streams() -> io::Result<(File, File)> {
+    let streams = super::unix::take_standard_streams()?;
+    for pipe in [&streams.0, &streams.1] {
+        // SAFETY: the descriptor is open. Tensors travel through it, and a refusal only costs speed.
+        unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };
+    }
+    Ok(streams)
+}
+
+pub fn mapped_libraries(process: u32) -> io::Result<BTreeSet<PathBuf>> {
+    let code_file = |line: &[u8]| {
+        let permissions = line.split(|byte| *byte == b' ').nth(1)?;
+        let path = &line[memchr::memchr(b'/', line)?..];
+        permissions.contains(&b'x').then(|| PathBuf::from(OsStr::from_bytes(path)))
+    };
+    Ok(std::fs::read(format!("/proc/{process}/maps"))?.split(|byte| *byte == b'\n').filter_map(code_file).collect())
+}
+
+fn names_in(folder: &str) -> impl Iterator<Item = String> + use<> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok())
+}
+
+pub fn has_nvidia_gpu() -> bool {
+    names_in("/dev").any(|name| name.strip_prefix("nvidia").is_some_and(|number| number.parse::<u32>().is_ok()))
+        // WSL has no such nodes, and gets this library from the Windows driver.
+        || Path::new("/usr/lib/wsl/lib/libnvidia-ml.so.1").exists()
+}
+
+pub fn installed_cuda_toolkits() -> Vec<PathBuf> {
+    let versions: BTreeSet<String> = names_in("/usr/local").filter(|name| name.starts_with("cuda-")).collect();
+    let versioned = versions.iter().rev().map(|name| Path::new("/usr/local").join(name));
+    ["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from).into_iter().chain(versioned).collect()
+}

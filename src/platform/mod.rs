@@ -1,0 +1,127 @@
+//! What depends on the operating system. Each system's file offers the same items, which are described here.
+
+#![allow(unsafe_code)]
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod system;
+#[cfg(unix)]
+mod unix;
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// The variable that tells the loader where libraries are.
+pub use system::LIBRARY_PATH;
+/// The return addresses on this thread's stack, where the system tells them.
+pub use system::callers;
+/// `aborted` or `segmentation fault`, if a process ended so.
+pub use system::crash_name;
+/// Crashes are everyday results here, and a dump or a dialog for each would bury the machine.
+pub use system::disable_core_dumps;
+/// Ends this process once its supervisor is gone, even if a backend hangs.
+pub use system::exit_with;
+/// Whether an NVIDIA driver is installed and has a GPU. Loads nothing, so it is safe outside a worker.
+pub use system::has_nvidia_gpu;
+/// Runs a closure in a copy of this process, and returns what that printed if it did not come to its end.
+///
+/// The copy has only this thread, so the closure must touch no device and no lock of another thread.
+pub use system::in_copy;
+/// Gives a child a process group, so that Ctrl-C reaches only us and [`kill_group`] reaches all that it starts.
+pub use system::in_own_group;
+/// Ends a child that was started with [`in_own_group`] and not waited for yet, and all that it started.
+pub use system::kill_group;
+/// Loads a library. Its initialisers run, so the caller must trust it.
+pub use system::load_library;
+/// The programs and libraries whose code a process has mapped, each once, with links resolved.
+pub use system::mapped_libraries;
+/// The bytes of memory that this process can use: the machine's, or its container's.
+pub use system::memory;
+/// The loaded program or library that holds an address.
+pub use system::module_at;
+/// Takes standard input and output for the protocol. What a backend prints then goes to standard error.
+pub use system::take_standard_streams;
+
+/// The stem of the name of NVIDIA's driver library.
+pub const CUDA_DRIVER: &str = if cfg!(windows) { "nvcuda" } else { "cuda" };
+
+/// A program or library in this process.
+#[derive(PartialEq)]
+pub struct Module {
+    start: usize,
+    pub path: PathBuf,
+}
+
+/// A file's bytes, which the system reads only as they are touched.
+pub type FileMap = memmap2::Mmap;
+
+pub fn map_file(path: &Path) -> io::Result<FileMap> {
+    // Opening a named pipe would wait for its writer.
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    // SAFETY: the map is read only, and any bytes are valid. A file that is rewritten meanwhile yields other bytes, or
+    // at worst ends this process.
+    unsafe { FileMap::map(&File::open(path)?) }
+}
+
+pub fn file_contains(path: &Path, text: &str) -> bool {
+    map_file(path).is_ok_and(|bytes| memchr::memmem::find(&bytes, text.as_bytes()).is_some())
+}
+
+/// Sends on what C code has printed, so that it is charged to the case that caused it.
+pub fn flush_c_streams() {
+    // SAFETY: a null stream means all of them.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+}
+
+/// A library's name without what systems add to it: the `cublas` of `libcublas.so.13` and of `cublas64_13.dll`.
+pub fn library_stem(path: &Path) -> Option<&str> {
+    let name = path.file_name()?.to_str()?;
+    name.strip_prefix("lib").unwrap_or(name).split('.').next()?.split("64_").next()
+}
+
+/// The CUDA toolkits that the user names, then those that are installed, newest first.
+pub fn cuda_toolkits() -> Vec<PathBuf> {
+    let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
+    named.chain(system::installed_cuda_toolkits()).collect()
+}
+
+/// The folders in which those toolkits keep their libraries.
+pub fn cuda_library_folders() -> Vec<PathBuf> {
+    let folders = ["lib64", "bin", "bin/x64", "extras/CUPTI/lib64"];
+    let candidates = cuda_toolkits().into_iter().flat_map(|toolkit| folders.map(|folder| toolkit.join(folder)));
+    candidates.filter(|folder| folder.is_dir()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn libraries_are_named_alike_on_every_system() {
+        for name in ["/opt/libcublas.so.13.0.2", "libcublas.13.dylib", "cublas64_13.dll", "cublas.dll"] {
+            assert_eq!(library_stem(Path::new(name)), Some("cublas"));
+        }
+        assert_eq!(library_stem(Path::new("libcublasLt.so")), Some("cublasLt"));
+    }
+
+    #[test]
+    fn a_process_finds_its_own_code() {
+        let program = std::env::current_exe().unwrap();
+        assert!(mapped_libraries(std::process::id()).unwrap().contains(&program));
+        assert_eq!(module_at(map_file as *const _).unwrap().path.file_name(), program.file_name());
+        assert!(module_at(std::ptr::from_ref(&*Box::new(0u8)).cast()).is_none());
+    }
+
+    #[test]
+    fn only_regular_files_are_mapped() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        assert!(map_file(file.path()).unwrap().is_empty());
+        std::fs::write(&file, "GGUF").unwrap();
+        assert_eq!(&map_file(file.path()).unwrap()[..], b"GGUF");
+        assert!(map_file(file.path().parent().unwrap()).is_err());
+    }
+}
