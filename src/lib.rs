@@ -5,6 +5,8 @@
 mod budget;
 mod case;
 mod cli;
+#[allow(dead_code, unused_imports, reason = "the commands that use it follow")]
+mod compare;
 mod data;
 mod formats;
 mod graph;
@@ -13,6 +15,8 @@ mod judge;
 mod ops;
 mod platform;
 mod precision;
+#[allow(dead_code, unused_imports, reason = "the commands that use it follow")]
+mod provenance;
 mod report;
 mod runner;
 mod targets;
