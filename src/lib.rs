@@ -19,6 +19,7 @@ mod precision;
 mod provenance;
 mod report;
 mod runner;
+mod table;
 mod targets;
 mod text;
 

@@ -4,9 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
-/// How far into a file without a header its first row is looked for.
-const SNIFFED_LINES: usize = 50;
+use crate::table::{Table, bare, case_columns};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -62,57 +60,24 @@ fn is_name(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-fn cells(line: &str, delimiter: u8) -> Vec<String> {
-    rows(line, delimiter).next().map(|(_, cells)| cells).unwrap_or_default()
-}
-
-fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, Vec<String>)> {
-    let mut builder = csv::ReaderBuilder::new();
-    let reader = builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
-    reader.into_records().flatten().map(move |record| {
-        // A record's position is that of the blank lines before it.
-        let (line, byte) = record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
-        let blank = text.as_bytes()[byte..].iter().take_while(|byte| **byte == b'\n').count();
-        (line + blank, record.iter().map(|cell| cell.trim().trim_matches('"').to_owned()).collect())
-    })
-}
-
-/// The columns of the op and its parameters, if `cells` name them.
-fn header(cells: &[String]) -> Option<(usize, usize)> {
-    // A log puts its time before the first cell.
-    let column =
-        |name: &str| cells.iter().position(|cell| cell.to_lowercase().replace([' ', '-'], "_").ends_with(name));
-    column("op_name").zip(column("op_params"))
-}
-
-/// The same, for rows that were cut out of a table.
+/// The columns of the op and its parameters in rows that were cut out of a table.
 fn unnamed_columns(cells: &[String]) -> Option<(usize, usize)> {
     let is_params = |cell: &str| cell.split_once('=').is_some_and(|(name, _)| is_name(name)) && cell.contains(',');
     let is_op = |cell: &str| is_name(cell) && !cell.bytes().any(|byte| byte.is_ascii_lowercase());
-    cells.windows(2).position(|pair| is_op(&pair[0]) && is_params(&pair[1])).map(|op| (op, op + 1))
+    cells.windows(2).position(|pair| is_op(bare(&pair[0])) && is_params(bare(&pair[1]))).map(|op| (op, op + 1))
 }
 
 fn table(text: &str) -> Option<Vec<Entry>> {
-    static HEADER: LazyLock<Regex> = LazyLock::new(|| regex(r"(?mi)^.*op[_ -]params.*$"));
-    let find = |line: &str, columns: fn(&[String]) -> Option<(usize, usize)>| {
-        let start = line.as_ptr() as usize - text.as_ptr() as usize;
-        DELIMITERS.into_iter().find_map(|delimiter| Some((start, delimiter, columns(&cells(line, delimiter))?)))
-    };
-    let headed = HEADER.find_iter(text).take(SNIFFED_LINES).find_map(|line| find(line.as_str(), header));
-    let (start, delimiter, mut columns) =
-        headed.or_else(|| text.lines().take(SNIFFED_LINES).find_map(|line| find(line, unnamed_columns)))?;
-
-    let (skipped, mut entries) = (text[..start].matches('\n').count(), Vec::new());
-    for (line, mut cells) in rows(&text[start..], delimiter) {
-        let is_filler = |cell: &String| cell.chars().all(|character| "-: ".contains(character));
-        if cells.iter().all(is_filler) || cells[0].starts_with('#') {
-            continue;
-        }
+    let table = Table::headed(text)
+        .or_else(|| Table::starting_among(text, text.lines(), |cells| unnamed_columns(cells).is_some()))?;
+    let (mut columns, mut entries) = (unnamed_columns(&table.rows().next()?.1).unwrap_or_default(), Vec::new());
+    for (line, cells) in table.rows() {
         // Tables that were joined have a header each.
-        if let Some(named) = cells.iter().all(|cell| !cell.contains('=')).then(|| header(&cells)).flatten() {
+        if let Some(named) = case_columns(&cells) {
             columns = named;
             continue;
         }
+        let mut cells: Vec<String> = cells.iter().map(|cell| bare(cell).to_owned()).collect();
         let id = match (cells.get(columns.0), cells.get(columns.1)) {
             (Some(op), Some(params)) if is_name(op) && params.contains('=') && !spills(&cells, columns.1) => {
                 format!("{op}({params})")
@@ -122,7 +87,7 @@ fn table(text: &str) -> Option<Vec<Entry>> {
                 cells.join(",")
             }
         };
-        entries.push(Entry { line: skipped + line, id });
+        entries.push(Entry { line, id });
     }
     Some(entries)
 }

@@ -3,6 +3,7 @@
 mod coverage;
 mod harness;
 mod list;
+mod report;
 mod run;
 
 use std::ffi::OsString;
@@ -47,6 +48,8 @@ enum Command {
     Perf(Options),
     /// Judge the backward pass of each case against finite differences of the reference
     Grad(Options),
+    /// Show saved results in any format, without running anything
+    Report(report::Options),
 }
 
 #[derive(clap::Args, Clone)]
@@ -116,6 +119,7 @@ fn execute(cli: Cli) -> Result<u8> {
         Command::Support(options) => (Mode::Support, options),
         Command::Perf(options) => (Mode::Perf, options),
         Command::Grad(options) => (Mode::Grad, options),
+        Command::Report(options) => return report::run(&options),
     };
     options.selection.verbose = options.verbose;
     if options.list_ops {

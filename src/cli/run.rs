@@ -25,8 +25,12 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     }
     ctrlc::set_handler(runner::interrupt)?;
     let runner = if mode == Mode::Grad { Runner::start_backward } else { Runner::start }(&options.settings)?;
-    let plan = runner.plan(cases.len());
-    let (writer, is_console) = (options.output.writer(mode, &plan, options.verbose), options.output == Format::Console);
+    let mut plan = runner.plan(cases.len());
+    for subject in plan.subjects.iter_mut().filter(|_| mode == Mode::Grad) {
+        subject.command = subject.command.replacen(' ', " grad ", 1);
+    }
+    let (mut writer, is_console) =
+        (options.output.writer(mode, &plan, options.verbose), options.output == Format::Console);
     if !is_console {
         eprint!("{plan}");
     }
@@ -64,11 +68,11 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     bar.finish_and_clear();
     ended?;
 
-    let result = match summary.failed {
-        _ if interrupted => format!("interrupted, with {} failed", counted(summary.failed, "row")),
-        0 if summary.ran == 0 => "nothing ran".to_owned(),
-        0 => "ok".to_owned(),
-        failed => format!("FAILED in {}", counted(failed, "row")),
+    print(&writer.tail(&summary)?)?;
+    let result = if interrupted {
+        format!("interrupted, with {} failed", counted(summary.failed, "row"))
+    } else {
+        summary.result()
     };
     let closing = format!("{summary}\n{result}; {done} in {:.1} s\n", start.elapsed().as_secs_f64());
     if is_console {

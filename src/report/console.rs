@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Effect, Mode, Plan, Row, Writer};
+use super::{Effect, Mode, Plan, Row, Writer, escape::line};
 use crate::judge::Verdict;
 
 /// Longer runs list only their faults.
@@ -37,7 +37,7 @@ fn alike<'a>(rows: impl Iterator<Item = &'a Row>, describe: impl Fn(&Row) -> Str
 
 fn variants(rows: &[&Row]) -> String {
     let name = |row: &&Row| format!("{}{}", row.variant, if row.effect == Effect::None { " (no effect)" } else { "" });
-    rows.iter().map(name).collect::<Vec<_>>().join(", ")
+    line(&rows.iter().map(name).collect::<Vec<_>>().join(", ")).into_owned()
 }
 
 fn figures(row: &Row) -> Option<String> {
@@ -60,11 +60,12 @@ pub fn failures<'a>(rows: impl Iterator<Item = &'a Row>) -> String {
     let story = |row: &Row| {
         let worst = row.witness.map(|witness| format!("  worst {witness}\n")).unwrap_or_default();
         let figures = figures(row).map(|figures| format!("  {figures}\n")).unwrap_or_default();
-        format!("  {}: {}\n{worst}{figures}", label(row), row.reason)
+        format!("  {}: {}\n{worst}{figures}", line(&label(row)), line(&row.reason))
     };
     let tell = |(story, rows): (String, Vec<&Row>)| {
         let Row { device, verdict, command, .. } = rows[0];
         let (verdict, case) = (verdict.name().to_uppercase(), rows[0].case_id());
+        let (case, device, command) = (line(&case), line(device), line(command));
         format!("{verdict} {case}\n  on {device} under {}\n{story}  repeat: {command}\n", variants(&rows))
     };
     alike(rows, story).into_iter().map(tell).collect()
@@ -102,7 +103,7 @@ impl Writer for Console<'_> {
         Ok(format!("{}\n", self.plan))
     }
 
-    fn case(&self, rows: &[Row]) -> Result<String> {
+    fn case(&mut self, rows: &[Row]) -> Result<String> {
         let needs_story = |row: &&Row| {
             let is_all_there_is = self.verbose || self.plan.cases == 1;
             row.fails_run(self.plan.strict) || (is_all_there_is && row.fails_run(true))
@@ -111,11 +112,11 @@ impl Writer for Console<'_> {
         let groups = alike(listed, |row| self.outcome(row));
         let mut text = String::new();
         if let Some((_, first)) = groups.first() {
-            text += &format!("{} on {}\n", first[0].case_id(), first[0].device);
+            text += &format!("{} on {}\n", line(&first[0].case_id()), line(&first[0].device));
         }
         for (outcome, group) in &groups {
             let under = if group.len() == rows.len() { String::new() } else { format!(" [{}]", variants(group)) };
-            text += &format!("  {outcome}{under}\n");
+            text += &format!("  {}{under}\n", line(outcome));
         }
         Ok(text + &failures(rows.iter().filter(needs_story)))
     }

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::csv::{Column, columns, line};
+use super::columns::{Column, columns};
+use super::csv::line;
 use super::{Mode, Plan, Row, Writer};
 
 const KEYS: [&str; 3] = ["backend_name", "op_name", "op_params"];
@@ -11,26 +12,21 @@ pub struct Matrix<'a> {
     mode: Mode,
     plan: &'a Plan,
     variants: Vec<&'a str>,
-    keys: Vec<(&'static str, Column)>,
-    cells: Vec<(&'static str, Column)>,
+    keys: Vec<&'static Column>,
+    cells: Vec<&'static Column>,
 }
 
 impl<'a> Matrix<'a> {
     pub fn new(mode: Mode, plan: &'a Plan) -> Self {
-        let mut variants = Vec::new();
-        for variant in plan.subjects.iter().flat_map(|subject| &subject.variants) {
-            if !variants.contains(&variant.as_str()) {
-                variants.push(variant.as_str());
-            }
-        }
         let cells: &[&str] = match mode {
             Mode::Test | Mode::Grad => &["verdict", "known", "nmse", "nan_mismatch", "inf_mismatch", "variant_effect"],
             Mode::Support => &["supported"],
             Mode::Perf => &["verdict", "time_us", "bandwidth_gb_s", "bandwidth_share"],
         };
-        let pick =
-            |names: &[&str]| names.iter().filter_map(|name| columns(mode).find(|(other, _)| other == name)).collect();
-        Self { mode, plan, variants, keys: pick(&KEYS), cells: pick(cells) }
+        let pick = |names: &[&str]| {
+            names.iter().filter_map(|name| columns(mode).find(|column| column.name == *name)).collect()
+        };
+        Self { mode, plan, variants: plan.variants(), keys: pick(&KEYS), cells: pick(cells) }
     }
 }
 
@@ -39,13 +35,16 @@ impl Writer for Matrix<'_> {
         let names = self
             .variants
             .iter()
-            .flat_map(|variant| self.cells.iter().map(move |(name, _)| format!("{variant}:{name}")));
+            .flat_map(|variant| self.cells.iter().map(move |column| format!("{variant}:{}", column.name)));
         line(KEYS.map(str::to_owned).into_iter().chain(names))
     }
 
-    fn case(&self, rows: &[Row]) -> Result<String> {
-        let fill = |row: Option<&Row>, columns: &[(&str, Column)]| -> Vec<String> {
-            columns.iter().map(|(_, cell)| row.map(|row| cell(row, self.mode, self.plan)).unwrap_or_default()).collect()
+    fn case(&mut self, rows: &[Row]) -> Result<String> {
+        let fill = |row: Option<&Row>, columns: &[&Column]| -> Vec<String> {
+            columns
+                .iter()
+                .map(|column| row.map(|row| (column.cell)(row, self.mode, self.plan)).unwrap_or_default())
+                .collect()
         };
         let cells =
             self.variants.iter().flat_map(|variant| fill(rows.iter().find(|row| row.variant == *variant), &self.cells));

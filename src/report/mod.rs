@@ -1,20 +1,23 @@
 //! Rows, and the formats that show them.
 
+mod columns;
 pub mod console;
 mod csv;
+#[allow(dead_code, reason = "the formats that use the rest follow")]
+pub mod escape;
+mod json;
 mod matrix;
+mod plan;
 mod row;
+mod saved;
 mod summary;
-
-use std::collections::BTreeMap;
-use std::fmt;
 
 use anyhow::Result;
 
+pub use plan::{Plan, Subject};
 pub use row::{Effect, Row, Timing};
+pub use saved::Saved;
 pub use summary::Summary;
-
-use crate::targets::Device;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
@@ -22,6 +25,19 @@ pub enum Mode {
     Support,
     Perf,
     Grad,
+}
+
+impl Mode {
+    const ALL: [Self; 4] = [Self::Test, Self::Support, Self::Perf, Self::Grad];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Test => "test",
+            Self::Support => "support",
+            Self::Perf => "perf",
+            Self::Grad => "grad",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -32,50 +48,8 @@ pub enum Format {
     Csv,
     /// CSV with a row per case, and columns per variant
     Matrix,
-}
-
-/// A device under test.
-#[derive(Clone)]
-pub struct Subject {
-    pub device: Device,
-    pub profile: String,
-    pub variants: Vec<String>,
-    /// The summaries of the known findings that concern it, by name.
-    pub findings: BTreeMap<String, String>,
-}
-
-impl Subject {
-    pub fn new(device: &Device, profile: &str) -> Self {
-        Self { device: device.clone(), profile: profile.to_owned(), variants: Vec::new(), findings: BTreeMap::new() }
-    }
-}
-
-/// What is known of a run before its first row.
-#[derive(Clone)]
-pub struct Plan {
-    pub subjects: Vec<Subject>,
-    pub cases: usize,
-    pub seed: u64,
-    pub threads: u16,
-    pub strict: bool,
-}
-
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for Subject { device, profile, variants, .. } in &self.subjects {
-            let versions: String =
-                device.versions.iter().map(|(name, version)| format!(", {name} {version}")).collect();
-            writeln!(f, "{}: {}{versions}", device.name, device.description)?;
-            writeln!(f, "  from {}; profile {profile}; variants {}", device.source, variants.join(", "))?;
-        }
-        writeln!(
-            f,
-            "{}, seed {}, {}",
-            counted(self.cases, "case"),
-            self.seed,
-            counted(self.threads.into(), "backend thread")
-        )
-    }
+    /// The plan, the rows and the summary
+    Json,
 }
 
 /// Turns rows into the text of one format, case by case.
@@ -83,14 +57,19 @@ pub trait Writer {
     fn head(&self) -> Result<String>;
 
     /// `rows` are those of one case on one device.
-    fn case(&self, rows: &[Row]) -> Result<String>;
+    fn case(&mut self, rows: &[Row]) -> Result<String>;
+
+    fn tail(&mut self, _summary: &Summary) -> Result<String> {
+        Ok(String::new())
+    }
 }
 
 impl Format {
     pub fn writer<'a>(self, mode: Mode, plan: &'a Plan, verbose: bool) -> Box<dyn Writer + 'a> {
         match self {
             Self::Console => Box::new(console::Console::new(mode, plan, verbose)),
-            Self::Csv => Box::new(csv::Csv { mode, plan }),
+            Self::Csv => Box::new(csv::Csv::new(mode, plan)),
+            Self::Json => Box::new(json::Json::new(mode, plan)),
             Self::Matrix => Box::new(matrix::Matrix::new(mode, plan)),
         }
     }

@@ -98,6 +98,11 @@ impl Row {
         format!("{}({})", self.op, self.params)
     }
 
+    /// A matrix does not store it.
+    pub fn budget_used(&self) -> Option<f64> {
+        self.metrics.map(|metrics| metrics.budget_used).filter(|used| !used.is_nan())
+    }
+
     pub fn is_fault(&self) -> bool {
         matches!(self.verdict, Verdict::Fail | Verdict::Crash | Verdict::Timeout)
     }
@@ -108,6 +113,6 @@ impl Row {
 
     /// Whether the backend computed, or died trying.
     pub fn ran(&self) -> bool {
-        self.output_hash.is_some() || self.is_fault()
+        self.metrics.is_some() || self.is_fault()
     }
 }

@@ -54,6 +54,15 @@ impl Summary {
         tally.kernels.extend(row.trace.iter().flat_map(|trace| trace.kernels.iter().cloned()));
     }
 
+    /// The outcome in a few words.
+    pub fn result(&self) -> String {
+        match self.failed {
+            0 if self.ran == 0 => "nothing ran".to_owned(),
+            0 => "ok".to_owned(),
+            failed => format!("FAILED in {}", counted(failed, "row")),
+        }
+    }
+
     fn table(&self, f: &mut fmt::Formatter, title: &str, variants: &[String], tally: &Tally) -> fmt::Result {
         let width = variants.iter().map(|name| name.len() + 2).fold(title.len(), usize::max);
         let name = |verdict: Verdict| {

@@ -73,6 +73,7 @@ impl Runner {
                 subjects.push(Subject::new(&arm.crew.device, &arm.profile.name));
             }
             let subject = subjects.last_mut().expect("one was just pushed");
+            subject.command = self.settings.command(&subject.device.name, "CASE", "VARIANT");
             subject.variants.push(arm.crew.variant.name.clone());
             subject.findings.extend(arm.findings.iter().map(|finding| (finding.name.clone(), finding.summary.clone())));
         }

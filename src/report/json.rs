@@ -1,0 +1,54 @@
+//! `--output json`: the plan, the CSV's rows as objects, and the summary.
+
+use anyhow::Result;
+use serde_json::{Number, Value, json};
+
+use super::columns::{Column, RUN, columns};
+use super::saved::Record;
+use super::{Mode, Plan, Row, Summary, Writer};
+
+pub struct Json<'a> {
+    mode: Mode,
+    plan: &'a Plan,
+    has_rows: bool,
+}
+
+/// JSON has no infinity, so that stays a string.
+fn value(column: &Column, cell: String) -> Value {
+    match cell.parse::<Number>() {
+        _ if cell.is_empty() => Value::Null,
+        Ok(number) if column.is_number => number.into(),
+        _ => cell.into(),
+    }
+}
+
+impl<'a> Json<'a> {
+    pub fn new(mode: Mode, plan: &'a Plan) -> Self {
+        Self { mode, plan, has_rows: false }
+    }
+
+    /// On one line, with its members in the order of the columns.
+    fn row(&mut self, row: &Row) -> String {
+        let member = |column: &Column| {
+            format!("\"{}\":{}", column.name, value(column, (column.cell)(row, self.mode, self.plan)))
+        };
+        let members: Vec<String> = columns(self.mode).filter(|column| column.name != RUN).map(member).collect();
+        let separator = if std::mem::replace(&mut self.has_rows, true) { "," } else { "" };
+        format!("{separator}\n{{{}}}", members.join(","))
+    }
+}
+
+impl Writer for Json<'_> {
+    fn head(&self) -> Result<String> {
+        Ok(format!("{{\"run\":{},\n\"rows\":[", Record::new(self.plan).to_json()?))
+    }
+
+    fn case(&mut self, rows: &[Row]) -> Result<String> {
+        Ok(rows.iter().map(|row| self.row(row)).collect())
+    }
+
+    fn tail(&mut self, summary: &Summary) -> Result<String> {
+        let summary = json!({ "result": summary.result(), "failed": summary.failed });
+        Ok(format!("\n],\n\"summary\":{summary}}}\n"))
+    }
+}
