@@ -54,6 +54,14 @@ fn unusual_command(row: &Row, _: Mode, plan: &Plan) -> String {
     text(Some(&row.command).filter(|command| usual.as_ref() != Some(command)))
 }
 
+fn drift(row: &Row, _: Mode, _: &Plan) -> String {
+    row.drift
+        .iter()
+        .map(|&(step, error)| format!("{step}: {}", scientific(Some(error))))
+        .collect::<Vec<_>>()
+        .join(" | ")
+}
+
 /// Those of `test-backend-ops`.
 const UPSTREAM: &[Column] = &[
     words("backend_name", |row, _, _| row.device.clone()),
@@ -98,6 +106,7 @@ const LATER: &[Column] = &[
     words("example_of", |row, _, _| row.example_of.join(" | ")),
     words("repeat", unusual_command),
     words(RUN, |_, _, _| String::new()),
+    words("drift", drift),
 ];
 
 pub fn columns(mode: Mode) -> impl Iterator<Item = &'static Column> {

@@ -55,12 +55,20 @@ fn figures(row: &Row) -> Option<String> {
     Some(format!("{nmse}{}{masks}", if metrics.nmse.is_some() { used.as_str() } else { "" }))
 }
 
+/// A line with every third point of the curve, and its last. Empty for a row without one.
+fn drift(row: &Row) -> String {
+    let Some((last, earlier)) = row.drift.split_last() else { return String::new() };
+    let points = earlier.iter().step_by(3).chain([last]).map(|(step, error)| format!("{error:.1e} at {step}"));
+    format!("  drift: {}\n", points.collect::<Vec<_>>().join(", "))
+}
+
 /// What went wrong in the rows of one case on one device, where, and how to see it again.
 pub fn failures<'a>(rows: impl Iterator<Item = &'a Row>) -> String {
     let story = |row: &Row| {
         let worst = row.witness.map(|witness| format!("  worst {witness}\n")).unwrap_or_default();
         let figures = figures(row).map(|figures| format!("  {figures}\n")).unwrap_or_default();
-        format!("  {}: {}\n{worst}{figures}", line(&label(row)), line(&row.reason))
+        let reason = if row.reason.is_empty() { String::new() } else { format!(": {}", line(&row.reason)) };
+        format!("  {}{reason}\n{worst}{figures}{}", line(&label(row)), drift(row))
     };
     let tell = |(story, rows): (String, Vec<&Row>)| {
         let Row { device, verdict, command, .. } = rows[0];
@@ -116,7 +124,7 @@ impl Writer for Console<'_> {
         }
         for (outcome, group) in &groups {
             let under = if group.len() == rows.len() { String::new() } else { format!(" [{}]", variants(group)) };
-            text += &format!("  {}{under}\n", line(outcome));
+            text += &format!("  {}{under}\n{}", line(outcome), drift(group[0]));
         }
         Ok(text + &failures(rows.iter().filter(needs_story)))
     }

@@ -59,6 +59,8 @@ pub struct Row {
     pub output_hash: Option<u64>,
     pub trace: Option<Trace>,
     pub timing: Option<Timing>,
+    /// Of a state that is written back: steps in rising order, each with the relative RMS error then, which is finite.
+    pub drift: Vec<(u32, f64)>,
     /// The known findings whose example this case is.
     pub example_of: Vec<String>,
     /// Repeats this row.
@@ -83,6 +85,7 @@ impl Row {
             output_hash: None,
             trace: None,
             timing: None,
+            drift: Vec::new(),
             example_of: Vec::new(),
             command: String::new(),
         }

@@ -73,6 +73,14 @@ fn timing(cells: &Cells) -> Result<Option<Timing>> {
     Ok(Some(Timing { seconds, bytes: (bandwidth * seconds).round() as usize, peak_bandwidth }))
 }
 
+fn drift(cells: &Cells) -> Result<Vec<(u32, f64)>> {
+    let point = |text: &String| {
+        let point = text.split_once(':').and_then(|(step, error)| step.parse().ok().zip(error.trim().parse().ok()));
+        point.with_context(|| format!("`drift` holds `{text}`, which is not a step and an error such as `64: 1.2e-3`"))
+    };
+    cells.word("drift").map_or(Ok(Vec::new()), |_| cells.list("drift").iter().map(point).collect())
+}
+
 pub fn read(cells: &Cells, mode: Mode) -> Result<Row> {
     let text = |name| cells.text(name).unwrap_or_default().to_owned();
     let message = cells.raw(if mode == Mode::Support { "reason" } else { "error_message" });
@@ -94,6 +102,7 @@ pub fn read(cells: &Cells, mode: Mode) -> Result<Row> {
         output_hash: cells.hash("output_hash")?,
         trace: trace(cells)?,
         timing: timing(cells)?,
+        drift: drift(cells)?,
         example_of: cells.list("example_of"),
         command: cells.word("repeat").and_then(shlex::split).map(|words| own_command(&words)).unwrap_or_default(),
     })
