@@ -1,12 +1,14 @@
-//! The TOML files of `cases/`: grids, whose axes are crossed, and single pinned cases.
+//! The TOML files of `cases/`: grids, whose axes are crossed, sweeps over all ops, and single pinned cases.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 use serde::Deserialize;
 use toml::{Table, Value as Toml};
 
+use super::sweep::Sweep;
 use super::{Case, Value};
 use crate::ops::{self, Definition};
 use crate::text::unknown;
@@ -35,6 +37,8 @@ pub struct GridFile {
     #[serde(default)]
     grid: Vec<Grid>,
     #[serde(default)]
+    sweep: Vec<Sweep>,
+    #[serde(default)]
     case: Vec<Pinned>,
 }
 
@@ -56,7 +60,7 @@ struct Pinned {
 }
 
 /// One point on an axis: one parameter's value, or several that go together.
-type Point = Vec<(String, String)>;
+pub type Point = Vec<(String, String)>;
 
 /// A TOML value as a case id spells it.
 pub fn spell(value: &Toml) -> Result<String> {
@@ -68,13 +72,23 @@ pub fn spell(value: &Toml) -> Result<String> {
     })
 }
 
+fn built_in(text: &str) -> GridFile {
+    toml::from_str(text).expect("a test reads the built-in files")
+}
+
+static LISTS: LazyLock<Lists> = LazyLock::new(|| built_in(crate::data::LISTS).lists);
+
+/// The cases that sweeps start from.
+pub static SAMPLES: LazyLock<GridFile> = LazyLock::new(|| built_in(include_str!("../../cases/samples.toml")));
+
+/// As in an id.
+pub fn spell_point(point: &Point) -> String {
+    point.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",")
+}
+
 impl GridFile {
     /// The file's cases of `suite`, for the ops that are `wanted`.
-    pub fn cases(mut self, suite: Suite, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Vec<Case>> {
-        let built_in: Self = toml::from_str(crate::data::LISTS)?;
-        for (name, items) in built_in.lists {
-            self.lists.entry(name).or_insert(items);
-        }
+    pub fn cases(&self, suite: Suite, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Vec<Case>> {
         let mut cases = Vec::new();
         for (index, grid) in self.grid.iter().enumerate().filter(|(_, grid)| grid.suite <= suite) {
             for op in &grid.ops {
@@ -85,6 +99,9 @@ impl GridFile {
                 }
             }
         }
+        for (index, sweep) in self.sweep.iter().enumerate().filter(|(_, sweep)| sweep.suite <= suite) {
+            cases.extend(sweep.cases(self, wanted).with_context(|| format!("sweep {}", index + 1))?);
+        }
         for pinned in self.case.iter().filter(|pinned| pinned.suite <= suite) {
             cases.extend(Some(Case::parse(&pinned.id)?).filter(|case| wanted(case.op())));
         }
@@ -92,6 +109,19 @@ impl GridFile {
     }
 
     fn cross(&self, definition: &'static Definition, axes: &Table) -> Result<Vec<Case>> {
+        let case = |point: Point| {
+            let given: Vec<_> = point.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+            Case::new(definition, &given).with_context(|| spell_point(&point))
+        };
+        self.combinations(definition, axes)?.map(case).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    /// Every way to take one point from each axis.
+    pub(super) fn combinations(
+        &self,
+        definition: &Definition,
+        axes: &Table,
+    ) -> Result<impl IndexedParallelIterator<Item = Point> + use<>> {
         let mut points = Vec::new();
         for (name, value) in axes {
             let mut axis = Vec::new();
@@ -101,17 +131,14 @@ impl GridFile {
         }
         let count = points.iter().fold(1usize, |count, axis| count.saturating_mul(axis.len()));
         ensure!(count <= MAX_GRID_CASES, "it has more than {MAX_GRID_CASES} cases");
-        let case = |mut number: usize| {
-            let mut given = Vec::new();
+        Ok((0..count).into_par_iter().map(move |mut number| {
+            let mut combined = Point::new();
             for axis in points.iter().rev() {
-                given.extend(axis[number % axis.len()].iter().map(|(name, value)| (name.as_str(), value.as_str())));
+                combined.extend_from_slice(&axis[number % axis.len()]);
                 number /= axis.len();
             }
-            Case::new(definition, &given).with_context(|| {
-                given.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",")
-            })
-        };
-        (0..count).into_par_iter().map(case).collect::<Vec<_>>().into_iter().collect()
+            combined
+        }))
     }
 
     fn collect_points(
@@ -129,7 +156,8 @@ impl GridFile {
         };
         let items = match value {
             Toml::String(text) if text.starts_with('@') => {
-                self.lists.get(&text[1..]).ok_or_else(|| unknown("list", &text[1..], self.lists.keys()))?
+                let list = self.lists.get(&text[1..]).or_else(|| LISTS.get(&text[1..]));
+                list.ok_or_else(|| unknown("list", &text[1..], self.lists.keys().chain(LISTS.keys())))?
             }
             Toml::Array(items) if !is_one_list(items) => items,
             Toml::Table(table) => {

@@ -8,6 +8,7 @@ mod renamed;
 mod select;
 mod selector;
 mod skipped;
+mod sweep;
 mod test_file;
 mod variant;
 
@@ -55,7 +56,8 @@ impl Definition {
             assignments(text).map(move |(name, text)| Param { name, value: Value::infer(name, text), shown })
         };
         self.forms.iter().map(move |form| {
-            Params(read(form, true).chain(read(SIGNAL, false)).chain(read(self.extras, false)).collect())
+            let ours = [SIGNAL, self.extras, ops::sweep::PARAMS].into_iter().flat_map(|text| read(text, false));
+            Params(read(form, true).chain(ours).collect())
         })
     }
 
@@ -146,12 +148,17 @@ impl Case {
         &self.id[self.op().len() + 1..self.id.len() - 1]
     }
 
+    /// Whether a parameter that all ops share changes the graph that the op itself builds.
+    pub fn is_swept(&self) -> bool {
+        ops::sweep::is_asked_for(&self.params)
+    }
+
     fn try_graph(&self) -> Result<Graph> {
         let mut graph = Graph::default();
         (self.definition.build)(&self.params, &mut graph)?;
         match self.export.as_deref() {
             Some((export, template)) => export.lay_out(template, graph),
-            None => Ok(graph),
+            None => ops::sweep::apply(&self.params, graph),
         }
     }
 

@@ -60,6 +60,21 @@ impl Layout {
         Ok(permuted)
     }
 
+    /// Whether the stride of `axis` leaves no gap after the axis before it.
+    pub fn is_packed_on(&self, axis: usize) -> bool {
+        self.nb[axis]
+            == match axis {
+                0 => self.ty.block_bytes(),
+                1 => self.nb[0] * (self.ne[0] / self.ty.block_len()),
+                _ => self.nb[axis - 1] * self.ne[axis - 1],
+            }
+    }
+
+    /// Whether the elements follow each other in logical order, from any offset.
+    pub fn is_packed(&self) -> bool {
+        (0..4).all(|axis| self.is_packed_on(axis))
+    }
+
     pub fn elements(&self) -> usize {
         self.ne.iter().product()
     }

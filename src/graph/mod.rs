@@ -3,6 +3,7 @@
 mod layout;
 mod operand;
 mod oracle;
+pub mod strided;
 
 use anyhow::{Result, ensure};
 
@@ -57,6 +58,10 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// Behaviour outside ggml's contract that the case relies on.
     pub needs: Option<Promise>,
+    /// Why ggml does not define the case, if it does not. No backend is then asked.
+    pub breach: Option<String>,
+    /// The inputs that were given subnormals, which a backend may read as zeros.
+    pub flushable: Vec<NodeId>,
 }
 
 impl Graph {

@@ -35,6 +35,12 @@ impl<'a> Operand<'a> {
         self.layout.ne
     }
 
+    /// The bytes of an input in logical order, without gaps.
+    pub fn bytes(&self) -> Option<Vec<u8>> {
+        let Data::Stored(storage) = self.data else { return None };
+        Some(self.layout.gather(storage))
+    }
+
     /// Fills `values` with whole rows, starting at row `first`.
     pub fn read_rows(&self, first: usize, values: &mut [f64]) {
         let (ty, len) = (self.ty(), self.layout.ne[0]);

@@ -1,10 +1,14 @@
 //! Composes the ops' references, and their error models, over a graph.
 
 use super::{Graph, Kind, Layout, NodeId, Operand};
-use crate::budget::Budget;
+use crate::budget::{Allowance, Budget};
+use crate::formats::Float;
 use crate::inputs::Inputs;
 use crate::ops::{Context, Reference};
 use crate::precision::Arithmetic;
+
+/// The defect of a kernel, of any op, that ignores a stride. It reads the NaN in the gaps, or other rows.
+const MISREADS_VIEW: &str = "misreads-view";
 
 /// The f64 result of a case, computed once, and its budget under any arithmetic.
 pub struct Oracle<'a> {
@@ -12,11 +16,18 @@ pub struct Oracle<'a> {
     inputs: &'a Inputs,
     /// One entry per node; `None` where the values are an input's bytes.
     references: Vec<Option<Reference>>,
+    /// The result if the subnormals that the case put in are read as zeros.
+    flushed: Option<Vec<f64>>,
 }
 
 impl<'a> Oracle<'a> {
     pub fn evaluate(graph: &'a Graph, inputs: &'a Inputs) -> Self {
-        let mut oracle = Self { graph, inputs, references: Vec::new() };
+        let flushed = || Oracle::of_inputs(graph, &without_subnormals(graph, inputs)).values().to_vec();
+        Self { flushed: (!graph.flushable.is_empty()).then(flushed), ..Self::of_inputs(graph, inputs) }
+    }
+
+    fn of_inputs(graph: &'a Graph, inputs: &'a Inputs) -> Self {
+        let mut oracle = Self { graph, inputs, references: Vec::new(), flushed: None };
         for node in &graph.nodes {
             let reference = match &node.kind {
                 Kind::Input(_) => None,
@@ -48,6 +59,23 @@ impl<'a> Oracle<'a> {
     }
 
     pub fn budget(&self, arithmetic: &Arithmetic) -> Budget {
+        if arithmetic.has_defect(MISREADS_VIEW) {
+            return Budget::Each(vec![Allowance::ANYTHING; self.values().len()]);
+        }
+        let mut budget = self.composed_budget(arithmetic);
+        if let (Budget::Each(allowances), Some(flushed)) = (&mut budget, &self.flushed) {
+            for ((allowance, exact), flushed) in allowances.iter_mut().zip(self.values()).zip(flushed) {
+                if flushed.is_finite() {
+                    allowance.bias += (exact - flushed).abs();
+                } else {
+                    allowance.overflows = true;
+                }
+            }
+        }
+        budget
+    }
+
+    fn composed_budget(&self, arithmetic: &Arithmetic) -> Budget {
         let mut budgets: Vec<Budget> = Vec::new();
         for (node, reference) in self.graph.nodes.iter().zip(&self.references) {
             let sources = match &node.kind {
@@ -71,6 +99,18 @@ impl<'a> Oracle<'a> {
         }
         budgets.pop().expect("a graph ends in an op")
     }
+}
+
+/// GPUs flush the subnormals of f32, and with them those of bf16. Those of f16 are normal in f32.
+fn without_subnormals(graph: &Graph, inputs: &Inputs) -> Inputs {
+    let mut flushed = Inputs(inputs.0.clone());
+    for &input in &graph.flushable {
+        let layout = graph.layout(input);
+        let mut values = Operand::stored(&layout, inputs.bytes(input)).values().into_owned();
+        values.iter_mut().filter(|value| value.abs() < Float::F32.min_normal()).for_each(|value| *value *= 0.0);
+        layout.ty.encode(&values, &mut flushed.0[input]);
+    }
+    flushed
 }
 
 /// For each element of `view`, its logical position in `viewed`, which shares its storage.

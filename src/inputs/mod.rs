@@ -60,6 +60,15 @@ impl Fill {
         Self::rows(move |row, values| uniform(row.rng, low, high, values))
     }
 
+    /// This fill's values, after `change` has gone over each row.
+    pub fn then(self, change: impl Fn(&mut Row, &mut [f64]) + Send + Sync + 'static) -> Self {
+        let (Self::Values(write) | Self::Payload { otherwise: write, .. }) = self;
+        Self::rows(move |row, values| {
+            write(row, values);
+            change(row, values);
+        })
+    }
+
     /// Weights in [-1, 1], centred on zero.
     pub fn weights() -> Self {
         Self::Payload { on_grid: false, otherwise: Arc::new(|row, values| uniform(row.rng, -1.0, 1.0, values)) }

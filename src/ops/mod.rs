@@ -9,6 +9,7 @@ pub mod products;
 pub mod recurrent;
 pub mod rows;
 pub mod spatial;
+pub mod sweep;
 pub mod training;
 
 #[cfg(test)]
@@ -44,7 +45,7 @@ pub struct Definition {
     /// Upstream's parameters with defaults, in upstream's order. An id takes the first form that has
     /// all its parameters. The spelling of a default gives the parameter's kind.
     pub forms: &'static [&'static str],
-    /// Our parameters besides `amax` and `dist`, which every op has.
+    /// Our parameters besides `amax`, `dist` and those of [`sweep`], which every op has.
     pub extras: &'static str,
     pub build: fn(&Params, &mut Graph) -> Result<()>,
 }

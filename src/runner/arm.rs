@@ -86,6 +86,9 @@ impl Arm {
 
     /// Stops a case that relies on something which this arm does not promise.
     pub fn admits(&self, graph: &Graph) -> Outcome<()> {
+        if let Some(reason) = graph.breach.clone() {
+            return Err(Stop { verdict: Verdict::Unsupported, reason });
+        }
         match graph.needs.filter(|promise| !self.profile.promises.contains(promise)) {
             Some(promise) => Err(Stop {
                 verdict: Verdict::Unsupported,

@@ -23,6 +23,10 @@ const FOOTPRINTS: usize = 4;
 impl Runner {
     /// The inputs by which the arm can differentiate the case.
     fn differentiable(arm: &Arm, case: &Case, graph: &Graph) -> Result<Outcome<Vec<NodeId>>> {
+        if case.is_swept() {
+            let reason = "gradients are not checked under `view`, `bcast`, `overwrite` or `special`".to_owned();
+            return Ok(Err(Stop { verdict: Verdict::Unsupported, reason }));
+        }
         if let Err(error) = gradient::admits(graph) {
             return Ok(Err(Stop { verdict: Verdict::Unsupported, reason: error.to_string() }));
         }

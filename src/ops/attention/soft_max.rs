@@ -111,7 +111,7 @@ impl SoftMax {
             let sum_rounding = if bias == 0.0 { 0.0 } else { F32_ROUNDING * (scaled + bias).abs() };
             let error =
                 rounding(scaled) + bias.abs() * slope_error + sum_rounding + functions.exp_error(scaled + bias - top);
-            if bias.is_finite() { error + inherited(column).limit() } else { 0.0 }
+            if (scaled + bias).is_finite() { error + inherited(column).limit() } else { 0.0 }
         };
         let errors: Vec<f64> = logits.scaled.iter().zip(&logits.biases).enumerate().map(error_of).collect();
 

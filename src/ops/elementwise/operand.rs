@@ -38,9 +38,5 @@ pub fn sweep(signal: Signal, reach: f64) -> Fill {
 
 /// `fill`, with `change` applied to each value.
 pub fn adjusted(fill: Fill, change: fn(f64) -> f64) -> Fill {
-    let (Fill::Values(write) | Fill::Payload { otherwise: write, .. }) = fill;
-    Fill::rows(move |row, values| {
-        write(row, values);
-        values.iter_mut().for_each(|value| *value = change(*value));
-    })
+    fill.then(move |_, values| values.iter_mut().for_each(|value| *value = change(*value)))
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use regex::Regex;
 
 use super::{Export, OP_PARAMS};
-use crate::graph::{Layout, Shape};
+use crate::graph::{Layout, Shape, strided};
 use crate::text::split_list;
 
 static PARAMS: LazyLock<Regex> = LazyLock::new(|| {
@@ -78,8 +78,7 @@ impl fmt::Display for Export {
         let set = self.op_params.iter().enumerate().filter(|(_, value)| **value != 0);
         let op_params = set.map(|(slot, value)| format!("{slot}:{value}")).collect::<Vec<_>>().join(",");
         let source = |layout: &Layout| {
-            let strides =
-                if super::strided::is_plain(layout) { String::new() } else { format!("nb{}", list(layout.nb)) };
+            let strides = if strided::is_plain(layout) { String::new() } else { format!("nb{}", list(layout.nb)) };
             format!("{}{}{strides}", layout.ty, list(layout.ne))
         };
         let sources = self.sources.iter().map(source).collect::<Vec<_>>().join(",");

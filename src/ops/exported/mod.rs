@@ -5,13 +5,12 @@
 
 mod adjusted;
 mod id;
-mod strided;
 mod templates;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::formats::Type;
-use crate::graph::{Graph, Kind, Layout, Node, Shape};
+use crate::graph::{Graph, Kind, Layout, Node, Shape, strided};
 pub use templates::Template;
 
 pub const OP_PARAMS: usize = 16;
@@ -53,8 +52,9 @@ impl Export {
                 known.ty = layout.ty;
             }
             check_same(&format!("source `{}`", input.name), (layout.ty, layout.ne), &known)?;
-            sources
-                .push(strided::input(&mut graph, input, layout).with_context(|| format!("source `{}`", input.name))?);
+            sources.push(
+                strided::input(&mut graph, input, layout, 0.0).with_context(|| format!("source `{}`", input.name))?,
+            );
         }
 
         let overwritten = modelled.iter().position(|&node| model.nodes[node].storage == storage);

@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 
-use super::sort::{Sort, adjusted};
+use super::sort::Sort;
 use crate::budget::{Allowance, Budget};
 use crate::case::Params;
 use crate::formats::Type;
@@ -27,9 +27,9 @@ fn labels(params: &Params, graph: &mut Graph, name: &'static str) -> Result<Node
         return graph.input(name, Type::I32, shape, indices::any(2));
     }
     // A tie would leave the count open, so each row gets one clear winner.
-    let scores = adjusted(params.signal()?.fill(), |rng, values| {
+    let scores = params.signal()?.fill().then(|row, values| {
         let largest = values.iter().fold(0.0, |largest, value| value.abs().max(largest));
-        values[indices::below(rng, values.len())] = 2.0 * largest + 1.0;
+        values[indices::below(row.rng, values.len())] = 2.0 * largest + 1.0;
     });
     let scores = graph.input(name, params.float_type("type")?, shape, scores)?;
     Sort::Largest.apply(graph, scores)

@@ -9,7 +9,7 @@ use crate::budget::{Budget, Ranking};
 use crate::case::Params;
 use crate::formats::{Float, Type};
 use crate::graph::{Graph, Layout, NodeId, Operand};
-use crate::inputs::{Fill, indices};
+use crate::inputs::indices;
 use crate::ops::{Context, Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
@@ -37,34 +37,22 @@ pub const CASES: &[Definition] = &[
 
 fn build(op: Sort, params: &Params, graph: &mut Graph) -> Result<()> {
     let (signal, ties, masked) = (params.signal()?, params.flag("ties")?, params.flag("masked")?);
-    let keys = adjusted(signal.fill(), move |rng, values| {
+    let keys = signal.fill().then(move |row, values| {
         if ties {
             // About three elements have each value.
             let pool = values[..values.len().div_ceil(3)].to_vec();
-            values.fill_with(|| pool[indices::below(rng, pool.len())]);
+            values.fill_with(|| pool[indices::below(row.rng, pool.len())]);
         }
         if masked {
             // As a sampler leaves the logits of the tokens that it rules out. One always stays.
-            let kept = indices::below(rng, values.len());
-            for column in (0..values.len()).filter(|&column| column != kept && indices::below(rng, 2) == 0) {
+            let kept = indices::below(row.rng, values.len());
+            for column in (0..values.len()).filter(|&column| column != kept && indices::below(row.rng, 2) == 0) {
                 values[column] = f64::NEG_INFINITY;
             }
         }
     });
     let a = views::operand(params, graph, keys)?;
     op.apply(graph, a).map(drop)
-}
-
-/// The rows of `fill`, after `adjust` has changed them.
-pub(super) fn adjusted(
-    fill: Fill,
-    adjust: impl Fn(&mut crate::inputs::Rng, &mut [f64]) + Send + Sync + 'static,
-) -> Fill {
-    let (Fill::Values(write) | Fill::Payload { otherwise: write, .. }) = fill;
-    Fill::rows(move |row, values| {
-        write(row, values);
-        adjust(row.rng, values);
-    })
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -31,7 +31,8 @@ pub fn excuse(context: &Context, source: &Operand, budget: Budget, compute: impl
     let peak = seen.iter().filter(|value| value.is_finite()).fold(0.0, |peak: f64, value| peak.max(value.abs()));
     let allowance = |(index, (wrong, right)): (usize, (&f64, &f64))| {
         let loss = if wrong == right { 0.0 } else { (wrong - right).abs() + Float::F16.half_ulp(peak) };
-        budget.at(index).plus(Allowance { loss, ..Allowance::default() })
+        // The gaps of a view may hold NaN.
+        budget.at(index).plus(Allowance { loss, overflows: !wrong.is_finite(), ..Allowance::default() })
     };
     compute(&seen).iter().zip(context.result).enumerate().map(allowance).collect()
 }

@@ -91,7 +91,7 @@ pub struct RawTensor {
     pub flags: i32,
     pub src: [Tensor; 10],
     pub view_src: Tensor,
-    view_offset: usize,
+    pub view_offset: usize,
     pub data: *mut u8,
 }
 

@@ -7,6 +7,7 @@ mod builder;
 mod folder;
 mod inventory;
 mod memory;
+mod overwrite;
 mod registry;
 mod staging;
 mod to_float;

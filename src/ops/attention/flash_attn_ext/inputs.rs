@@ -7,6 +7,7 @@
 use anyhow::{Result, ensure};
 
 use super::Attention;
+use super::hidden::Hidden;
 use crate::case::Params;
 use crate::formats::Type;
 use crate::graph::{Graph, LegacyPadding, NodeId, Shape, check_permutation, scaled};
@@ -88,11 +89,15 @@ pub fn build(params: &Params, graph: &mut Graph) -> Result<()> {
         f32_accumulator: params.requires_f32("prec")?,
     };
     let causal = params.flag("causal")?;
-    ensure!(op.masked || (op.max_bias == 0.0 && !causal), "`max_bias` and `causal` need a mask");
+    let hidden = Hidden { blind: params.flag("blind")?, stale: params.flag("stale")? };
+    let needs_mask = op.max_bias != 0.0 || causal || hidden.is_any();
+    ensure!(op.masked || !needs_mask, "`max_bias`, `causal`, `blind` and `stale` need a mask");
 
     let heads = key_heads.saturating_mul(group);
     crate::ops::check_work([heads, sequences, queries, keys])?;
     let (query_fill, key_fill) = query_and_key_fills(signal.dist, storage, keys, group);
+    let in_cells = |fill| hidden.cells(fill, move |row| storage.logical_index(row)[0]);
+    let (key_fill, value_fill) = (in_cells(key_fill), in_cells(signal.fill()));
     let q = storage.input(graph, "q", Type::F32, [key_width, queries, heads, sequences], false, query_fill)?;
     let k = storage.input(graph, "k", key_type, [key_width, keys, key_heads, sequences], in_cache, key_fill)?;
     let value_shape = [value_width, keys, key_heads, sequences];
@@ -100,19 +105,19 @@ pub fn build(params: &Params, graph: &mut Graph) -> Result<()> {
         ensure!(key_type == value_type, "`v_is_view_of_k` needs equal types");
         graph.window(k, value_shape, 0)?
     } else {
-        storage.input(graph, "v", value_type, value_shape, in_cache, signal.fill())?
+        storage.input(graph, "v", value_type, value_shape, in_cache, value_fill)?
     };
 
     let mut sources = vec![q, k, v];
     if op.masked {
         let graded = !matches!(signal.dist, Distribution::Constant | Distribution::Probe);
         let fill = if causal { masks::causal(queries, op.max_bias > 0.0) } else { masks::patchwork(graded) };
-        let mask = graph.input("mask", Type::F16, [keys, queries, 1, sequences], fill)?;
+        let mask = graph.input("mask", Type::F16, [keys, queries, 1, sequences], hidden.mask(fill))?;
         graph.input_mut(mask).legacy_padding = Some(LegacyPadding { marker: "GGML_KQ_MASK_PAD", rows: 64 });
         sources.push(mask);
     }
     if op.has_sinks {
         sources.push(graph.input("sinks", Type::F32, [heads, 1, 1, 1], masks::sinks())?);
     }
-    graph.apply(op, &sources, Type::F32, [value_width, heads, queries, sequences]).map(drop)
+    hidden.apply(graph, op, &sources, [value_width, heads, queries, sequences]).map(drop)
 }

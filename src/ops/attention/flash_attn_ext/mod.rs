@@ -1,6 +1,7 @@
 //! FLASH_ATTN_EXT: `softmax(cap(scale · q·k) + slope · mask) · v`, with `cap(s) = softcap · tanh(s / softcap)`.
 //! Consecutive query heads share a head of keys and values. The result is `[channel, head, query, sequence]`.
 
+mod hidden;
 mod inputs;
 
 use anyhow::Result;
@@ -21,7 +22,7 @@ pub const CASES: &[Definition] = &[Definition {
     name: "FLASH_ATTN_EXT",
     forms: &["hsk=128,hsv=128,nh=4,nr23=[1,1],kv=256,nb=8,mask=1,sinks=0,max_bias=0.0,logit_softcap=0.0,prec=f32,\
               type_K=f16,type_V=f16,permute=[0,1,2,3],kv_view=1,v_is_view_of_k=0"],
-    extras: "causal=0",
+    extras: "causal=0,blind=0,stale=0",
     build: inputs::build,
 }];
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::graph::{Graph, Input, Kind, Layout, Node, NodeId, View, row_index};
+use super::{Graph, Input, Kind, Layout, Node, NodeId, View, row_index};
 use crate::inputs::Fill;
 
 /// Larger tensors of reals are not worth placing row by row, on one thread.
@@ -31,11 +31,11 @@ fn extent(layout: &Layout) -> Result<usize> {
 }
 
 /// Draws each row as it would be without strides, and puts it in its place: indices and masks depend on their row.
-fn placed(fill: &Fill, layout: Layout) -> Fill {
+fn placed(fill: &Fill, layout: Layout, gap: f64) -> Fill {
     let (Fill::Values(write) | Fill::Payload { otherwise: write, .. }) = fill.clone();
     Fill::rows(move |row, storage| {
         let (size, mut values) = (layout.ty.block_bytes(), vec![0.0; layout.ne[0]]);
-        storage.fill(0.0);
+        storage.fill(gap);
         for number in 0..layout.rows() {
             row.index = row_index(layout.ne, number);
             write(row, &mut values);
@@ -46,21 +46,22 @@ fn placed(fill: &Fill, layout: Layout) -> Fill {
     })
 }
 
-/// An input of this layout, with the name and the kind of data of `model`.
-pub fn input(graph: &mut Graph, model: &Input, layout: &Layout) -> Result<NodeId> {
-    let Layout { ty, ne, .. } = *layout;
+/// An input of this layout, with the name and the kind of data of `model`. Its gaps hold `gap`, but those of
+/// quantised and of very large tensors hold more of the same data.
+pub fn input(graph: &mut Graph, model: &Input, layout: &Layout, gap: f64) -> Result<NodeId> {
+    let Layout { ty, ne, offset, .. } = *layout;
     if is_plain(layout) {
         let input = graph.input(model.name, ty, ne, model.fill.clone())?;
         graph.input_mut(input).legacy_padding = model.legacy_padding;
         return Ok(input);
     }
-    let elements = extent(layout)?.saturating_mul(ty.block_len());
+    let elements = extent(layout)?.saturating_add(offset / ty.block_bytes()).saturating_mul(ty.block_len());
     let storage = if ty.is_integer() || (ty.block_len() == 1 && elements <= MAX_PLACED) {
-        graph.input(model.name, ty, [elements, 1, 1, 1], placed(&model.fill, *layout))?
+        graph.input(model.name, ty, [elements, 1, 1, 1], placed(&model.fill, *layout, gap))?
     } else {
         graph.input(model.name, ty, [ne[0], elements.div_ceil(ne[0]), 1, 1], model.fill.clone())?
     };
-    let kind = Kind::View { of: storage, how: View::Window { offset: 0 } };
+    let kind = Kind::View { of: storage, how: View::Window { offset } };
     graph.nodes.push(Node { layout: *layout, storage, kind });
     Ok(graph.nodes.len() - 1)
 }

@@ -1,0 +1,106 @@
+//! The `[[sweep]]`s of a grid file: axes that are crossed with the samples of every op.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail};
+use rayon::prelude::*;
+use serde::Deserialize;
+use toml::{Table, Value as Toml};
+
+use super::file::Wanted;
+use super::grid::{GridFile, Point, SAMPLES, spell_point};
+use super::{Case, Suite};
+use crate::ops::{self, Definition};
+
+/// In a sweep, `ne` stands for the first of these that a sample has.
+const SHAPES: [&str; 4] = ["ne", "ne_a", "ne_src", "ne_input"];
+
+#[derive(Deserialize)]
+pub struct Sweep {
+    /// All, if none is given.
+    ops: Option<Vec<String>>,
+    #[serde(default)]
+    except: Vec<String>,
+    #[serde(default)]
+    pub suite: Suite,
+    /// The suite of the samples, if it is not the sweep's own.
+    samples: Option<Suite>,
+    #[serde(flatten)]
+    axes: Table,
+}
+
+/// The changes to a sample, and the case that they make or the reason why there is none.
+type Attempt = (Point, Result<Case>);
+
+/// The cases of `cases/samples.toml`, or else the op's defaults.
+fn samples(definition: &'static Definition, suite: Suite) -> Result<Vec<Case>> {
+    let listed = SAMPLES.cases(suite, &|op| op == definition.name)?;
+    if listed.is_empty() { Ok(vec![Case::new(definition, &[])?]) } else { Ok(listed) }
+}
+
+impl Sweep {
+    fn definitions(&self) -> Result<Vec<&'static Definition>> {
+        let find = |names: &[String]| names.iter().map(|name| ops::find(name)).collect::<Result<Vec<_>>>();
+        let (mut chosen, except) = (self.ops.as_deref().map_or_else(|| Ok(ops::all()), find)?, find(&self.except)?);
+        chosen.retain(|op| except.iter().all(|other| other.name != op.name));
+        Ok(chosen)
+    }
+
+    /// The axes, in the terms of one sample.
+    fn axes_for(&self, sample: &Case) -> Table {
+        let mut axes = self.axes.clone();
+        if let Some(shape) = SHAPES.into_iter().find(|name| sample.params.has(name))
+            && let Some(sizes) = axes.remove("ne")
+        {
+            axes.insert(shape.to_owned(), sizes);
+        }
+        if let Some(operand) = axes.get_mut("operand").filter(|operand| operand.as_str() == Some("@each")) {
+            let names = ops::sweep::operand_names(&sample.graph());
+            *operand = if names.len() > 1 { Toml::from(names) } else { Toml::from("all") };
+        }
+        axes
+    }
+
+    fn attempts(&self, file: &GridFile, definition: &'static Definition) -> Result<Vec<Attempt>> {
+        let mut attempts = Vec::new();
+        for sample in samples(definition, self.samples.unwrap_or(self.suite))? {
+            let attempt = |changes: Point| {
+                let case = sample.with(&spell_point(&changes)).and_then(|case| match case.graph().breach {
+                    Some(reason) => bail!(reason),
+                    None => Ok(case),
+                });
+                (changes, case)
+            };
+            attempts.par_extend(file.combinations(definition, &self.axes_for(&sample))?.map(attempt));
+        }
+        Ok(attempts)
+    }
+
+    /// Points that have no meaning for a sample, or that ggml does not define on it, are left out.
+    pub fn cases(&self, file: &GridFile, wanted: Wanted) -> Result<Vec<Case>> {
+        let definitions = self.definitions()?;
+        let of_op = |op: &&'static Definition| self.attempts(file, op).with_context(|| op.name);
+        let attempts: Vec<Vec<Attempt>> =
+            definitions.par_iter().filter(|op| wanted(op.name)).map(of_op).collect::<Result<_>>()?;
+        if attempts.len() == definitions.len() {
+            self.check_use(attempts.iter().flatten())?;
+        }
+        Ok(attempts.into_iter().flatten().filter_map(|(_, case)| case.ok()).collect())
+    }
+
+    /// A value that fits no op at all is a mistake.
+    fn check_use<'a>(&self, attempts: impl Iterator<Item = &'a Attempt>) -> Result<()> {
+        let mut refusals = BTreeMap::new();
+        for (changes, case) in attempts {
+            // Shapes and `@each` are spelled for each sample, so no one spelling need fit.
+            for change in changes.iter().filter(|(name, _)| name != "operand" && !SHAPES.contains(&name.as_str())) {
+                let refusal = refusals.entry(change).or_insert(case.as_ref().err());
+                *refusal = refusal.filter(|_| case.is_err());
+            }
+        }
+        match refusals.into_iter().find_map(|(change, refusal)| Some((change, refusal?))) {
+            Some(((name, value), refusal)) => bail!("no op has a case with `{name}={value}`: {refusal:#}"),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! `overwrite`: every op that can puts its result in the place of its first source.
+
+use anyhow::{Result, ensure};
+
+use super::contract::{Overwrites, Terms};
+use crate::graph::{Graph, Kind, Layout, Node, NodeId, Operand};
+use crate::ops::{Op, Reference};
+use crate::targets::ggml::{Builder, Tensor};
+
+struct InPlace(Box<dyn Op>);
+
+impl Op for InPlace {
+    fn name(&self) -> &'static str {
+        self.0.name()
+    }
+
+    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        let node = self.0.emit(ggml, sources)?;
+        ggml.overwrite(node, sources[0]);
+        Ok(node)
+    }
+
+    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
+        self.0.reference(sources, result)
+    }
+
+    fn share_read(&self, sources: &[Layout]) -> f64 {
+        self.0.share_read(sources)
+    }
+}
+
+/// The source that `node` may overwrite: one like its result, whose memory nothing else reads from then on.
+fn target(graph: &Graph, node: NodeId) -> Option<NodeId> {
+    let Node { layout, storage, kind: Kind::Op { op, sources } } = &graph.nodes[node] else { return None };
+    let first = &graph.nodes[sources[0]];
+    let shares_memory = |other: &NodeId| graph.nodes[*other].storage == first.storage;
+    let mut readers = graph.ops().filter(|(other, ..)| *other > node).flat_map(|(.., sources)| sources);
+    let is_viewed = graph.nodes[node + 1..].iter().any(|other| other.storage == node);
+    let fits = match Terms::of(op.as_ref(), 0).overwrites {
+        Overwrites::Nothing => false,
+        Overwrites::Packed => first.layout.is_packed(),
+        Overwrites::Views => !is_viewed || first.layout.is_packed(),
+    };
+    let is_alike = (first.layout.ty, first.layout.ne) == (layout.ty, layout.ne);
+    let is_free = !sources[1..].iter().any(shares_memory) && !readers.any(shares_memory);
+    (*storage == node && fits && is_alike && is_free).then_some(sources[0])
+}
+
+pub fn apply(mut graph: Graph) -> Result<Graph> {
+    let mut has_changed = false;
+    for id in 0..graph.nodes.len() {
+        let Some(target) = target(&graph, id) else { continue };
+        let Node { layout, storage, .. } = graph.nodes[target];
+        for view in graph.nodes[id + 1..].iter_mut().filter(|view| view.storage == id) {
+            (view.storage, view.layout.offset) = (storage, view.layout.offset + layout.offset);
+        }
+        let Kind::Op { op, sources } = graph.nodes.remove(id).kind else { unreachable!("only an op has a target") };
+        graph.nodes.insert(id, Node { layout, storage, kind: Kind::Op { op: Box::new(InPlace(op)), sources } });
+        has_changed = true;
+    }
+    ensure!(has_changed, "no op of this case can `overwrite` its first source");
+    Ok(graph)
+}
