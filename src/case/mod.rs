@@ -18,7 +18,7 @@ use std::sync::{Arc, LazyLock};
 use anyhow::{Context, Result, bail, ensure};
 
 pub use grid::Suite;
-pub use params::Params;
+pub use params::{Params, Value};
 pub use select::Selection;
 pub use selector::Selector;
 pub use variant::Variant;
@@ -27,7 +27,7 @@ use crate::graph::Graph;
 use crate::ops::exported::{Export, Template};
 use crate::ops::{self, Definition};
 use crate::text::unknown;
-use params::{Param, Value, assignments};
+use params::{Param, assignments};
 use renamed::Parts;
 
 /// The parameters that every op has after upstream's.
@@ -133,6 +133,14 @@ impl Case {
         let own = self.params.to_string();
         let kept = assignments(&own).filter(|(name, _)| assignments(changes).all(|(changed, _)| changed != *name));
         Self::new(self.definition, &kept.chain(assignments(changes)).collect::<Vec<_>>())
+    }
+
+    pub fn params(&self) -> &Params {
+        &self.params
+    }
+
+    pub fn default_of(&self, name: &str) -> Option<Value> {
+        self.definition.default_of(name).ok()
     }
 
     pub fn id(&self) -> &str {

@@ -1,10 +1,12 @@
 //! The command line.
 
 mod coverage;
+mod fuzz;
 mod harness;
 mod list;
 mod report;
 mod run;
+mod selftest;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -48,6 +50,10 @@ enum Command {
     Perf(Options),
     /// Judge the backward pass of each case against finite differences of the reference
     Grad(Options),
+    /// Run cases that are drawn from a seed, and shrink those that fail
+    Fuzz(fuzz::Options),
+    /// Plant faults in a backend, and show which of them the suites catch
+    Selftest(selftest::Options),
     /// Show saved results in any format, without running anything
     Report(report::Options),
 }
@@ -119,6 +125,8 @@ fn execute(cli: Cli) -> Result<u8> {
         Command::Support(options) => (Mode::Support, options),
         Command::Perf(options) => (Mode::Perf, options),
         Command::Grad(options) => (Mode::Grad, options),
+        Command::Fuzz(options) => return fuzz::run(options),
+        Command::Selftest(options) => return selftest::run(options),
         Command::Report(options) => return report::run(&options),
     };
     options.selection.verbose = options.verbose;

@@ -38,6 +38,12 @@ const NAMES: [(&str, Distribution); 8] = [
     ("dominant", Distribution::Dominant),
 ];
 
+impl Distribution {
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        NAMES.into_iter().map(|(name, _)| name)
+    }
+}
+
 impl FromStr for Distribution {
     type Err = anyhow::Error;
 

@@ -53,6 +53,7 @@ impl Arm {
             let orders = Orders {
                 threads: settings.threads.into(),
                 trace: settings.trace && device.is_cuda(),
+                plant: settings.plant.clone(),
                 timeout: settings.timeout,
                 sanitizer: sanitizer.clone().filter(|_| device.is_cuda()),
             };

@@ -38,6 +38,7 @@ pub type Outcome<T> = Result<T, Stop>;
 pub struct Orders {
     pub threads: usize,
     pub trace: bool,
+    pub plant: Option<String>,
     pub timeout: Duration,
     pub sanitizer: Option<Sanitizer>,
 }
@@ -61,8 +62,8 @@ impl Crew {
     fn hire(&self, wrapper: &[OsString]) -> Result<Worker> {
         let hire = || {
             let mut worker = Worker::spawn(&self.device.source, &self.variant, wrapper)?;
-            let Orders { threads, trace, .. } = self.orders;
-            let request = Request::Open { device: Box::new(self.device.clone()), threads, trace };
+            let Orders { threads, trace, plant, .. } = self.orders.clone();
+            let request = Request::Open { device: Box::new(self.device.clone()), threads, trace, plant };
             match worker.ask(&request, &[], 0, START_TIMEOUT) {
                 Ok((Reply::Ready, _)) => Ok(worker),
                 Ok((Reply::OutOfMemory, _)) => bail!(OutOfMemory),

@@ -23,6 +23,8 @@ pub enum Request {
         device: Box<Device>,
         threads: usize,
         trace: bool,
+        /// The name of a fault to plant.
+        plant: Option<String>,
     },
     Supports {
         case: String,

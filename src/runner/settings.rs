@@ -40,6 +40,10 @@ pub struct Settings {
     #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = seconds)]
     pub timeout: Duration,
 
+    /// Give the backend one of the faults of `selftest --list`
+    #[arg(long, value_name = "FAULT")]
+    pub plant: Option<String>,
+
     /// With a case's id, this fixes its inputs
     #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Judging")]
     pub seed: u64,
@@ -93,6 +97,7 @@ impl Settings {
             ("-o", Some(case.to_owned())),
             ("--variant", Some(variants.to_owned())),
             ("--variant-file", self.variant_file.as_deref().map(path)),
+            ("--plant", self.plant.clone()),
             ("--profile", self.profile.as_deref().map(path)),
             ("--seed", (self.seed != 0).then(|| self.seed.to_string())),
             ("--threads", (self.threads != DEFAULT_THREADS).then(|| self.threads.to_string())),

@@ -9,6 +9,7 @@ use super::protocol::{self, Observed, Reply, Request, WORKER_VARIABLE};
 use crate::case::Case;
 use crate::inputs::Inputs;
 use crate::platform;
+use crate::selftest::Fault;
 use crate::targets::cuda::Tracer;
 use crate::targets::ggml::Inventory;
 use crate::targets::{Gradients, OutOfMemory, Support, Target};
@@ -48,9 +49,12 @@ impl State {
         let target = self.target.as_deref_mut().context("no device is open");
         Ok(match request {
             Request::Probe(source) => Reply::Offer(source.probe()?),
-            Request::Open { device, threads, trace } => {
+            Request::Open { device, threads, trace, plant } => {
                 self.tracer = trace.then(Tracer::start).transpose()?;
-                self.target = Some(device.open(threads)?);
+                let target = self.target.insert(device.open(threads)?);
+                if let Some(name) = plant {
+                    Fault::find(&name)?.plant(target.as_mut(), threads)?;
+                }
                 Reply::Ready
             }
             Request::Supports { case } => Reply::Support(target?.supports(&Case::parse(&case)?.graph())),

@@ -109,6 +109,11 @@ pub trait Target {
     /// Gives memory to every node of a supported graph that owns some.
     fn load<'a>(&'a mut self, graph: &'a Graph) -> Result<Box<dyn Loaded + 'a>>;
 
+    /// From now on, `hook` computes every graph in the backend's place.
+    fn intercept(&mut self, _hook: ggml::Hook) -> Result<()> {
+        bail!("faults can be planted only in a backend of ggml")
+    }
+
     /// The f32 inputs by which a supported graph can be differentiated. An error says why there are none.
     fn differentiable(&mut self, _graph: &Graph) -> Result<Vec<NodeId>> {
         bail!("the target has no backward pass")

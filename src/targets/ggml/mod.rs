@@ -5,6 +5,7 @@ mod backward;
 mod buffers;
 mod builder;
 mod folder;
+mod intercept;
 mod inventory;
 mod memory;
 mod overwrite;
@@ -21,6 +22,7 @@ pub(crate) use api::symbol;
 pub use api::{PRECISION_F32, Symbol, Tensor};
 pub use builder::Builder;
 pub use folder::Libraries;
+pub use intercept::{Hook, Seen, Submission};
 pub use inventory::{Inventory, TypeEntry};
 
 use super::{Device, Gradients, Loaded, Offer, Source, Support, Target};
@@ -113,6 +115,10 @@ impl Target for Ggml {
         let (backend, buffers) = (self.backend, self.buffers.clone());
         let (builder, built) = self.build(graph)?;
         Ok(Box::new(Placed::new(builder, built, graph, backend, buffers)?))
+    }
+
+    fn intercept(&mut self, hook: Hook) -> Result<()> {
+        intercept::install(&mut self.registry.api, hook)
     }
 
     fn differentiable(&mut self, graph: &Graph) -> Result<Vec<NodeId>> {
