@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use crate::compare::Setup;
 use crate::precision::Environment;
 use crate::targets::Device;
 use crate::{data, text};
@@ -32,6 +33,9 @@ pub struct Variant {
     pub feature: Option<String>,
     /// Another variant whose output this one's must equal bit for bit, if both run.
     pub same_bits_as: Option<String>,
+    /// The variables and library overrides of a compared arm, which go on top of the variant's.
+    #[serde(skip)]
+    pub setup: Setup,
 }
 
 impl Variant {
@@ -80,6 +84,10 @@ impl Variant {
         Ok(variant)
     }
 
+    pub fn under(self, setup: &Setup) -> Self {
+        Self { setup: setup.clone(), ..self }
+    }
+
     pub fn is_default_for(&self, device: &Device) -> bool {
         self.backends.is_empty() || self.backends.contains(&device.backend)
     }
@@ -100,6 +108,7 @@ impl Variant {
     pub fn environment(&self) -> Environment {
         let inherited =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        inherited.filter(|(name, _)| !self.unset.contains(name)).chain(self.env.clone()).collect()
+        let own = inherited.filter(|(name, _)| !self.unset.contains(name)).chain(self.env.clone());
+        own.filter(|(name, _)| !self.setup.unset.contains(name)).chain(self.setup.env.clone()).collect()
     }
 }

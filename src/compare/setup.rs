@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::platform;
 use crate::precision::Environment;
 use crate::provenance::{Pins, Provenance, override_files};
+use crate::targets::Source;
 
 /// Libraries that go together, or stand for each other, by the start of their names.
 const FAMILIES: [(&str, &str); 3] = [("cublas", "cuBLAS"), ("mkl", "MKL"), ("ggml-cpu", "libggml-cpu")];
@@ -24,6 +25,9 @@ pub struct Setup {
     pub build: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
+    /// Only arms that run cases have one, so it is no common key.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<String>,
     #[serde(deserialize_with = "variables", skip_serializing_if = "BTreeMap::is_empty")]
     pub env: Environment,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -50,11 +54,17 @@ fn variables<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Environment, 
     Ok(BTreeMap::deserialize(deserializer)?.into_iter().map(|(name, value)| (name, text(value))).collect())
 }
 
+/// The `cpu` of `libggml-cpu-haswell.so`.
+fn ggml_part(library: &Path) -> Option<&str> {
+    platform::library_stem(library)?.strip_prefix("ggml-")?.split('-').next()
+}
+
 /// One thing in which two arms differ, and which can be crossed alone.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Factor {
     Build,
     Device,
+    Variant,
     /// The overrides of one [family](Setup::family).
     Library(String),
     Variable(String),
@@ -65,6 +75,7 @@ impl fmt::Display for Factor {
         match self {
             Self::Build => f.write_str("the build"),
             Self::Device => f.write_str("the device"),
+            Self::Variant => f.write_str("the variant"),
             Self::Library(name) | Self::Variable(name) => f.write_str(name),
         }
     }
@@ -98,6 +109,25 @@ impl Setup {
         platform::preload(command.envs(&self.env), &self.libraries)
     }
 
+    /// A worker loads ggml's own libraries by their paths, so those are left to [`Self::substitute`].
+    pub fn apply_to_worker(&self, command: &mut Command) -> Result<()> {
+        let libraries = self.libraries.iter().filter(|library| ggml_part(library).is_none()).cloned().collect();
+        Self { libraries, ..self.clone() }.apply(command)
+    }
+
+    /// `source`, with the arm's base library or backend in place of the build's.
+    pub fn substitute(&self, mut source: Source) -> Source {
+        let Source::Libraries(own) = &mut source else { return source };
+        for library in &self.libraries {
+            match ggml_part(library) {
+                Some("base") => own.base.clone_from(library),
+                Some(family) if family == own.family() => own.plugin.clone_from(library),
+                _ => {}
+            }
+        }
+        source
+    }
+
     /// Refuses a process that lacks an override, or that breaks a pin.
     pub fn check(&self, provenance: &Provenance) -> Result<()> {
         provenance.require(&self.libraries)?;
@@ -127,7 +157,12 @@ impl Setup {
         let names: BTreeSet<_> = both.iter().flat_map(|arm| arm.env.keys().chain(&arm.unset)).cloned().collect();
         let libraries = families.into_iter().filter(|family| !self.libraries_of(family).eq(other.libraries_of(family)));
         let variables = names.into_iter().filter(|name| self.value_of(name) != other.value_of(name));
-        [(self.build != other.build).then_some(Factor::Build), (self.device != other.device).then_some(Factor::Device)]
+        let fields = [
+            (self.build != other.build).then_some(Factor::Build),
+            (self.device != other.device).then_some(Factor::Device),
+            (self.variant != other.variant).then_some(Factor::Variant),
+        ];
+        fields
             .into_iter()
             .flatten()
             .chain(libraries.map(Factor::Library))
@@ -143,6 +178,7 @@ impl Setup {
             match factor {
                 Factor::Build => arm.build.clone_from(&other.build),
                 Factor::Device => arm.device.clone_from(&other.device),
+                Factor::Variant => arm.variant.clone_from(&other.variant),
                 Factor::Library(family) => {
                     arm.libraries.retain(|library| Self::family(library) != *family);
                     arm.libraries.extend(other.libraries_of(family).cloned());

@@ -87,6 +87,11 @@ pub trait Op: Any + Send + Sync {
     fn share_read(&self, _sources: &[Layout]) -> f64 {
         1.0
     }
+
+    /// The multiplications and additions of its products, or 0 if its speed is better told in bytes.
+    fn flops(&self, _sources: &[Layout], _result: &Layout) -> f64 {
+        0.0
+    }
 }
 
 /// What an error model is given.

@@ -111,8 +111,13 @@ impl Library {
     }
 
     pub fn is_ggml(&self) -> bool {
-        // This program's name starts alike.
-        self.starts_like(&GGML) && !self.stem().replace('_', "-").starts_with(env!("CARGO_PKG_NAME"))
+        self.starts_like(&GGML) && !self.is_this_program()
+    }
+
+    /// Also where another machine recorded it.
+    pub(super) fn is_this_program(&self) -> bool {
+        static PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::current_exe().ok());
+        self.stem().replace('_', "-").starts_with(env!("CARGO_PKG_NAME")) || PROGRAM.as_ref() == Some(&self.path)
     }
 
     pub(super) fn is_driver(&self) -> bool {

@@ -87,18 +87,22 @@ impl Linkage {
         }
         Self { glibc: highest("GLIBC_", versions()), glibcxx: highest("GLIBCXX_", versions()), unresolved }
     }
+
+    /// A line with the versions, or nothing if there are none.
+    pub fn needs(&self) -> String {
+        let needs = [("GLIBC", &self.glibc), ("GLIBCXX", &self.glibcxx)];
+        let needs: Vec<_> =
+            needs.iter().filter_map(|(name, version)| Some(format!("{name} {}", version.as_ref()?))).collect();
+        if needs.is_empty() { String::new() } else { format!("  needs {}\n", needs.join(", ")) }
+    }
 }
 
 impl fmt::Display for Linkage {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let needs = [("GLIBC", &self.glibc), ("GLIBCXX", &self.glibcxx)];
-        let needs: Vec<_> =
-            needs.iter().filter_map(|(name, version)| Some(format!("{name} {}", version.as_ref()?))).collect();
-        if !needs.is_empty() {
-            writeln!(f, "  needs {}", needs.join(", "))?;
-            if self.unresolved.is_empty() {
-                writeln!(f, "  no unresolved symbols")?;
-            }
+        let needs = self.needs();
+        f.write_str(&needs)?;
+        if !needs.is_empty() && self.unresolved.is_empty() {
+            writeln!(f, "  no unresolved symbols")?;
         }
         for (file, symbols) in &self.unresolved {
             let (listed, rest) = symbols.split_at(symbols.len().min(LISTED_SYMBOLS));

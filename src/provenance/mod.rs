@@ -64,6 +64,13 @@ impl Provenance {
         Self { libraries: paths.into_iter().map(Library::at).collect(), ..Self::default() }
     }
 
+    /// Of files that no process has mapped. What they would find beside them is unknown, so no symbol is unresolved.
+    pub fn of_unloaded(paths: impl IntoIterator<Item = PathBuf>) -> Self {
+        let files = Self::of(paths);
+        let linkage = Linkage { unresolved: Default::default(), ..Linkage::of(&files) };
+        Self { linkage: Arc::new(linkage.into()), ..files }
+    }
+
     /// Names the build's folder. A `bin` or `lib` folder stands for the prefix around it.
     pub fn within(self, folder: &Path) -> Self {
         let mut folder = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
@@ -78,9 +85,9 @@ impl Provenance {
         for library in other.libraries {
             if !self.has(&library.path) {
                 self.libraries.push(library);
+                self.linkage = Arc::default();
             }
         }
-        self.linkage = Arc::default();
     }
 
     fn has(&self, path: &Path) -> bool {
@@ -88,8 +95,10 @@ impl Provenance {
     }
 
     /// The libraries that make the build what it is: all but those that every program of the machine shares.
+    /// This program is one of them only where the code comes from no folder.
     pub fn notable(&self) -> impl Iterator<Item = &Library> {
-        self.libraries.iter().filter(|library| library.is_notable())
+        let is_host = |library: &Library| self.folder.is_some() && library.is_this_program();
+        self.libraries.iter().filter(move |library| library.is_notable() && !is_host(library))
     }
 
     /// Notable libraries from outside the build's folder. The driver belongs to the machine.
@@ -101,6 +110,18 @@ impl Provenance {
     /// Hashes the files side by side, for a caller that is about to need them all.
     pub fn hash_all(&self) {
         library::hash_together(&self.libraries);
+    }
+
+    /// Works out all that serialising needs.
+    pub fn finish(&self) {
+        self.hash_all();
+        self.linkage();
+    }
+
+    /// Starts [`Self::finish`] in the background. Nothing waits for it but what needs its results.
+    pub fn prepare(&self) {
+        let shared = self.clone();
+        std::thread::spawn(move || shared.finish());
     }
 
     /// One SHA-256 for the contents of the notable libraries, wherever they lie.
@@ -125,8 +146,9 @@ impl fmt::Display for Provenance {
                 .try_for_each(|stray| writeln!(f, "  from outside the build: {}", stray.path.display()));
         }
         self.hash_all();
-        let (notable, common): (Vec<_>, Vec<_>) = self.libraries.iter().partition(|library| library.is_notable());
-        notable.iter().chain(&common).try_for_each(|library| writeln!(f, "  {library:#}"))?;
+        let notable: Vec<_> = self.notable().collect();
+        let common = self.libraries.iter().filter(|library| notable.iter().all(|other| other.path != library.path));
+        notable.iter().copied().chain(common).try_for_each(|library| writeln!(f, "  {library:#}"))?;
         self.linkage().fmt(f)
     }
 }

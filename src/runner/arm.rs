@@ -42,7 +42,7 @@ impl Arm {
         let sanitizer = settings.sanitizer.map(Sanitizer::find).transpose()?;
 
         let names: Vec<&str> = settings.devices.iter().map(|name| name.trim()).collect();
-        let devices = discover::devices(settings.build(), &names)?;
+        let devices = discover::devices(settings, &names)?;
         let needs_cuda = settings.trace || sanitizer.is_some();
         ensure!(!needs_cuda || devices.iter().any(Device::is_cuda), "--trace and --sanitizer need a CUDA device");
 
@@ -60,7 +60,8 @@ impl Arm {
             let needs_baseline = orders.trace
                 && !variants.iter().any(Variant::is_plain)
                 && variants.iter().any(|variant| variant.replay.is_none());
-            let size = if device.is_gpu { (WORKERS_PER_GPU / variants.len().max(1)).max(1) } else { settings.jobs() };
+            let sharers = variants.len().max(1) + settings.rivals;
+            let size = if device.is_gpu { (WORKERS_PER_GPU / sharers).max(1) } else { settings.jobs() };
             let baseline = needs_baseline.then(|| (Variant::default(), false));
             for (variant, is_reported) in variants.into_iter().map(|variant| (variant, true)).chain(baseline) {
                 plans.push((device, variant, orders.clone(), size, is_reported));
@@ -69,6 +70,7 @@ impl Arm {
 
         let start = |(device, variant, orders, size, is_reported): (&Device, Variant, Orders, usize, bool)| {
             let profile = own_profile.clone().map_or_else(|| Profile::for_backend(&device.backend), Ok)?;
+            let variant = variant.under(&settings.setup);
             let environment = variant.environment();
             Ok(Self {
                 arithmetic: profile.resolve(device, &environment),

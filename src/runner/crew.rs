@@ -133,6 +133,12 @@ impl Crew {
         }
     }
 
+    /// The process ids of the workers that wait for a case.
+    #[allow(dead_code, reason = "the commands that use it follow")]
+    pub fn processes(&self) -> Vec<u32> {
+        self.idle.lock().expect("no holder panics").iter().map(Worker::id).collect()
+    }
+
     pub fn supports(&self, case: &Case) -> Result<Outcome<()>> {
         let outcome = self.ask(&Request::Supports { case: case.id().to_owned() }, &[], 0)?;
         Ok(outcome.map(drop).map_err(|stop| match stop.verdict {

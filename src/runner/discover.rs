@@ -10,6 +10,7 @@ use super::Settings;
 use super::process::{Loss, Worker};
 use super::protocol::{Reply, Request};
 use crate::case::Variant;
+use crate::compare::Setup;
 use crate::platform;
 use crate::targets::ggml::{Inventory, Libraries};
 use crate::targets::{Device, Offer, Source};
@@ -20,8 +21,8 @@ const KERNELS: &str = "kernels";
 /// Some backends compile their kernels as they start.
 pub const START_TIMEOUT: Duration = Duration::from_secs(300);
 
-fn probe(source: &Source) -> Result<Offer> {
-    let mut worker = Worker::spawn(source, &Variant::default(), &[])?;
+fn probe(source: &Source, setup: &Setup) -> Result<Offer> {
+    let mut worker = Worker::spawn(source, &Variant::default().under(setup), &[])?;
     match worker.ask(&Request::Probe(source.clone()), &[], 0, START_TIMEOUT) {
         Ok((Reply::Offer(offer), _)) if offer.score == 0 || !offer.devices.is_empty() => Ok(offer),
         Ok((Reply::Error(reason), _)) => bail!(worker.with_log(&reason)),
@@ -46,15 +47,22 @@ pub fn inventory(settings: &Settings) -> Result<Inventory> {
 
 /// The devices of the best plugin of each family, and why the others did not load.
 #[derive(Default)]
-struct Survey {
-    devices: Vec<Device>,
-    problems: Vec<String>,
+pub struct Survey {
+    pub devices: Vec<Device>,
+    pub problems: Vec<String>,
 }
 
 impl Survey {
-    fn of(sources: Vec<Source>) -> Self {
+    /// Of the sources that can hold the devices in `names`, or any device if there is none.
+    pub fn take(settings: &Settings, names: &[&str]) -> Result<Self> {
+        ensure!(settings.builds().count() <= 1, "--ggml is given more than once; `compare` and `perf` take several");
+        let sources = sources(settings.build(), names)?.into_iter().map(|source| settings.setup.substitute(source));
+        Ok(Self::of(sources.collect(), &settings.setup))
+    }
+
+    fn of(sources: Vec<Source>, setup: &Setup) -> Self {
         let offers: Vec<Result<Offer>> = std::thread::scope(|scope| {
-            let probes: Vec<_> = sources.iter().map(|source| scope.spawn(|| probe(source))).collect();
+            let probes: Vec<_> = sources.iter().map(|source| scope.spawn(|| probe(source, setup))).collect();
             probes.into_iter().map(|probe| probe.join().expect("a probe does not panic")).collect()
         });
         let (mut best, mut survey) = (BTreeMap::<&str, Offer>::new(), Self::default());
@@ -125,8 +133,8 @@ fn sources(build: Option<&Path>, names: &[&str]) -> Result<Vec<Source>> {
     Ok(sources)
 }
 
-pub fn devices(build: Option<&Path>, names: &[&str]) -> Result<Vec<Device>> {
-    let survey = Survey::of(sources(build, names)?);
+pub fn devices(settings: &Settings, names: &[&str]) -> Result<Vec<Device>> {
+    let (build, survey) = (settings.build(), Survey::take(settings, names)?);
     let mut devices: Vec<Device> = Vec::new();
     for name in names {
         for device in survey.named(name, build.is_some())? {

@@ -16,8 +16,10 @@ const POISON: [u8; 2] = [0xa5, 0xff];
 /// The first call runs directly, and the second captures. Only the third can be a replay.
 const WARM_UP_CALLS: usize = 2;
 
-const TIMING_WINDOW: Duration = Duration::from_millis(300);
-const LEAST_TIMED_CALLS: usize = 5;
+const TIMING_WINDOW: Duration = Duration::from_millis(100);
+const LEAST_TIMED_CALLS: usize = 3;
+/// A timed call repeats the graph until it takes about this long, so that starting and waiting hardly count.
+const TIMED_CALL: Duration = Duration::from_millis(10);
 
 fn fill(loaded: &mut dyn Loaded, graph: &Graph, inputs: &Inputs) -> Result<()> {
     graph.owners().try_for_each(|(id, node)| match node.kind {
@@ -72,11 +74,17 @@ fn unwritten(layout: &Layout, result: &[u8]) -> Option<String> {
     (count > 0).then(|| format!("it left {count} elements of the result unwritten"))
 }
 
-/// The median time of one call, from its start until its result is ready.
+/// The time of one run of the graph, from the median of several calls.
 pub fn time(target: &mut dyn Target, graph: &Graph, inputs: &Inputs) -> Result<f64> {
     let mut loaded = target.load(graph)?;
     fill(loaded.as_mut(), graph, inputs)?;
-    (0..=WARM_UP_CALLS).try_for_each(|_| loaded.compute())?;
+    (0..WARM_UP_CALLS).try_for_each(|_| loaded.compute())?;
+    let alone = Instant::now();
+    loaded.compute()?;
+    let runs = loaded.repeat(TIMED_CALL.div_duration_f64(alone.elapsed()) as usize)?;
+    if runs > 1 {
+        (0..WARM_UP_CALLS).try_for_each(|_| loaded.compute())?;
+    }
     let (start, mut times) = (Instant::now(), Vec::new());
     while times.len() < LEAST_TIMED_CALLS || start.elapsed() < TIMING_WINDOW {
         let call = Instant::now();
@@ -84,5 +92,5 @@ pub fn time(target: &mut dyn Target, graph: &Graph, inputs: &Inputs) -> Result<f
         times.push(call.elapsed());
     }
     times.sort();
-    Ok(times[times.len() / 2].as_secs_f64())
+    Ok(times[times.len() / 2].as_secs_f64() / runs as f64)
 }

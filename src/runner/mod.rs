@@ -10,6 +10,7 @@ mod gate;
 mod grad;
 mod gradient;
 mod log;
+mod perf;
 mod process;
 mod protocol;
 mod sanitizer;
@@ -31,7 +32,7 @@ use crate::graph::{Graph, Oracle};
 use crate::inputs::Inputs;
 use crate::judge::Verdict;
 use crate::platform;
-use crate::report::{Plan, Row, Subject, Timing};
+use crate::report::{Plan, Row, Subject};
 use across::Field;
 use arm::Arm;
 use assess::Assessor;
@@ -210,22 +211,5 @@ impl Runner {
             self.with_command(row, &variants)
         };
         self.arms.iter().zip(outcomes).filter(|(arm, _)| arm.is_reported).map(row).collect()
-    }
-
-    /// Tests the case, and times it on each arm that gave an output.
-    pub fn perf(&self, case: &Case) -> Result<Vec<Row>> {
-        let (mut rows, graph) = (self.test(case)?, case.graph());
-        let mut inputs = None;
-        for (row, arm) in rows.iter_mut().zip(self.reported()).filter(|(row, _)| row.output_hash.is_some()) {
-            let inputs = inputs.get_or_insert_with(|| Inputs::generate(&graph, case.id(), self.settings.seed));
-            match arm.crew.time(case, inputs)? {
-                Ok(seconds) => {
-                    let peak_bandwidth = arm.crew.device.peak_bandwidth;
-                    row.timing = Some(Timing { seconds, bytes: graph.traffic(), peak_bandwidth });
-                }
-                Err(stop) => *row = self.with_command(self.stopped_row(arm, case, &stop), &arm.crew.variant.name),
-            }
-        }
-        Ok(rows)
     }
 }

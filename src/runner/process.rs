@@ -54,6 +54,7 @@ impl Worker {
             command.env_remove(name);
         }
         command.envs(&variant.env);
+        variant.setup.apply_to_worker(&mut command)?;
 
         let (log, log_stream) = Log::new().context("cannot create a temporary file")?;
         platform::in_own_group(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log_stream));
@@ -61,6 +62,10 @@ impl Worker {
         watchdog::watch(child.id(), log.clone());
         let (requests, replies) = (child.stdin.take(), child.stdout.take().context("the worker has no output")?);
         Ok(Self { child, requests, replies: BufReader::new(replies), log })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     /// After a loss the worker is gone.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::sanitizer::Tool;
+use crate::compare::Setup;
 use crate::text::shell_word;
 
 const DEFAULT_THREADS: u16 = 2;
@@ -14,7 +15,7 @@ const DEFAULT_THREADS: u16 = 2;
 pub struct Settings {
     /// A ggml build: a build tree, its bin or lib folder, an install prefix, or Ollama's folder
     #[arg(long, value_name = "DIR", env = "GGML_CONFORM_DIR", value_parser = any_path())]
-    ggml: Option<PathBuf>,
+    pub ggml: Vec<PathBuf>,
 
     /// Devices such as CUDA0 or CPU, or `kernels` [default: every GPU of the build, else its CPU]
     #[arg(short = 'b', value_name = "DEVICE,..", value_delimiter = ',')]
@@ -67,6 +68,14 @@ pub struct Settings {
     /// Run each case under NVIDIA Compute Sanitizer
     #[arg(long, value_enum, value_name = "TOOL", help_heading = "Judging")]
     pub sanitizer: Option<Tool>,
+
+    /// The variables and library overrides that every worker gets.
+    #[arg(skip)]
+    pub setup: Setup,
+
+    /// How many other compared arms share the machine.
+    #[arg(skip)]
+    pub rivals: usize,
 }
 
 /// Takes the empty path too, which is how scripts unset a variable.
@@ -80,8 +89,25 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Settings {
+    pub fn builds(&self) -> impl Iterator<Item = &std::path::Path> {
+        self.ggml.iter().map(PathBuf::as_path).filter(|folder| !folder.as_os_str().is_empty())
+    }
+
     pub fn build(&self) -> Option<&std::path::Path> {
-        self.ggml.as_deref().filter(|folder| !folder.as_os_str().is_empty())
+        self.builds().next()
+    }
+
+    /// These settings, with the build, the device and the variant of one arm of a comparison.
+    #[allow(dead_code, reason = "the commands that use it follow")]
+    pub fn of_arm(&self, setup: &Setup, rivals: usize) -> Self {
+        Self {
+            ggml: Vec::from_iter(setup.build.clone()),
+            devices: Vec::from_iter(setup.device.clone()),
+            variants: vec![setup.variant.clone().unwrap_or_else(|| "default".to_owned())],
+            setup: setup.clone(),
+            rivals,
+            ..self.clone()
+        }
     }
 
     pub fn jobs(&self) -> usize {

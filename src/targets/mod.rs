@@ -141,6 +141,11 @@ pub trait Loaded {
     /// Runs the graph and waits for it.
     fn compute(&mut self) -> Result<()>;
 
+    /// Makes each later call run the graph up to `times` times, and returns how often it will.
+    fn repeat(&mut self, _times: usize) -> Result<usize> {
+        Ok(1)
+    }
+
     /// Says where the memory around the tensors was written to, if it was.
     fn damaged_guard(&mut self) -> Result<Option<String>>;
 

@@ -118,6 +118,10 @@ impl Op for Adjusted {
         Ok(node)
     }
 
+    fn flops(&self, sources: &[Layout], result: &Layout) -> f64 {
+        self.op.flops(sources, result)
+    }
+
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         match self.adjustment.meaning {
             Meaning::Same | Meaning::Reshaped(_) => self.op.reference(sources, result),

@@ -90,6 +90,10 @@ impl Op for MulMat {
         product::request_precision(ggml, node, requests)
     }
 
+    fn flops(&self, sources: &[Layout], result: &Layout) -> f64 {
+        2.0 * sources[0].ne[0] as f64 * result.elements() as f64
+    }
+
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (a, b) = (sources[0].shape(), sources[1].shape());
         let pair = |row| {

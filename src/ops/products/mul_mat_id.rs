@@ -103,6 +103,10 @@ impl Op for MulMatId {
         (sources[2].elements() as f64 / sources[0].ne[2] as f64).min(1.0)
     }
 
+    fn flops(&self, sources: &[Layout], result: &Layout) -> f64 {
+        2.0 * sources[0].ne[0] as f64 * result.elements() as f64
+    }
+
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (experts, slots, used) = (sources[0].shape()[2], sources[1].shape()[1], result.ne[1]);
         let pair = |(row, &id): (usize, &f64)| {

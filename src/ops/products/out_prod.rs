@@ -65,6 +65,10 @@ impl Op for OutProd {
         ggml.node(symbol!(ggml_out_prod), (sources[0], sources[1]))
     }
 
+    fn flops(&self, sources: &[Layout], result: &Layout) -> f64 {
+        2.0 * sources[0].ne[1] as f64 * result.elements() as f64
+    }
+
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let transposed = [Transposed::new(&sources[0]), Transposed::new(&sources[1])];
         let product = MulMat { requests: Requests::default() };

@@ -92,6 +92,10 @@ impl Op for SolveTri {
         ggml.node(symbol!(ggml_solve_tri), (sources[0], sources[1], left, lower, unit_diagonal))
     }
 
+    fn flops(&self, sources: &[Layout], result: &Layout) -> f64 {
+        (sources[0].ne[0] + 1) as f64 * result.elements() as f64
+    }
+
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let ([width, n, ..], mut values) = (result.ne, sources[1].values().into_owned());
         sources[0].values().chunks(n * n).zip(values.chunks_mut(n * width)).for_each(|(a, rows)| solve(a, n, rows));

@@ -131,6 +131,11 @@ impl Op for Indexer {
         ggml.node(symbol!(ggml_lightning_indexer), (sources[0], sources[1], sources[2], sources[3]))
     }
 
+    fn flops(&self, sources: &[Layout], result: &Layout) -> f64 {
+        let [depth, heads, ..] = sources[0].ne;
+        (2 * (depth + 1) * heads + 1) as f64 * result.elements() as f64
+    }
+
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
         let (scores, head_energies) = scores(sources);
         Reference::new(scores, move |context| budget(context, &head_energies))

@@ -145,6 +145,11 @@ impl Op for Conv {
         }
     }
 
+    fn flops(&self, sources: &[Layout], result: &Layout) -> f64 {
+        let Convolution { outputs, groups, .. } = self.convolution;
+        2.0 * (sources[0].elements() / (outputs * groups)) as f64 * result.elements() as f64
+    }
+
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
         self.convolution.reference(sources)
     }

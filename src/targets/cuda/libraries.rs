@@ -64,3 +64,14 @@ pub fn mapped(stem: &str) -> Option<String> {
     let mut paths = platform::mapped_libraries(std::process::id()).ok()?.into_iter();
     paths.find(|path| platform::library_stem(path) == Some(stem))?.into_os_string().into_string().ok()
 }
+
+/// The version of the CUDA runtime that something else in this process has loaded. One linked statically tells none.
+pub fn runtime_version() -> Option<String> {
+    let mut version = 0i32;
+    // SAFETY: the library is loaded already, this is the function's signature, and the pointer is to a local.
+    let status = unsafe {
+        let library = Library::new(mapped("cudart")?.as_str()).ok()?;
+        library.get::<unsafe extern "C" fn(*mut i32) -> i32>(b"cudaRuntimeGetVersion").ok()?(&mut version)
+    };
+    (status == 0).then(|| format!("{}.{}", version / 1000, version % 1000 / 10))
+}

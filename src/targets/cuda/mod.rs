@@ -65,7 +65,7 @@ pub fn open(index: usize) -> Result<Box<dyn Target>> {
     Ok(Box::new(set::KernelSet::open(&Card::at(index)?)?))
 }
 
-/// Adds the compute capability, the peak bandwidth, and the versions of the driver and cuBLAS, to a device of ggml's CUDA backend.
+/// Adds the compute capability, the peak bandwidth, and the versions of NVIDIA's libraries, to a device of ggml's CUDA backend.
 pub fn describe(device: &mut Device) {
     let ordinal = device.name.strip_prefix("CUDA").and_then(|ordinal| ordinal.parse().ok());
     if let Some(card) = ordinal.and_then(|ordinal| Card::at(ordinal).ok()) {
@@ -73,5 +73,6 @@ pub fn describe(device: &mut Device) {
         device.peak_bandwidth = card.peak_bandwidth();
         device.versions.extend(card::driver_version().map(|version| ("driver".to_owned(), version)));
     }
+    device.versions.extend(libraries::runtime_version().map(|version| ("CUDA runtime".to_owned(), version)));
     device.versions.extend(blas::loaded_version().map(|version| ("cuBLAS".to_owned(), version)));
 }

@@ -189,6 +189,10 @@ impl Loaded for Placed<'_> {
         }
     }
 
+    fn repeat(&mut self, times: usize) -> Result<usize> {
+        self.builder.repeat(self.built.graph, times)
+    }
+
     fn damaged_guard(&mut self) -> Result<Option<String>> {
         let damage = self.guards.iter().filter_map(|guard| {
             let changed = self

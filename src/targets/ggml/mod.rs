@@ -10,6 +10,7 @@ mod inventory;
 mod memory;
 mod overwrite;
 mod registry;
+mod repeat;
 mod staging;
 mod to_float;
 

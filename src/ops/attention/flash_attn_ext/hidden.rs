@@ -105,6 +105,10 @@ impl Op for WithHidden {
         self.op.emit(ggml, sources)
     }
 
+    fn flops(&self, sources: &[Layout], result: &Layout) -> f64 {
+        self.op.flops(sources, result)
+    }
+
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (hidden, shape, cache) = (self.hidden, result.ne, CleanCache::new(sources, self.hidden));
         let sees_nothing = move |element: &usize| {

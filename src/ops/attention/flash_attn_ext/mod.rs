@@ -173,6 +173,11 @@ impl Op for Attention {
         Ok(node)
     }
 
+    fn flops(&self, sources: &[Layout], result: &Layout) -> f64 {
+        let [key_size, keys, ..] = sources[1].ne;
+        2.0 * ((key_size + result.ne[0]) * keys) as f64 * result.rows() as f64
+    }
+
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (op, [_, _, key_heads, sequences]) = (*self, sources[1].shape());
         let (heads, answers): (Vec<_>, Vec<_>) =
