@@ -23,6 +23,8 @@ mod runner;
 mod selftest;
 mod table;
 mod targets;
+#[cfg(test)]
+mod testing;
 mod text;
 
 pub use cli::{main, test_harness};

@@ -7,6 +7,8 @@ use regex::Regex;
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// How many lines are tried as a table's first.
 const SNIFFED_LINES: usize = 50;
+/// No spreadsheet has more, and no further cell of a row is read.
+const MAX_COLUMNS: usize = 1 << 14;
 
 /// A text from the first line of its table on.
 pub struct Table<'a> {
@@ -70,7 +72,7 @@ impl<'a> Table<'a> {
             // A record's position is that of the blank lines before it.
             let (line, byte) = record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
             let blank = text.as_bytes()[byte..].iter().take_while(|byte| **byte == b'\n').count();
-            (lines_before + line + blank, record.iter().map(str::to_owned).collect())
+            (lines_before + line + blank, record.iter().take(MAX_COLUMNS).map(str::to_owned).collect())
         })
     }
 }

@@ -7,10 +7,13 @@ use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
 use super::grid::GridFile;
+use super::limits::MAX_CASES;
 use super::listing::{self, Entry, Kind};
 use super::skipped::{self, Skipped};
 use super::{Case, Suite};
 use crate::text;
+
+const TABLES: [&str; 3] = ["[[grid]]", "[[sweep]]", "[[case]]"];
 
 /// Whether an op is selected.
 pub type Wanted<'a> = &'a (dyn Fn(&str) -> bool + Sync);
@@ -18,9 +21,9 @@ pub type Wanted<'a> = &'a (dyn Fn(&str) -> bool + Sync);
 pub fn cases(path: &Path, suite: Suite, wanted: Wanted, verbose: bool) -> Result<Vec<Case>> {
     let text = text::read_leniently(path)?;
     let is_toml = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
-        || text.lines().any(|line| matches!(line.trim(), "[[grid]]" | "[[case]]"));
+        || text.lines().any(|line| TABLES.iter().any(|table| line.trim().eq_ignore_ascii_case(table)));
     if is_toml {
-        let cases = || toml::from_str::<GridFile>(&text)?.cases(suite, wanted);
+        let cases = || GridFile::parse(&text)?.cases(suite, wanted);
         return cases().with_context(|| path.display().to_string());
     }
 
@@ -32,6 +35,7 @@ pub fn cases(path: &Path, suite: Suite, wanted: Wanted, verbose: bool) -> Result
         "{} holds no case: expected ids such as ADD(type=f32), or a table with the columns op_name and op_params",
         path.display()
     );
+    check_count(path, distinct.len())?;
     let read = |entry: &&Entry| {
         let op = entry.id.split_once('(').map_or("", |(op, _)| op.trim());
         Case::read(&entry.id).map_err(|error| Skipped::new(entry.line, op, &entry.id, &error))
@@ -39,6 +43,11 @@ pub fn cases(path: &Path, suite: Suite, wanted: Wanted, verbose: bool) -> Result
     let results = distinct.par_iter().map(read).collect();
     // A list is somebody's choice, and a typo must not shrink it.
     settle(path, results, kind == Kind::List, wanted, verbose)
+}
+
+pub fn check_count(path: &Path, count: usize) -> Result<()> {
+    ensure!(count <= MAX_CASES, "{} holds {count} cases, and the limit is {MAX_CASES}", path.display());
+    Ok(())
 }
 
 /// Keeps the wanted cases, and names the entries that are none. With `needs_all`, any such entry is an error.

@@ -8,14 +8,17 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use toml::{Table, Value as Toml};
 
+use super::limits::{MAX_CASES, MAX_LIST_DEPTH};
 use super::sweep::Sweep;
-use super::{Case, Value};
+use super::{Case, MAX_ID_BYTES, Value};
+use crate::data::{self, Located};
 use crate::ops::{self, Definition};
 use crate::text::unknown;
 
-/// A grid with more cases is refused before any is made.
-const MAX_GRID_CASES: usize = 1_000_000;
-const MAX_LIST_DEPTH: usize = 8;
+/// Of the format. A file may state it.
+const VERSION: u32 = 1;
+/// Cases are made so many at a time, so that a mistake in each of a million shows at once.
+const BATCH: usize = 1 << 12;
 
 /// Each suite holds the ones before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, clap::ValueEnum)]
@@ -32,29 +35,30 @@ type Lists = BTreeMap<String, Vec<Toml>>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct GridFile {
+    version: Option<Located<u32>>,
     #[serde(default)]
     lists: Lists,
     #[serde(default)]
-    grid: Vec<Grid>,
+    pub(super) grid: Vec<Located<Grid>>,
     #[serde(default)]
-    sweep: Vec<Sweep>,
+    pub(super) sweep: Vec<Located<Sweep>>,
     #[serde(default)]
     case: Vec<Pinned>,
 }
 
 #[derive(Deserialize)]
-struct Grid {
-    ops: Vec<String>,
+pub(super) struct Grid {
+    pub ops: Vec<String>,
     #[serde(default)]
     suite: Suite,
-    #[serde(flatten)]
-    axes: Table,
+    #[serde(rename = "*")]
+    pub axes: Table,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Pinned {
-    id: String,
+    id: Located<String>,
     #[serde(default)]
     suite: Suite,
 }
@@ -73,10 +77,10 @@ pub fn spell(value: &Toml) -> Result<String> {
 }
 
 fn built_in(text: &str) -> GridFile {
-    toml::from_str(text).expect("a test reads the built-in files")
+    data::parse(text).expect("a test reads the built-in files")
 }
 
-static LISTS: LazyLock<Lists> = LazyLock::new(|| built_in(crate::data::LISTS).lists);
+static LISTS: LazyLock<Lists> = LazyLock::new(|| built_in(data::LISTS).lists);
 
 /// The cases that sweeps start from.
 pub static SAMPLES: LazyLock<GridFile> = LazyLock::new(|| built_in(include_str!("../../cases/samples.toml")));
@@ -87,88 +91,115 @@ pub fn spell_point(point: &Point) -> String {
 }
 
 impl GridFile {
+    /// A user's file, whose size and keys are checked before any case is made.
+    pub fn parse(text: &str) -> Result<Self> {
+        let file: Self = data::parse(text)?;
+        if let Some(Located { line, value: version }) = file.version.as_ref().filter(|stated| stated.value > VERSION) {
+            bail!("line {line}: version {version} needs a newer ggml-conform; this one reads {VERSION}");
+        }
+        file.check_limits()?;
+        Ok(file)
+    }
+
     /// The file's cases of `suite`, for the ops that are `wanted`.
     pub fn cases(&self, suite: Suite, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Vec<Case>> {
         let mut cases = Vec::new();
-        for (index, grid) in self.grid.iter().enumerate().filter(|(_, grid)| grid.suite <= suite) {
-            for op in &grid.ops {
-                let context = || format!("grid {} ({op})", index + 1);
-                let definition = ops::find(op).with_context(context)?;
+        for grid in self.grid.iter().filter(|grid| grid.value.suite <= suite) {
+            for op in &grid.value.ops {
+                let definition = grid.check(|_| ops::find(op))?;
                 if wanted(definition.name) {
-                    cases.extend(self.cross(definition, &grid.axes).with_context(context)?);
+                    cases.extend(grid.check(|grid| self.cross(definition, &grid.axes))?);
                 }
             }
         }
-        for (index, sweep) in self.sweep.iter().enumerate().filter(|(_, sweep)| sweep.suite <= suite) {
-            cases.extend(sweep.cases(self, wanted).with_context(|| format!("sweep {}", index + 1))?);
+        for sweep in self.sweep.iter().filter(|sweep| sweep.value.suite <= suite) {
+            cases.extend(sweep.check(|sweep| sweep.cases(self, wanted))?);
         }
         for pinned in self.case.iter().filter(|pinned| pinned.suite <= suite) {
-            cases.extend(Some(Case::parse(&pinned.id)?).filter(|case| wanted(case.op())));
+            cases.extend(Some(pinned.id.check(|id| Case::parse(id))?).filter(|case| wanted(case.op())));
         }
         Ok(cases)
     }
 
     fn cross(&self, definition: &'static Definition, axes: &Table) -> Result<Vec<Case>> {
-        let case = |point: Point| {
+        let (axes, mut cases) = (self.axes(definition, axes)?, Vec::new());
+        let case = |number: usize| {
+            let point = axes.point(number)?;
             let given: Vec<_> = point.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-            Case::new(definition, &given).with_context(|| spell_point(&point))
+            Case::new(definition, &given).with_context(|| format!("{}({})", definition.name, spell_point(&point)))
         };
-        self.combinations(definition, axes)?.map(case).collect::<Vec<_>>().into_iter().collect()
-    }
-
-    /// Every way to take one point from each axis.
-    pub(super) fn combinations(
-        &self,
-        definition: &Definition,
-        axes: &Table,
-    ) -> Result<impl IndexedParallelIterator<Item = Point> + use<>> {
-        let mut points = Vec::new();
-        for (name, value) in axes {
-            let mut axis = Vec::new();
-            self.collect_points(definition, name, value, 0, &mut axis)?;
-            ensure!(!axis.is_empty(), "`{name}` has no values");
-            points.push(axis);
+        for first in (0..axes.count()).step_by(BATCH) {
+            let batch: Vec<_> = (first..axes.count().min(first + BATCH)).into_par_iter().map(case).collect();
+            cases.extend(batch.into_iter().collect::<Result<Vec<_>>>()?);
         }
-        let count = points.iter().fold(1usize, |count, axis| count.saturating_mul(axis.len()));
-        ensure!(count <= MAX_GRID_CASES, "it has more than {MAX_GRID_CASES} cases");
-        Ok((0..count).into_par_iter().map(move |mut number| {
-            let mut combined = Point::new();
-            for axis in points.iter().rev() {
-                combined.extend_from_slice(&axis[number % axis.len()]);
-                number /= axis.len();
-            }
-            combined
-        }))
+        Ok(cases)
     }
 
-    fn collect_points(
-        &self,
-        definition: &Definition,
-        name: &str,
-        value: &Toml,
-        depth: usize,
-        axis: &mut Vec<Point>,
-    ) -> Result<()> {
+    /// The values of each axis, with the lists spliced in.
+    pub(super) fn axes<'a>(&'a self, definition: &Definition, axes: &'a Table) -> Result<Axes<'a>> {
+        let mut spliced = Axes(Vec::new());
+        for (name, value) in axes {
+            let mut axis = Axis { name, values: Vec::new(), room: MAX_CASES / spliced.count() };
+            let mut defaults = definition.forms().iter().filter_map(|form| form.as_typed(name));
+            let takes_list = defaults.next().is_some_and(|param| matches!(param.value, Value::List(_)));
+            self.splice(value, takes_list, 0, &mut axis)?;
+            spliced.0.push(axis);
+        }
+        Ok(spliced)
+    }
+
+    fn splice<'a>(&'a self, value: &'a Toml, takes_list: bool, depth: usize, axis: &mut Axis<'a>) -> Result<()> {
+        let name = axis.name;
         ensure!(depth <= MAX_LIST_DEPTH, "the lists of `{name}` refer to themselves, or nest too deeply");
-        ensure!(axis.len() <= MAX_GRID_CASES, "`{name}` has more than {MAX_GRID_CASES} values");
-        let is_one_list = |items: &[Toml]| {
-            items.iter().all(Toml::is_integer) && matches!(definition.default_of(name), Ok(Value::List(_)))
-        };
         let items = match value {
-            Toml::String(text) if text.starts_with('@') => {
-                let list = self.lists.get(&text[1..]).or_else(|| LISTS.get(&text[1..]));
-                list.ok_or_else(|| unknown("list", &text[1..], self.lists.keys().chain(LISTS.keys())))?
-            }
-            Toml::Array(items) if !is_one_list(items) => items,
-            Toml::Table(table) => {
-                axis.push(table.iter().map(|(name, value)| Ok((name.clone(), spell(value)?))).collect::<Result<_>>()?);
-                return Ok(());
-            }
+            Toml::String(text) if text.starts_with('@') => self.list(&text[1..])?,
+            Toml::Array(items) if !(takes_list && items.iter().all(Toml::is_integer)) => items,
             _ => {
-                axis.push(vec![(name.to_owned(), spell(value)?)]);
+                ensure!(axis.values.len() < axis.room, "it has more than {MAX_CASES} cases, the limit for a file");
+                axis.values.push(value);
                 return Ok(());
             }
         };
-        items.iter().try_for_each(|item| self.collect_points(definition, name, item, depth + 1, axis))
+        ensure!(!items.is_empty(), "`{name}` has no values");
+        items.iter().try_for_each(|item| self.splice(item, takes_list, depth + 1, axis))
+    }
+
+    fn list(&self, name: &str) -> Result<&Vec<Toml>> {
+        let lists = || self.lists.iter().chain(LISTS.iter());
+        let alike = || lists().find(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, list)| list);
+        let list = self.lists.get(name).or_else(alike);
+        list.ok_or_else(|| unknown("list", name, lists().map(|(name, _)| name)))
+    }
+}
+
+struct Axis<'a> {
+    name: &'a str,
+    values: Vec<&'a Toml>,
+    /// How many values the other axes leave room for.
+    room: usize,
+}
+
+/// Every way to take one value from each axis.
+pub(super) struct Axes<'a>(Vec<Axis<'a>>);
+
+impl Axes<'_> {
+    pub fn count(&self) -> usize {
+        self.0.iter().map(|axis| axis.values.len()).product()
+    }
+
+    pub fn point(&self, mut number: usize) -> Result<Point> {
+        let mut point = Point::new();
+        for Axis { name, values, .. } in self.0.iter().rev() {
+            match values[number % values.len()] {
+                Toml::Table(table) => table
+                    .iter()
+                    .try_for_each(|(name, value)| spell(value).map(|text| point.push((name.clone(), text))))?,
+                value => point.push(((*name).to_owned(), spell(value)?)),
+            }
+            number /= values.len();
+        }
+        let bytes: usize = point.iter().map(|(name, value)| name.len() + value.len()).sum();
+        ensure!(bytes <= MAX_ID_BYTES, "its values have {bytes} bytes, and the limit for an id is {MAX_ID_BYTES}");
+        Ok(point)
     }
 }

@@ -4,7 +4,11 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::ops;
 use crate::table::{Table, bare, case_columns};
+
+/// How far down a list its title may reach.
+const TITLE_LINES: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -51,9 +55,22 @@ pub fn entries(text: &str) -> (Kind, Vec<Entry>) {
         let ids = lines.flat_map(|(line, text)| ID.find_iter(text).map(move |id| (line, id.as_str())));
         return (Kind::Log, ids.map(|(line, id)| Entry { line, id: id.to_owned() }).collect());
     }
-    let is_padding = |character: char| character.is_whitespace() || "\"'`,;“”‘’\u{feff}\u{200b}".contains(character);
-    let ids = lines.map(|(line, text)| (line, text.split('#').next().unwrap_or_default().trim_matches(is_padding)));
-    (Kind::List, ids.filter(|(_, id)| !id.is_empty()).map(|(line, id)| Entry { line, id: id.to_owned() }).collect())
+    let ids = lines.map(|(line, text)| Entry { line, id: listed_id(text) }).filter(|entry| !entry.id.is_empty());
+    (Kind::List, ids.skip_while(|entry| entry.line <= TITLE_LINES && is_title(&entry.id)).collect())
+}
+
+/// A line of a list without its comment. A spreadsheet cuts an id into cells at its commas, and may quote each.
+fn listed_id(line: &str) -> String {
+    let line = line.split('#').next().unwrap_or_default().replace([';', '\t'], ",").replace('"', "");
+    line.trim_matches(|character: char| character.is_whitespace() || "'`,“”‘’\u{feff}\u{200b}".contains(character))
+        .into()
+}
+
+/// Whether a line above the first id cannot be an id with a slip in it.
+fn is_title(line: &str) -> bool {
+    static CALL: LazyLock<Regex> = LazyLock::new(|| regex(r"^\w+\(|\w=[^=]"));
+    let first_word = line.split(|character: char| !character.is_alphanumeric() && character != '_').next();
+    !CALL.is_match(line) && first_word.is_none_or(|word| ops::find(word).is_err())
 }
 
 fn is_name(text: &str) -> bool {

@@ -2,6 +2,7 @@
 
 mod file;
 mod grid;
+mod limits;
 mod listing;
 mod params;
 mod renamed;
@@ -15,7 +16,7 @@ mod variant;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 pub use grid::Suite;
 pub use params::{Params, Value};
@@ -26,12 +27,13 @@ pub use variant::Variant;
 use crate::graph::Graph;
 use crate::ops::exported::{Export, Template};
 use crate::ops::{self, Definition};
-use crate::text::unknown;
+use crate::text::{excerpt, unknown};
 use params::{Param, assignments};
 use renamed::Parts;
 
 /// The parameters that every op has after upstream's.
 const SIGNAL: &str = "amax=1.0,dist=uniform";
+const MAX_ID_BYTES: usize = 4096;
 
 #[derive(Clone)]
 pub struct Case {
@@ -44,11 +46,15 @@ pub struct Case {
 
 impl Definition {
     /// Each form's parameters, at their defaults.
-    fn defaults(&self) -> impl Iterator<Item = Params> {
+    fn forms(&self) -> &'static [Params] {
         // A file may hold tens of thousands of ids.
         static READ: LazyLock<HashMap<&str, Vec<Params>>> =
             LazyLock::new(|| ops::all().iter().map(|op| (op.name, op.read_defaults().collect())).collect());
-        READ[self.name].iter().cloned()
+        &READ[self.name]
+    }
+
+    fn defaults(&self) -> impl Iterator<Item = Params> {
+        self.forms().iter().cloned()
     }
 
     fn read_defaults(&self) -> impl Iterator<Item = Params> {
@@ -68,7 +74,10 @@ impl Definition {
     }
 
     fn default_of(&self, name: &str) -> Result<Value> {
-        self.defaults().find_map(|params| params.get(name).cloned()).ok_or_else(|| {
+        self.forms().iter().find_map(|params| Some(params.as_typed(name)?.value.clone())).ok_or_else(|| {
+            if name.starts_with(|first: char| first.is_ascii_digit()) {
+                return anyhow!("`{name}` has no name; write a decimal point, and no other separator in a number");
+            }
             let mut names: Vec<&str> = Vec::new();
             for param in self.defaults().flat_map(|params| params.0) {
                 if !names.contains(&param.name) {
@@ -84,10 +93,11 @@ impl Case {
     /// Reads `OP(params)`. Parameters may come in any order and spelling; missing ones take their default.
     /// Ids of other upstream versions are translated.
     pub fn parse(id: &str) -> Result<Self> {
-        Self::read(id).with_context(|| format!("bad case id `{}`", id.trim()))
+        Self::read(id).with_context(|| format!("bad case id `{}`", excerpt(id.trim())))
     }
 
     fn read(id: &str) -> Result<Self> {
+        ensure!(id.len() <= MAX_ID_BYTES, "it has {} bytes, and the limit for an id is {MAX_ID_BYTES}", id.len());
         let (op, rest) = id.trim().split_once('(').context("a case id has the form OP(name=value,..)")?;
         let params = rest.strip_suffix(')').context("it does not end in `)`")?;
         if Export::is_meant_by(params) {
@@ -111,13 +121,14 @@ impl Case {
     }
 
     fn new(definition: &'static Definition, given: &[(&str, &str)]) -> Result<Self> {
-        let Some(mut params) = definition.defaults().find(|form| given.iter().all(|(name, _)| form.has(name))) else {
+        let fits = |form: &Params| given.iter().all(|(name, _)| form.as_typed(name).is_some());
+        let Some(mut params) = definition.defaults().find(fits) else {
             given.iter().try_for_each(|(name, _)| definition.default_of(name).map(drop))?;
             bail!("these parameters do not go together; the forms are: {}", definition.forms.join(" | "));
         };
         for param in &mut params.0 {
-            let mut texts = given.iter().filter(|(name, _)| *name == param.name);
-            let Some((name, text)) = texts.next() else { continue };
+            let mut texts = given.iter().filter(|(name, _)| name.eq_ignore_ascii_case(param.name));
+            let (name, Some((_, text))) = (param.name, texts.next()) else { continue };
             ensure!(texts.next().is_none(), "`{name}` is given twice");
             let value = param.value.parse_like(name, text).with_context(|| format!("parameter `{name}`"))?;
             param.shown |= value != param.value;
@@ -131,7 +142,8 @@ impl Case {
     /// The same case, but for the parameters in `changes`.
     pub fn with(&self, changes: &str) -> Result<Self> {
         let own = self.params.to_string();
-        let kept = assignments(&own).filter(|(name, _)| assignments(changes).all(|(changed, _)| changed != *name));
+        let kept = assignments(&own)
+            .filter(|(name, _)| assignments(changes).all(|(changed, _)| !changed.eq_ignore_ascii_case(name)));
         Self::new(self.definition, &kept.chain(assignments(changes)).collect::<Vec<_>>())
     }
 

@@ -134,6 +134,11 @@ impl Params {
         self.0.iter().find(|param| param.name == name).map(|param| &param.value)
     }
 
+    /// People may type a name in any letter case.
+    pub fn as_typed(&self, name: &str) -> Option<&Param> {
+        self.0.iter().find(|param| param.name.eq_ignore_ascii_case(name))
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.get(name).is_some()
     }

@@ -55,7 +55,7 @@ impl<'a> Parts<'a> {
     }
 
     fn get(&self, name: &str) -> Option<&str> {
-        self.params.iter().find(|(other, _)| *other == name).map(|(_, value)| value.as_ref())
+        self.params.iter().find(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_ref())
     }
 
     fn has(&self, name: &str, wanted: &str) -> bool {
@@ -73,7 +73,7 @@ impl<'a> Parts<'a> {
     }
 
     fn apply(&mut self, change: &'static Change) {
-        let is_dropped = |name: &str| split_list(&change.drop).any(|dropped| dropped == name);
+        let is_dropped = |name: &str| split_list(&change.drop).any(|dropped| dropped.eq_ignore_ascii_case(name));
         let implied = assignments(&change.imply).filter(|(name, _)| self.get(name).is_none() || is_dropped(name));
         let implied: Vec<_> = implied.map(|(name, value)| (name, self.expand(value))).collect();
         self.params.retain(|(name, _)| !is_dropped(name));

@@ -58,7 +58,7 @@ impl Constraint {
     }
 
     fn holds(&self, case: &Case) -> bool {
-        let value = match (case.params.get(&self.param), self.item) {
+        let value = match (case.params.as_typed(&self.param).map(|param| &param.value), self.item) {
             (Some(Value::List(items)), Some(item)) if item < items.len() => Value::Integer(items[item]),
             (Some(value), None) => value.clone(),
             _ => return false,

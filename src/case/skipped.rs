@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use crate::text::excerpt;
+
 const SHOWN_GROUPS: usize = 30;
 const SHOWN_PER_GROUP: usize = 3;
-const SHOWN_CHARACTERS: usize = 300;
 
 pub struct Skipped {
     pub line: usize,
@@ -18,21 +19,13 @@ impl Skipped {
     pub fn new(line: usize, op: &str, text: &str, error: &anyhow::Error) -> Self {
         let reason = format!("{error:#}");
         let reason = reason.split("; the choices are").next().unwrap_or_default();
-        Self { line, op: shortened(op), text: shortened(text), reason: shortened(reason) }
+        Self { line, op: excerpt(op), text: excerpt(text), reason: excerpt(reason) }
     }
 
     /// Reasons that differ only in their numbers go together.
     fn kind(&self) -> (&str, String) {
         (&self.op, self.reason.replace(|character: char| character.is_ascii_digit(), ""))
     }
-}
-
-fn shortened(text: &str) -> String {
-    let mut kept: String = text.chars().take(SHOWN_CHARACTERS).map(|c| if c.is_control() { ' ' } else { c }).collect();
-    if text.chars().nth(SHOWN_CHARACTERS).is_some() {
-        kept += "...";
-    }
-    kept
 }
 
 /// One paragraph per op and reason, the most frequent first. `in_full` lifts the limits.

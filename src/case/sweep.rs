@@ -25,8 +25,8 @@ pub struct Sweep {
     pub suite: Suite,
     /// The suite of the samples, if it is not the sweep's own.
     samples: Option<Suite>,
-    #[serde(flatten)]
-    axes: Table,
+    #[serde(rename = "*")]
+    pub axes: Table,
 }
 
 /// The changes to a sample, and the case that they make or the reason why there is none.
@@ -39,7 +39,7 @@ fn samples(definition: &'static Definition, suite: Suite) -> Result<Vec<Case>> {
 }
 
 impl Sweep {
-    fn definitions(&self) -> Result<Vec<&'static Definition>> {
+    pub fn definitions(&self) -> Result<Vec<&'static Definition>> {
         let find = |names: &[String]| names.iter().map(|name| ops::find(name)).collect::<Result<Vec<_>>>();
         let (mut chosen, except) = (self.ops.as_deref().map_or_else(|| Ok(ops::all()), find)?, find(&self.except)?);
         chosen.retain(|op| except.iter().all(|other| other.name != op.name));
@@ -48,7 +48,8 @@ impl Sweep {
 
     /// The axes, in the terms of one sample.
     fn axes_for(&self, sample: &Case) -> Table {
-        let mut axes = self.axes.clone();
+        let in_lower_case = |(name, value): (&String, &Toml)| (name.to_ascii_lowercase(), value.clone());
+        let mut axes: Table = self.axes.iter().map(in_lower_case).collect();
         if let Some(shape) = SHAPES.into_iter().find(|name| sample.params.has(name))
             && let Some(sizes) = axes.remove("ne")
         {
@@ -61,6 +62,12 @@ impl Sweep {
         axes
     }
 
+    /// At most so many cases come from one op.
+    pub fn count(&self, file: &GridFile, definition: &'static Definition) -> Result<usize> {
+        let samples = samples(definition, self.samples.unwrap_or(self.suite))?;
+        samples.iter().map(|sample| Ok(file.axes(definition, &self.axes_for(sample))?.count())).sum()
+    }
+
     fn attempts(&self, file: &GridFile, definition: &'static Definition) -> Result<Vec<Attempt>> {
         let mut attempts = Vec::new();
         for sample in samples(definition, self.samples.unwrap_or(self.suite))? {
@@ -71,7 +78,10 @@ impl Sweep {
                 });
                 (changes, case)
             };
-            attempts.par_extend(file.combinations(definition, &self.axes_for(&sample))?.map(attempt));
+            let axes = self.axes_for(&sample);
+            let axes = file.axes(definition, &axes)?;
+            let points = (0..axes.count()).into_par_iter().map(|number| axes.point(number).map(attempt));
+            attempts.extend(points.collect::<Result<Vec<_>>>()?);
         }
         Ok(attempts)
     }

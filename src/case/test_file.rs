@@ -81,6 +81,7 @@ pub fn cases(path: &Path, inventory: &Inventory, wanted: Wanted, verbose: bool) 
         "{} holds no exported op: its lines must be numbers. Ids, logs and tables go to --cases",
         path.display()
     );
+    file::check_count(path, lines.len())?;
     let read = |&(number, line): &(usize, &str)| {
         let mut op = "";
         let case = Fields { words: line.split_whitespace(), inventory }.id(&mut op).and_then(|id| Case::read(&id));

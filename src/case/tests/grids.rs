@@ -96,11 +96,15 @@ fn bad_grids_are_refused_with_the_reason() {
         ("mm = 1", "unknown MUL_MAT parameter `mm`"),
         ("m = [1, 0]", "m=0"),
         ("m = 1\nshape = { m = 2 }", "given twice"),
-        ("m = 1979-05-27", "not a parameter value"),
+        ("m = 1979-05-27", "not a whole number"),
         ("type_a = '@flaots'", "did you mean `floats`"),
         ("m = '@a'\n[lists]\na = ['@b']\nb = ['@a']", "refer to themselves"),
         ("suite = 'weekly'", "weekly"),
-        ("[[grids]]", "grids"),
+        ("[[grids]]", "line 3: unknown key `grids` (did you mean `grid`?)"),
+        ("suit = 'full'", "line 1: unknown key `suit` (did you mean `suite`?)"),
+        ("[[sweep]]\nexcpet = ['ADD']", "line 3: unknown key `excpet` (did you mean `except`?)"),
+        ("[[grid]]\nop = 'ADD'", "line 4: unknown key `op` (did you mean `ops`?)"),
+        ("[[case]]\nid = 'ADD(nf=1,5)'", "line 4: bad case id `ADD(nf=1,5)`: `5` has no name; write a decimal point"),
     ] {
         assert_refused(expand(&format!("[[grid]]\nops = ['MUL_MAT']\n{axes}")), reason);
     }
@@ -108,8 +112,26 @@ fn bad_grids_are_refused_with_the_reason() {
 }
 
 #[test]
-fn a_huge_grid_is_refused_before_it_is_made() {
-    let sizes: Vec<u32> = (1..=101).collect();
-    let grid = format!("[[grid]]\nops = ['MUL_MAT']\nm = {sizes:?}\nn = {sizes:?}\nk = {sizes:?}");
-    assert_refused(expand(&grid), "more than 1000000 cases");
+fn a_huge_file_of_grids_is_refused_before_a_case_is_made() {
+    // No case of these could be made, so any other error would show that one was tried.
+    let sizes = |count: i32| format!("{:?}", (-count..0).collect::<Vec<_>>());
+    let grid = |count| format!("[[grid]]\nops = ['MUL_MAT']\nm = {0}\nn = {0}\nk = {0}\n", sizes(count));
+    let fan = |list: char, item: &str| format!("{list} = {:?}\n", [item; 100]);
+    let lists = [fan('a', "@b"), fan('b', "@c"), fan('c', "@d"), fan('d', "@e"), fan('e', "@f")].concat();
+    let nested = |last: &str| format!("[lists]\n{lists}f = {last}\n[[grid]]\nops = ['MUL_MAT']\nm = '@a'");
+    let sweep = format!("[[sweep]]\namax = {}", sizes(20_000));
+    for file in [grid(2000), grid(80).repeat(2), nested("[-1]"), sweep] {
+        assert_refused(expand(&file), "more than 1000000 cases");
+    }
+    assert_refused(expand(&nested("[]")), "`m` has no values");
+}
+
+#[test]
+fn a_stored_file_keeps_its_cases_in_any_letter_case() {
+    let file = include_str!("../../../tests/fixtures/grids-1.toml");
+    let ids =
+        ["MUL_MAT(type_a=f16,n=1,bs=[3,2],amax=1e5)", "MUL_MAT(type_a=f16,n=9,bs=[3,2],amax=1e5)", "RMS_NORM(eps=0.5)"];
+    assert_cases(expand(file), &ids);
+    assert_cases(expand(&file.to_uppercase()), &ids);
+    assert_refused(expand(&file.replace("version = 1", "version = 2")), "needs a newer ggml-conform");
 }

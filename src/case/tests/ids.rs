@@ -109,6 +109,7 @@ fn op_names_are_unique_and_their_defaults_are_cases() {
     assert_eq!(ops::all().windows(2).find(|pair| pair[0].name == pair[1].name).map(|pair| pair[0].name), None);
     for op in ops::all() {
         op.signatures().for_each(|signature| assert_eq!(case(&signature).op(), op.name));
+        op.signatures().for_each(|typed| assert_eq!(case(&typed.to_uppercase()).id(), case(&typed).id()));
     }
 }
 
@@ -119,7 +120,7 @@ fn an_edge_value_of_any_parameter_is_refused_or_round_trips() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::testing::seeded())]
 
     #[test]
     fn several_edge_values_are_refused_or_round_trip(id in edge_id()) {

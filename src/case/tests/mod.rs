@@ -3,15 +3,16 @@ mod edges;
 mod grids;
 mod ids;
 mod input_bytes;
+mod lists;
 mod selectors;
 mod variants;
 
 use std::io::Write;
 
-use anyhow::Result;
 use tempfile::NamedTempFile;
 
 use super::Case;
+use crate::testing::assert_refused;
 
 fn case(id: &str) -> Case {
     Case::parse(id).unwrap()
@@ -21,10 +22,4 @@ fn toml_file(text: &str) -> NamedTempFile {
     let mut file = NamedTempFile::with_suffix(".toml").unwrap();
     file.write_all(text.as_bytes()).unwrap();
     file
-}
-
-#[track_caller]
-fn assert_refused<T>(result: Result<T>, part: &str) {
-    let Err(error) = result else { panic!("accepted, where an error with `{part}` was due") };
-    assert!(format!("{error:#}").contains(part), "`{error:#}` does not say `{part}`");
 }
