@@ -21,6 +21,7 @@ mod provenance;
 mod report;
 mod runner;
 mod selftest;
+mod simd;
 mod table;
 mod targets;
 #[cfg(test)]

@@ -18,20 +18,20 @@ pub struct Sum {
 impl Sum {
     /// A bound on every partial sum. They form a random walk that is tied to the total at its end,
     /// which passes a level B with probability exp(-2B(B - total) / energy); here that is e^-28.
+    #[inline(always)]
     pub fn peak(&self) -> f64 {
         (self.total + (self.total * self.total + 56.0 * self.energy).sqrt()) / 2.0
     }
 
+    #[inline(always)]
     pub fn is_exact_in(&self, format: Float) -> bool {
-        self.grid >= 2.0 * format.subnormal_error() && self.peak() * format.unit_roundoff() <= self.grid
+        (self.grid >= 2.0 * format.subnormal_error()) & (self.peak() * format.unit_roundoff() <= self.grid)
     }
 
+    #[inline(always)]
     pub fn allowance(&self, accumulator: Accumulator) -> Allowance {
         let (format, peak) = (accumulator.format, self.peak());
         let overflows = peak >= format.overflow_threshold();
-        if self.is_exact_in(format) {
-            return Allowance { overflows, ..Allowance::default() };
-        }
         let u = format.unit_roundoff();
         let roundings = (self.terms / f64::from(accumulator.terms.get())).ceil();
         let square = self.total * self.total;
@@ -47,6 +47,7 @@ impl Sum {
         let underflow = (self.terms * format.subnormal_error()).min(peak);
         let (bias, loss) =
             if format == Float::F32 { (truncation + drift, underflow) } else { (truncation, underflow + drift) };
-        Allowance { sigma: variance.sqrt(), bias, loss, overflows }
+        let [sigma, bias, loss] = if self.is_exact_in(format) { [0.0; 3] } else { [variance.sqrt(), bias, loss] };
+        Allowance { sigma, bias, loss, overflows }
     }
 }

@@ -1,23 +1,38 @@
 //! The error of `Σ softmax(logits) · v` for one query and one channel of the values.
 
+use bytemuck::{Pod, Zeroable};
+
 use super::dot::{Column, WeightRow};
-use super::moments::binary_grid;
-use super::{Allowance, F32_ROUNDING, Moments, SIGMAS, Sum};
+use super::table::Table;
+use super::{Allowance, F32_ROUNDING, Moments, SIGMAS, Sum, binary_grid};
 use crate::formats::{Float, Type};
 use crate::precision::{Accumulator, Functions, Mix};
+use crate::simd::LANES;
 
 /// One channel of the values, over all keys.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 pub struct Channel {
     values: Moments,
     centred: Moments,
     grid: f64,
 }
 
+pub type Channels = Table<Channel, { size_of::<Channel>() / size_of::<f64>() }>;
+
 impl Channel {
-    pub fn new(mut values: Vec<f64>) -> Self {
-        let (moments, grid) = (Moments::of(&values), binary_grid(&values));
-        values.iter_mut().for_each(|value| *value -= moments.mean());
-        Self { values: moments, centred: Moments::of(&values), grid }
+    /// `values` has a row of `width` channels for each key.
+    pub fn each(values: &[f64], width: usize) -> Channels {
+        let some = |first| {
+            let raw = Moments::of_columns(values, width, first, [0.0; LANES]);
+            let centred = Moments::of_columns(values, width, first, raw.map(|raw| raw.mean()));
+            (first..width).zip(raw).zip(centred).map(|((channel, raw), centred)| Self {
+                values: raw,
+                centred,
+                grid: binary_grid(values[channel..].iter().step_by(width)),
+            })
+        };
+        Table::new(&(0..width).step_by(LANES).flat_map(some).collect::<Vec<_>>())
     }
 }
 
@@ -43,11 +58,16 @@ pub struct Logits {
     pub slope_error: f64,
 }
 
-/// One query under one arithmetic.
-pub struct Weighting<'a> {
+/// One query under one arithmetic. What does not depend on the channel is worked out once.
+pub struct Weighting {
     query: Query,
-    mix: &'a Mix,
-    value_type: Type,
+    mix: Mix,
+    /// The relative error of values that do not fit their format.
+    value_rounding: f64,
+    /// What underflow may take from a weight.
+    underflow: f64,
+    /// Each new largest logit rescales the sum, by a factor that is itself rounded.
+    rescalings: f64,
     /// The deviation of each logit's error, which is the relative error of its weight.
     logit_sigma: f64,
     /// The relative error of the denominator and the division.
@@ -55,12 +75,12 @@ pub struct Weighting<'a> {
     scores_overflow: bool,
 }
 
-impl<'a> Weighting<'a> {
+impl Weighting {
     pub fn new(
         query: Query,
         logits: Logits,
         (column, keys): (&Column, &WeightRow),
-        mix: &'a Mix,
+        mix: &Mix,
         value_type: Type,
         functions: &Functions,
     ) -> Self {
@@ -81,17 +101,43 @@ impl<'a> Weighting<'a> {
         let denominator = Sum { terms: query.visible, energy: query.probabilities.squares, total: 1.0, grid: 0.0 };
         let normalising =
             denominator.allowance(Accumulator::default()).limit() + functions.divide_error() + 2.0 * exponential;
-        Self { query, mix, value_type, logit_sigma, normalising, scores_overflow: score.overflows }
+        let underflow = mix.probabilities.subnormal_error().max(mix.accumulator.format.subnormal_error());
+        Self {
+            query,
+            mix: *mix,
+            value_rounding: match value_type.float() {
+                Some(stored) if mix.values.is_as_precise_as(stored) => 0.0,
+                Some(_) => mix.values.unit_roundoff(),
+                // Decoding rounds a product and a difference, each up to twice the value.
+                None => 3.0 * mix.values.unit_roundoff(),
+            },
+            underflow: f64::from(mix.headroom_bits).exp2() * underflow,
+            rescalings: if query.is_flat { 0.0 } else { 2.0 * (query.visible.ln() + 1.0) },
+            logit_sigma: if query.is_flat && query.probabilities.sum > 1.0 - 1e-12 { 0.0 } else { logit_sigma },
+            normalising,
+            scores_overflow: score.overflows,
+        }
     }
 
-    pub fn allowance(&self, channel: &Channel, result: f64) -> Allowance {
+    /// Lets the allowances of this query's channels admit this arithmetic too.
+    pub fn widen(&self, allowances: &mut [Allowance], channels: &Channels, results: &[f64]) {
+        channels.widen(
+            allowances,
+            results,
+            #[inline(always)]
+            |channel, result| self.allowance(channel, result),
+        );
+    }
+
+    #[inline(always)]
+    fn allowance(&self, channel: &Channel, result: f64) -> Allowance {
         let (p, size) = (&self.query.probabilities, result.abs());
         let energy = p.energy(&channel.values);
         // What all keys but the strongest can add to or take from the result.
         let minority = (1.0 - p.peak).max(0.0) * 2.0 * channel.values.peak;
 
         // A key whose weight is off moves the result towards or away from its own value.
-        let logit_sigma = if self.query.is_flat && p.sum > 1.0 - 1e-12 { 0.0 } else { self.logit_sigma };
+        let logit_sigma = self.logit_sigma;
         let sigma = logit_sigma * p.energy(&channel.centred).sqrt().min(2.0 * minority);
         let common = logit_sigma * ((result - channel.values.mean()).abs() * p.squares.sqrt()).min(2.0 * minority);
         let concentration = if p.peak > 0.0 { p.peak / p.squares.sqrt() } else { 0.0 };
@@ -100,34 +146,24 @@ impl<'a> Weighting<'a> {
         let scatter = SIGMAS * (energy / 3.0).sqrt();
         let weights = self.mix.probabilities.unit_roundoff()
             * (size + if self.query.is_flat { 0.0 } else { scatter.min(minority) });
-        let values = self.value_rounding(channel) * (size + scatter);
+        let values_fit = channel.values.peak * self.mix.values.unit_roundoff() <= channel.grid;
+        let values = if values_fit { 0.0 } else { self.value_rounding } * (size + scatter);
         let summing = self.summing(channel, energy, size, minority);
 
-        let underflow = self.mix.probabilities.subnormal_error().max(self.mix.accumulator.format.subnormal_error());
-        let per_key = f64::from(self.mix.headroom_bits).exp2() * underflow * (1.0 + channel.values.peak);
+        let per_key = self.underflow * (1.0 + channel.values.peak);
         let lost = (p.peak * self.query.visible * per_key + self.mix.values.subnormal_error()).min(channel.values.peak);
         Allowance {
             sigma,
             bias: SIGMAS * (common + concentration * sigma) + weights + values + summing.bias + self.normalising * size,
             loss: lost + summing.loss,
             overflows: self.scores_overflow
-                || summing.overflows
-                || channel.values.peak >= self.mix.values.overflow_threshold(),
-        }
-    }
-
-    fn value_rounding(&self, channel: &Channel) -> f64 {
-        let format = self.mix.values;
-        match self.value_type.float() {
-            Some(stored) if format.is_as_precise_as(stored) => 0.0,
-            _ if channel.values.peak * format.unit_roundoff() <= channel.grid => 0.0,
-            Some(_) => format.unit_roundoff(),
-            // Decoding rounds a product and a difference, each up to twice the value.
-            None => 3.0 * format.unit_roundoff(),
+                | summing.overflows
+                | (channel.values.peak >= self.mix.values.overflow_threshold()),
         }
     }
 
     /// Kernels sum `exp(logit - largest logit so far) · v`, and divide at the end.
+    #[inline(always)]
     fn summing(&self, channel: &Channel, energy: f64, size: f64, minority: f64) -> Allowance {
         let Query { probabilities: p, visible, is_flat, .. } = self.query;
         let (accumulator, unit) = (self.mix.accumulator, p.peak.max(f64::MIN_POSITIVE));
@@ -142,11 +178,9 @@ impl<'a> Weighting<'a> {
         let divided_first = Sum { grid: 0.0, ..sum }.allowance(Accumulator::default());
         let adding = sum.allowance(accumulator).or(divided_first).times(unit);
         // Under equal weights, equal values round the same way. That cancels only between values of one magnitude.
-        let drifts = is_flat && !channel.values.has_one_magnitude() && !sum.is_exact_in(Float::F32);
+        let drifts = is_flat & !channel.values.has_one_magnitude() & !sum.is_exact_in(Float::F32);
         let drift = if drifts { visible * F32_ROUNDING * sum.peak() / 2.0 * unit } else { 0.0 };
-        // Each new largest logit rescales the sum, by a factor that is itself rounded.
-        let rescalings = if is_flat { 0.0 } else { 2.0 * (visible.ln() + 1.0) };
-        let rescaling = SIGMAS * u * (rescalings / 3.0 * (energy + size * size)).sqrt();
+        let rescaling = SIGMAS * u * (self.rescalings / 3.0 * (energy + size * size)).sqrt();
         // Until the largest logit arrives, any key can have a weight of 1.
         let unweighted =
             Sum { terms: visible, energy: channel.values.squares, total: channel.values.sum.abs(), grid: 0.0 };
@@ -154,7 +188,7 @@ impl<'a> Weighting<'a> {
             sigma: 0.0,
             bias: (adding.limit() + drift + rescaling).min(minority) + 4.0 * u * size,
             loss: adding.loss.min(minority),
-            overflows: accumulator.format == Float::F16 && unweighted.peak() >= Float::F16.overflow_threshold(),
+            overflows: (accumulator.format == Float::F16) & (unweighted.peak() >= Float::F16.overflow_threshold()),
         }
     }
 }

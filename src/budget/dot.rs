@@ -1,12 +1,17 @@
 //! The error of a dot product of one weight row with one column of activations.
 
-use super::moments::binary_grid;
-use super::{Allowance, Moments, SIGMAS, Sum};
+use bytemuck::{Pod, Zeroable};
+
+use super::conversion::Conversion;
+use super::table::Table;
+use super::{Allowance, Moments, SIGMAS, Sum, binary_grid};
 use crate::formats::{Float, Group, Type};
-use crate::precision::{Dot, Int8};
+use crate::precision::{Accumulator, Dot};
+use crate::simd::{self, tuned};
 
 /// What the model needs to know of a row of weights, whatever the arithmetic.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
 pub struct WeightRow {
     values: Moments,
     /// What is subtracted from each weight's unsigned code.
@@ -15,23 +20,24 @@ pub struct WeightRow {
     least_step: f64,
 }
 
+pub type WeightRows = Table<WeightRow, { size_of::<WeightRow>() / size_of::<f64>() }>;
+
 impl WeightRow {
-    pub fn new(values: &[f64], groups: impl Iterator<Item = Group>) -> Self {
-        let mut least_step = f64::INFINITY;
-        let note_step = |group: Group| {
-            least_step = if group.step == 0.0 { least_step } else { least_step.min(group.step.abs()) };
-            group.offset
-        };
-        let offsets: Vec<f64> = groups.map(note_step).collect();
-        Self {
+    /// One for each row of `values`. Only quantised rows have `groups`.
+    pub fn each(values: &[f64], groups: &[Group], depth: usize) -> Vec<Self> {
+        let steps: Vec<f64> =
+            groups.iter().map(|group| if group.step == 0.0 { f64::INFINITY } else { group.step.abs() }).collect();
+        let offsets: Vec<f64> = groups.iter().map(|group| group.offset).collect();
+        let each = groups.len() / (values.len() / depth);
+        let summarise = |(row, values)| Self {
             values: Moments::of(values),
-            offsets: values
-                .len()
-                .checked_div(offsets.len())
-                .map_or_else(Moments::default, |group| Moments::repeated(&offsets, group)),
+            offsets: depth
+                .checked_div(each)
+                .map_or_else(Moments::default, |group| Moments::repeated(&offsets[row * each..][..each], group)),
             grid: binary_grid(values),
-            least_step,
-        }
+            least_step: simd::lowest(&steps[row * each..][..each]),
+        };
+        values.chunks(depth).enumerate().map(summarise).collect()
     }
 
     /// A row that is at least as hard as each of `rows`.
@@ -46,229 +52,156 @@ impl WeightRow {
     }
 }
 
-/// What converting one column of activations does to it, element by element.
-struct Conversion {
-    /// Deviations of the rounding errors.
-    noise: Vec<f64>,
-    /// Bounds on what underflow takes.
-    lost: Vec<f64>,
-    /// A bound on the sum of what underflow takes.
-    lost_sum: f64,
-    overflows: bool,
-}
-
-impl Conversion {
-    fn underflow(dot: &Dot, format: Float, value: f64) -> f64 {
-        match value.abs() {
-            size if size >= format.min_normal() => 0.0,
-            size if dot.flushes_subnormals => size,
-            size if format.round(size) == size => 0.0,
-            size => size.min(format.subnormal_error()),
-        }
-    }
-
-    fn to_float(dot: &Dot, values: &[f64]) -> Self {
-        let format = dot.activations;
-        let deviation =
-            |&value: &f64| if format.holds_digits_of(value) { 0.0 } else { format.half_ulp(value) / 3f64.sqrt() };
-        let lost: Vec<f64> = values.iter().map(|&value| Self::underflow(dot, format, value)).collect();
-        Self {
-            noise: values.iter().map(deviation).collect(),
-            lost_sum: lost.iter().zip(values).map(|(lost, value)| lost.copysign(*value)).sum::<f64>().abs(),
-            lost,
-            overflows: values.iter().any(|value| value.abs() >= format.overflow_threshold()),
-        }
-    }
-
-    /// E2M1 has one fraction bit, and steps of half the scale below 1. The scale puts the peak at 2√2 or above.
-    fn to_fp4(block: usize, values: &[f64]) -> Self {
-        let mut noise = Vec::with_capacity(values.len());
-        for block in values.chunks(block) {
-            let scale = block.iter().fold(0.0, |peak: f64, value| peak.max(value.abs())) / 8f64.sqrt();
-            let deviation = |size: f64| if size < scale / 4.0 { size } else { size.max(scale) / 4.0 / 3f64.sqrt() };
-            noise.extend(block.iter().map(|value| deviation(value.abs())));
-        }
-        Self { noise, lost: vec![0.0; values.len()], lost_sum: 0.0, overflows: false }
-    }
-
-    fn to_int8(dot: &Dot, int8: &Int8, least_weight_step: f64, values: &[f64]) -> Self {
-        let mut conversion = Self {
-            noise: Vec::with_capacity(values.len()),
-            lost: Vec::with_capacity(values.len()),
-            lost_sum: 0.0,
-            overflows: false,
-        };
-        for block in values.chunks(int8.block.get()) {
-            let step = block.iter().fold(0.0, |peak: f64, value| peak.max(value.abs())) / 127.0;
-            let grid = binary_grid(block);
-            let is_exact = step == 0.0 || step == grid;
-            // Values below half a step become zero, so their error is their size.
-            let deviation = |value: &f64| if value.abs() < step / 2.0 { value.abs() } else { step / 12f64.sqrt() };
-            conversion.noise.extend(block.iter().map(|value| if is_exact { 0.0 } else { deviation(value) }));
-
-            let share_lost = |format, scale: f64| {
-                if scale > 0.0 && scale.is_finite() { Self::underflow(dot, format, scale) / scale } else { 0.0 }
-            };
-            let mut share = share_lost(int8.scale, step);
-            // The least step stands for all the weights' steps, so its own luck in rounding does not count.
-            let product = step * least_weight_step;
-            if !is_exact && product < int8.scale_product.min_normal() {
-                share += if dot.flushes_subnormals {
-                    1.0
-                } else {
-                    (int8.scale_product.subnormal_error() / product).min(1.0)
-                };
-            }
-            conversion.lost.extend(block.iter().map(|value| value.abs() * share));
-            conversion.lost_sum += share * block.iter().sum::<f64>().abs();
-            conversion.overflows |= step * (1.0 + 1e-6) >= int8.scale.overflow_threshold();
-        }
-        conversion
-    }
-}
-
-/// One column of activations, as one arithmetic treats it.
-pub struct Column<'a> {
-    dot: &'a Dot,
-    weight_type: Type,
+/// One column of activations, as one arithmetic treats it. What does not depend on the row is worked out once.
+pub struct Column {
     values: Moments,
     grid: f64,
-    noise: Moments,
-    lost: Moments,
-    lost_sum: f64,
-    overflows: bool,
+    conversion: Conversion,
     /// The sums of the activations that meet each group of weights.
     block_sums: Moments,
-    /// The sum of the steps of the blocks whose integer sums are truncated.
-    truncated_steps: f64,
+    accumulator: Accumulator,
+    is_quantised: bool,
+    /// Relative errors: of weights that do not fit their format, of activations, and of their block sums.
+    weight_rounding: f64,
+    activation_rounding: f64,
+    sum_rounding: f64,
+    rounds_one_way: bool,
+    /// Kernels may sum the unsigned codes and the offsets apart, so that each part rounds alone.
+    splits_offsets: bool,
+    sums_before_quantising: bool,
+    /// What integer divisions cut off, less than the product of the two scales in each block, for a weight step of 1.
+    cut_fractions: f64,
+    /// What underflow may take from one weight.
+    weight_underflow: f64,
+    overflows: bool,
+    /// The least weight, and the least offset, that overflows.
+    weight_limit: f64,
+    offset_limit: f64,
 }
 
-impl<'a> Column<'a> {
+impl Column {
     /// `worst` bounds the weight rows that this column meets.
-    pub fn new(dot: &'a Dot, weight_type: Type, worst: &WeightRow, values: &[f64]) -> Self {
-        let conversion = match (&dot.int8, dot.fp4_block) {
-            (Some(int8), _) => Conversion::to_int8(dot, int8, worst.least_step, values),
-            (None, Some(block)) => Conversion::to_fp4(block.get(), values),
-            (None, None) => Conversion::to_float(dot, values),
-        };
-        let truncated_steps = dot
-            .int8
+    pub fn new(dot: &Dot, weight_type: Type, worst: &WeightRow, values: &[f64]) -> Self {
+        let (moments, conversion) = (Moments::of(values), Conversion::new(dot, worst.least_step, values));
+        let (format, int8) = (weight_type.block_format(), dot.int8);
+        let mut sums = Vec::new();
+        tuned!(for block in values.chunks(format.map_or(values.len(), |format| format.group)) {
+            sums.push(simd::sum(block));
+        });
+        let (block_sums, sum_format) = (Moments::of(&sums), int8.and_then(|int8| int8.block_sum));
+        let sums_before_quantising = int8.is_some_and(|int8| int8.unquantised_sum);
+        // A sum of codes is off the true sum by the rounding of up to 32 of them.
+        let largest_sum =
+            block_sums.peak * (1.0 + 1e-6) + if sums_before_quantising { 0.0 } else { 32.0 * conversion.noise.peak };
+
+        let type_fits = weight_type.float().is_some_and(|stored| dot.weights.is_as_precise_as(stored));
+        let converts = dot.weights == Float::F16 && (weight_type != Type::F16 || dot.flushes_subnormals);
+        // Kernels that sum in f16 decode their weights first.
+        let is_wide = dot.accumulator.format == Float::F32;
+        let truncated_steps = int8
             .filter(|int8| int8.truncates_sums)
-            .map_or(0.0, |int8| values.chunks(int8.block.get()).map(|block| Moments::of(block).peak / 127.0).sum());
-        let group = weight_type.block_format().map_or(values.len(), |format| format.group);
-        let block_sums: Vec<f64> = values.chunks(group).map(|block| block.iter().sum()).collect();
+            .map_or(0.0, |int8| values.chunks(int8.block.get()).map(|block| simd::peak(block) / 127.0).sum());
         Self {
-            dot,
-            weight_type,
-            values: Moments::of(values),
+            values: moments,
             grid: binary_grid(values),
-            noise: Moments::of(&conversion.noise),
-            lost: Moments::of(&conversion.lost),
-            lost_sum: conversion.lost_sum,
-            overflows: conversion.overflows,
-            block_sums: Moments::of(&block_sums),
-            truncated_steps,
+            block_sums,
+            accumulator: dot.accumulator,
+            is_quantised: int8.is_some(),
+            weight_rounding: if dot.weights == Float::F32 || type_fits { 0.0 } else { dot.weights.unit_roundoff() },
+            activation_rounding: match int8 {
+                _ if conversion.noise.peak == 0.0 => 0.0,
+                Some(int8) => int8.scale.unit_roundoff() + int8.scale_product.unit_roundoff(),
+                None => dot.activations.unit_roundoff(),
+            },
+            sum_rounding: sum_format.map_or(0.0, Float::unit_roundoff),
+            // Activations of one magnitude all round the same way, just as truncated ones do.
+            rounds_one_way: dot.truncates_operands || moments.has_one_magnitude(),
+            splits_offsets: format.is_some_and(|format| (format.has_minimum() && is_wide) || sum_format.is_some()),
+            sums_before_quantising,
+            // The least step, without the format's own fraction, stands for the weights' scales.
+            cut_fractions: format.map_or(0.0, |format| truncated_steps / format.unit),
+            weight_underflow: match (converts, dot.flushes_subnormals) {
+                (false, _) => 0.0,
+                (true, true) => Float::F16.min_normal(),
+                (true, false) => Float::F16.subnormal_error(),
+            },
+            overflows: conversion.overflows || sum_format.is_some_and(|sum| largest_sum >= sum.overflow_threshold()),
+            weight_limit: dot.weights.overflow_threshold(),
+            offset_limit: int8.map_or(f64::INFINITY, |int8| int8.scale_product.overflow_threshold() / largest_sum),
+            conversion,
         }
     }
 
     /// The sum of the squared products with `row`, or a little more.
+    #[inline(always)]
     pub fn energy(&self, row: &WeightRow) -> f64 {
         row.values.energy(&self.values)
     }
 
-    fn rounds_weights(&self, row: &WeightRow) -> bool {
-        let format = self.dot.weights;
-        let type_fits = self.weight_type.float().is_some_and(|stored| format.is_as_precise_as(stored));
-        let values_fit = row.values.peak * format.unit_roundoff() <= row.grid;
-        !(format == Float::F32 || type_fits || values_fit)
-    }
-
-    /// Whether kernels may sum the unsigned codes and the offsets apart, so that each part rounds alone.
-    fn splits_offsets(&self) -> bool {
-        // Kernels that sum in f16 decode their weights first.
-        let is_wide = self.dot.accumulator.format == Float::F32;
-        let keeps_sums = self.dot.int8.is_some_and(|int8| int8.block_sum.is_some());
-        self.weight_type.block_format().is_some_and(|format| (format.has_minimum() && is_wide) || keeps_sums)
-    }
-
-    /// What integer divisions cut off: less than the product of the two scales in each block.
-    fn cut_fractions(&self, row: &WeightRow) -> f64 {
-        // The least step, without the format's own fraction, stands for the weights' scales.
-        let format = self.weight_type.block_format().filter(|_| row.least_step.is_finite());
-        format.map_or(0.0, |format| self.truncated_steps * row.least_step / format.unit)
+    /// Lets the allowances of the products with `rows` admit this arithmetic too.
+    pub fn widen(&self, allowances: &mut [Allowance], rows: &WeightRows, results: &[f64]) {
+        rows.widen(
+            allowances,
+            results,
+            #[inline(always)]
+            |row, result| self.allowance(row, result),
+        );
     }
 
     /// The allowance of the product with `row`, whose exact value is `result`.
+    #[inline(always)]
     pub fn allowance(&self, row: &WeightRow, result: f64) -> Allowance {
-        let dot = self.dot;
-        let (energy, total) = (self.energy(row), result.abs());
-        let weight_rounding = if self.rounds_weights(row) { dot.weights.unit_roundoff() } else { 0.0 };
-        let activation_rounding = match dot.int8 {
-            _ if self.noise.peak == 0.0 => 0.0,
-            Some(int8) => int8.scale.unit_roundoff() + int8.scale_product.unit_roundoff(),
-            None => dot.activations.unit_roundoff(),
-        };
-        let rounding = weight_rounding + activation_rounding;
-        let is_exact = rounding == 0.0 && (dot.int8.is_none() || row.grid > 0.0);
+        let (energy, total, noise) = (self.energy(row), result.abs(), &self.conversion.noise);
+        let weights_fit = row.values.peak * self.weight_rounding <= row.grid;
+        let weight_rounding = if weights_fit { 0.0 } else { self.weight_rounding };
+        let rounding = weight_rounding + self.activation_rounding;
+        let is_exact = (rounding == 0.0) & (!self.is_quantised | (row.grid > 0.0));
 
         let mut sum =
             Sum { terms: self.values.count, energy, total, grid: if is_exact { row.grid * self.grid } else { 0.0 } };
-        let mut offset_error = 0.0;
-        let offsets = if self.splits_offsets() { row.offsets } else { Moments::default() };
-        if offsets.peak > 0.0 {
+        let (offsets, mut offset_error) = (&row.offsets, 0.0);
+        let has_offsets = self.splits_offsets & (offsets.peak > 0.0);
+        if has_offsets {
             let offset_total = (offsets.mean() * self.values.sum).abs();
             sum.energy = 2.0 * energy + 3.0 * offsets.energy(&self.values);
             sum.total += 2.0 * offset_total;
             if !is_exact {
-                let sum_rounding = dot.int8.and_then(|int8| int8.block_sum).map_or(0.0, Float::unit_roundoff);
                 let spread = offsets.peak * (self.block_sums.squares / 3.0).sqrt();
-                offset_error = (2.0 * rounding + sum_rounding) * (SIGMAS * spread + offset_total);
+                offset_error = (2.0 * rounding + self.sum_rounding) * (SIGMAS * spread + offset_total);
             }
-            if dot.int8.is_some_and(|int8| int8.unquantised_sum) {
+            if self.sums_before_quantising {
                 // Rows have similar offsets, so this error is much the same down a column.
-                offset_error += SIGMAS * offsets.energy(&self.noise).sqrt();
+                offset_error += SIGMAS * offsets.energy(noise).sqrt();
             }
         }
-        let summing = sum.allowance(dot.accumulator);
+        let summing = sum.allowance(self.accumulator);
 
-        let operand_variance = row.values.energy(&self.noise) + weight_rounding * weight_rounding / 3.0 * energy;
+        let operand_variance = row.values.energy(noise) + weight_rounding * weight_rounding / 3.0 * energy;
         let sigma = (operand_variance + summing.sigma * summing.sigma).sqrt();
         let shared = row.values.coherence().max(self.values.coherence()) * (SIGMAS * sigma + rounding * total);
-        // Activations of one magnitude all round the same way, just as truncated ones do.
-        let rounds_one_way = dot.truncates_operands || self.values.has_one_magnitude();
-        let truncation = if rounds_one_way { rounding * total } else { 0.0 };
+        let truncation = if self.rounds_one_way { rounding * total } else { 0.0 };
+        let cut_fractions = if row.least_step < f64::INFINITY { self.cut_fractions * row.least_step } else { 0.0 };
+        let operands_overflow = (row.values.peak >= self.weight_limit) | (offsets.peak >= self.offset_limit);
         Allowance {
             sigma,
-            bias: shared + truncation + self.cut_fractions(row) + offset_error + summing.bias,
-            loss: self.loss(row, &offsets) + summing.loss,
-            overflows: summing.overflows || self.operands_overflow(row),
+            bias: shared + truncation + cut_fractions + offset_error + summing.bias,
+            loss: self.loss(row, has_offsets) + summing.loss,
+            overflows: summing.overflows | self.overflows | operands_overflow,
         }
     }
 
-    fn loss(&self, row: &WeightRow, offsets: &Moments) -> f64 {
-        let format = self.dot.weights;
-        let mut loss = 0.0;
-        if self.lost.peak > 0.0 {
-            let spread = row.values.energy(&self.lost).sqrt() + offsets.energy(&self.lost).sqrt();
-            loss += SIGMAS * spread + (row.values.mean().abs() + offsets.mean().abs()) * self.lost_sum;
+    #[inline(always)]
+    fn loss(&self, row: &WeightRow, has_offsets: bool) -> f64 {
+        let (Conversion { lost, lost_sum, .. }, mut loss) = (&self.conversion, 0.0);
+        if lost.peak > 0.0 {
+            let through = |weights: &Moments| SIGMAS * weights.energy(lost).sqrt() + weights.mean().abs() * lost_sum;
+            loss += through(&row.values) + if has_offsets { through(&row.offsets) } else { 0.0 };
         }
-        let converts = format == Float::F16 && (self.weight_type != Type::F16 || self.dot.flushes_subnormals);
-        if converts && row.grid == 0.0 {
-            let each = if self.dot.flushes_subnormals { format.min_normal() } else { format.subnormal_error() };
-            loss += each.min(row.values.peak) * (SIGMAS * self.values.squares.sqrt() + self.values.sum.abs());
+        if (self.weight_underflow > 0.0) & (row.grid == 0.0) {
+            let each = self.weight_underflow.min(row.values.peak);
+            loss += each * (SIGMAS * self.values.squares.sqrt() + self.values.sum.abs());
         }
         loss
-    }
-
-    fn operands_overflow(&self, row: &WeightRow) -> bool {
-        let sums_overflow = self.dot.int8.is_some_and(|int8| {
-            // A sum of codes is off the true sum by the rounding of up to 32 of them.
-            let largest =
-                self.block_sums.peak * (1.0 + 1e-6) + if int8.unquantised_sum { 0.0 } else { 32.0 * self.noise.peak };
-            int8.block_sum.is_some_and(|format| largest >= format.overflow_threshold())
-                || largest * row.offsets.peak >= int8.scale_product.overflow_threshold()
-        });
-        self.overflows || sums_overflow || row.values.peak >= self.dot.weights.overflow_threshold()
     }
 }
 
@@ -295,8 +228,9 @@ mod quantised_tests {
         let mut bytes = vec![0; ty.bytes_for(SIDE * DEPTH)];
         let (mut weights, mut activations) = (vec![0.0; SIDE * DEPTH], vec![0.0; SIDE * DEPTH]);
         rng.fill_bytes(&mut bytes);
-        bytes.chunks_mut(format.bytes).for_each(|block| format.tame(block, 1.0, 1.0));
-        ty.decode(&bytes, &mut weights);
+        format.tame(&mut bytes, || (1.0, 1.0));
+        let mut groups = Vec::new();
+        format.decode(&bytes, &mut weights, Some(&mut groups));
         uniform(&mut rng, -3.0, 3.0, &mut activations);
         for (index, value) in activations.iter_mut().enumerate().filter(|_| is_probe) {
             *value = if index % 32 == 0 { 127f64.copysign(*value) } else { value.round() };
@@ -304,8 +238,7 @@ mod quantised_tests {
 
         let (mut values, mut got, mut allowances) = (Vec::new(), Vec::new(), Vec::new());
         for activations in activations.chunks(DEPTH) {
-            for (weights, bytes) in weights.chunks(DEPTH).zip(bytes.chunks(ty.bytes_for(DEPTH))) {
-                let row = WeightRow::new(weights, bytes.chunks(format.bytes).flat_map(|block| format.groups(block)));
+            for (weights, row) in weights.chunks(DEPTH).zip(WeightRow::each(&weights, &groups, DEPTH)) {
                 let exact = product(weights, activations);
                 values.push(exact);
                 got.push(weights.chunks(32).zip(activations.chunks(32)).map(|(a, b)| kernel(a, b)).sum());

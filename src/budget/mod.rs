@@ -2,18 +2,21 @@
 
 mod accumulate;
 pub mod attention;
+mod conversion;
 pub mod dot;
 pub mod functions;
 mod moments;
 pub mod quantise;
 mod ranking;
 pub mod rounded;
+mod table;
 
 pub use accumulate::Sum;
 pub use moments::{Moments, binary_grid};
 pub use ranking::Ranking;
 
 use crate::formats::Float;
+use crate::simd::tuned;
 
 /// How many deviations one element may be off. A normal error goes beyond it once in 10^13.
 pub const SIGMAS: f64 = 7.5;
@@ -43,6 +46,7 @@ impl Allowance {
     }
 
     /// The largest error that counts as rounding.
+    #[inline(always)]
     pub fn limit(&self) -> f64 {
         self.bias + SIGMAS * self.sigma
     }
@@ -53,6 +57,7 @@ impl Allowance {
     }
 
     /// Admits whatever either admits.
+    #[inline(always)]
     pub fn or(self, other: Self) -> Self {
         Self {
             sigma: self.sigma.max(other.sigma),
@@ -63,6 +68,7 @@ impl Allowance {
     }
 
     /// Deviations add linearly, since two errors may have one source.
+    #[inline(always)]
     pub fn plus(self, other: Self) -> Self {
         Self {
             sigma: self.sigma + other.sigma,
@@ -72,6 +78,7 @@ impl Allowance {
         }
     }
 
+    #[inline(always)]
     pub fn times(self, gain: f64) -> Self {
         let scale = |error: f64| if error == 0.0 || gain == 0.0 { 0.0 } else { error * gain.abs() };
         Self { sigma: scale(self.sigma), bias: scale(self.bias), loss: scale(self.loss), overflows: self.overflows }
@@ -104,6 +111,7 @@ impl FromIterator<Allowance> for Budget {
 }
 
 impl Budget {
+    #[inline(always)]
     pub fn at(&self, index: usize) -> Allowance {
         match self {
             Self::Exact | Self::Ranked(_) => Allowance::default(),
@@ -123,15 +131,13 @@ impl Budget {
         let Self::Each(allowances) = self else { return };
         // GPUs flush subnormals of the f32 range.
         let least = format.subnormal_error().max(Float::F32.min_normal());
-        for (allowance, &value) in allowances.iter_mut().zip(values) {
+        let (min_normal, threshold) = (format.min_normal(), format.overflow_threshold());
+        tuned!(for (allowance, &value) in allowances.iter_mut().zip(values) {
             let largest = value.abs() + allowance.limit();
-            let is_exact = allowance.limit() == 0.0
-                && format.holds_digits_of(value)
-                && (value == 0.0 || largest >= format.min_normal());
-            if !is_exact {
-                allowance.bias += format.half_ulp(largest).max(least);
-            }
-            allowance.overflows |= largest >= format.overflow_threshold();
-        }
+            let is_exact =
+                (allowance.limit() == 0.0) & format.holds_digits_of(value) & ((value == 0.0) | (largest >= min_normal));
+            allowance.bias += if is_exact { 0.0 } else { format.half_ulp(largest).max(least) };
+            allowance.overflows |= largest >= threshold;
+        })
     }
 }

@@ -1,6 +1,59 @@
 //! Summaries of vectors, from which sums over their products are bounded without a second GEMM.
 
-#[derive(Clone, Copy, Debug, Default)]
+use bytemuck::{Pod, Zeroable};
+
+use crate::simd::{LANES, Lanes, larger, padded, tuned};
+
+/// Running sums of powers, and the largest square, in each lane.
+#[derive(Default)]
+struct Powers {
+    sum: Lanes,
+    squares: Lanes,
+    fourths: Lanes,
+    peak: Lanes,
+}
+
+impl Powers {
+    #[inline(always)]
+    fn add(&mut self, values: Lanes) {
+        let squares = values.map(|value| value * value);
+        self.sum = std::array::from_fn(|lane| self.sum[lane] + values[lane]);
+        self.squares = std::array::from_fn(|lane| self.squares[lane] + squares[lane]);
+        self.fourths = std::array::from_fn(|lane| self.fourths[lane] + squares[lane] * squares[lane]);
+        self.peak = std::array::from_fn(|lane| larger(squares[lane], self.peak[lane]));
+    }
+
+    /// Not inlined into what reads the lanes, which would keep the compiler from holding them in vectors.
+    #[inline(never)]
+    fn of(values: &[f64]) -> Self {
+        tuned!({
+            let (mut powers, (chunks, tail)) = (Self::default(), values.as_chunks());
+            for chunk in chunks {
+                powers.add(*chunk);
+            }
+            if !tail.is_empty() {
+                powers.add(padded(tail, 0.0));
+            }
+            powers
+        })
+    }
+
+    /// Of [`LANES`] columns of a matrix, from column `first` on.
+    #[inline(never)]
+    fn of_columns(matrix: &[f64], width: usize, first: usize, centres: Lanes) -> Self {
+        tuned!({
+            let mut powers = Self::default();
+            for row in matrix.chunks_exact(width) {
+                let values = padded(&row[first..], 0.0);
+                powers.add(std::array::from_fn(|lane| values[lane] - centres[lane]));
+            }
+            powers
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
 pub struct Moments {
     pub count: f64,
     pub sum: f64,
@@ -20,25 +73,24 @@ impl Moments {
 
     /// The moments of a vector that holds each of `values` `times` times.
     pub fn repeated(values: &[f64], times: usize) -> Self {
-        const LANES: usize = 4;
-        let [mut sum, mut squares, mut fourths, mut peak] = [[0.0f64; LANES]; 4];
-        let (chunks, tail) = values.as_chunks::<LANES>();
-        let mut padded_tail = [0.0; LANES];
-        padded_tail[..tail.len()].copy_from_slice(tail);
-        let mut add = |chunk: &[f64; LANES]| {
-            for lane in 0..LANES {
-                let square = chunk[lane] * chunk[lane];
-                sum[lane] += chunk[lane];
-                squares[lane] += square;
-                fourths[lane] += square * square;
-                peak[lane] = if square > peak[lane] { square } else { peak[lane] };
-            }
-        };
-        chunks.iter().for_each(&mut add);
-        add(&padded_tail);
+        let Powers { sum, squares, fourths, peak } = Powers::of(values);
+        let add = |[a, b, c, d, e, f, g, h]: Lanes| (((a + e) + (b + f)) + ((c + g) + (d + h))) * times as f64;
+        Self::from_powers(
+            values.len() * times,
+            [add(sum), add(squares), add(fourths), peak.into_iter().fold(0.0, larger)],
+        )
+    }
 
-        let [sum, squares, fourths] = [sum, squares, fourths].map(|lanes| lanes.iter().sum::<f64>() * times as f64);
-        let count = (values.len() * times).max(1) as f64;
+    /// Of [`LANES`] columns of a row-major matrix, from column `first` on, each less its centre.
+    pub fn of_columns(matrix: &[f64], width: usize, first: usize, centres: Lanes) -> [Self; LANES] {
+        let Powers { sum, squares, fourths, peak } = Powers::of_columns(matrix, width, first, centres);
+        std::array::from_fn(|lane| {
+            Self::from_powers(matrix.len() / width, [sum[lane], squares[lane], fourths[lane], peak[lane]])
+        })
+    }
+
+    fn from_powers(count: usize, [sum, squares, fourths, largest_square]: [f64; 4]) -> Self {
+        let count = count.max(1) as f64;
         let coherence = if fourths > 0.0 {
             (sum * sum / (count * squares) + fourths / (squares * squares)).sqrt().min(1.0)
         } else {
@@ -48,28 +100,32 @@ impl Moments {
             count,
             sum,
             squares,
-            peak: peak.into_iter().fold(0.0, f64::max).sqrt(),
+            peak: largest_square.sqrt(),
             scatter: ((fourths - squares * squares / count).max(0.0) / count.sqrt()).sqrt(),
             coherence,
         }
     }
 
+    #[inline(always)]
     pub fn mean(&self) -> f64 {
         if self.count > 0.0 { self.sum / self.count } else { 0.0 }
     }
 
+    #[inline(always)]
     pub fn has_one_magnitude(&self) -> bool {
         self.peak * self.peak * self.count <= self.squares * (1.0 + 1e-9)
     }
 
     /// The share of an error that all products with this vector can have in common: near 1 if the
     /// vector has a large mean or a few dominant elements, and near 1/√count otherwise.
+    #[inline(always)]
     pub fn coherence(&self) -> f64 {
         self.coherence
     }
 
     /// An upper estimate of Σ a²b² for unrelated vectors: its mean plus four deviations, and never
     /// more than Hölder's bound.
+    #[inline(always)]
     pub fn energy(&self, other: &Self) -> f64 {
         if self.squares == 0.0 {
             return 0.0;
@@ -92,7 +148,7 @@ impl Moments {
 }
 
 /// The largest power of two that divides all `values`, or 0 if it is below 2^-12.
-pub fn binary_grid(values: &[f64]) -> f64 {
+pub fn binary_grid<'a>(values: impl IntoIterator<Item = &'a f64>) -> f64 {
     const FINEST: f64 = 4096.0;
     let mut bits = 1i64 << 40;
     for value in values {
@@ -114,6 +170,21 @@ mod tests {
         let (a, b) = (Moments::of(&[1.0, -2.0, 3.0, 0.0, 5.0]), Moments::repeated(&[2.0], 5));
         approx::assert_relative_eq!(a.energy(&b), 4.0 * 39.0);
         assert_eq!(b.coherence(), 1.0);
+    }
+
+    #[test]
+    fn rows_and_columns_agree_with_plain_sums() {
+        let matrix: Vec<f64> = (0..21 * 11).map(|index| f64::from(index * 37 % 23 - 9)).collect();
+        for column in 0..11 {
+            let values: Vec<f64> = matrix.iter().skip(column).step_by(11).map(|value| value - 2.0).collect();
+            let power = |exponent| values.iter().map(|value| value.powi(exponent)).sum();
+            let peak = values.iter().map(|value| value * value).fold(0.0, f64::max);
+            let plain = Moments::from_powers(21, [power(1), power(2), power(4), peak]);
+            let of_columns = Moments::of_columns(&matrix, 11, column / LANES * LANES, [2.0; LANES])[column % LANES];
+            for tuned in [Moments::of(&values), of_columns] {
+                assert_eq!(bytemuck::bytes_of(&tuned), bytemuck::bytes_of(&plain));
+            }
+        }
     }
 
     #[test]

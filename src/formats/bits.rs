@@ -1,5 +1,9 @@
 //! Arrays of small integers scattered over a block's bytes. One description serves reading and writing.
 
+use std::slice::ChunksExact;
+
+use super::unpack::Part;
+
 /// Elements `first..first + count` keep `width` of their bits, from bit `shift` up, in `count`
 /// consecutive bytes, from bit `bit` up.
 #[derive(Clone, Copy, Debug)]
@@ -13,7 +17,8 @@ pub struct Run {
 }
 
 impl Run {
-    fn mask(&self) -> u8 {
+    #[inline(always)]
+    pub fn mask(&self) -> u8 {
         u8::MAX >> (8 - self.width)
     }
 }
@@ -27,11 +32,13 @@ pub struct Field {
     spacing: i16,
     flip: u8,
     runs: Vec<Run>,
+    /// The same bits, as the tuned reader takes them.
+    parts: Vec<Part>,
 }
 
 impl Field {
     pub fn new(len: usize) -> Self {
-        Self { len, bits: 0, zero: 0, spacing: 1, flip: 0, runs: Vec::new() }
+        Self { len, bits: 0, zero: 0, spacing: 1, flip: 0, runs: Vec::new(), parts: Vec::new() }
     }
 
     /// One two's-complement byte per element.
@@ -43,11 +50,14 @@ impl Field {
     /// `stride` bytes, the next `stride` to the bits above them, and so on until those bytes are full.
     pub fn plane(mut self, byte: usize, width: u32, stride: usize) -> Self {
         let per_byte = (8 / width) as usize;
-        let shift = self.bits;
+        let (shift, earlier) = (self.bits, self.parts.len());
         for index in 0..self.len / stride {
             let byte = byte + index / per_byte * stride;
             let bit = (index % per_byte) as u32 * width;
             self = self.run(Run { first: index * stride, count: stride, byte, bit, width, shift });
+        }
+        if stride == 1 && width < 8 {
+            self.parts.splice(earlier.., [Part::Packed { byte, width, shift }]);
         }
         self
     }
@@ -72,6 +82,7 @@ impl Field {
     pub fn run(mut self, run: Run) -> Self {
         self.bits = self.bits.max(run.shift + run.width);
         self.runs.push(run);
+        self.parts.push(Part::Run(run));
         self
     }
 
@@ -88,8 +99,9 @@ impl Field {
         self.len
     }
 
+    #[inline(always)]
     pub fn value(&self, stored: u8) -> i16 {
-        i16::from(stored) * self.spacing - self.zero
+        i16::from(stored).wrapping_mul(self.spacing).wrapping_sub(self.zero)
     }
 
     /// The stored form of the least value that is no smaller than `wanted`, or of the highest.
@@ -110,11 +122,6 @@ impl Field {
         stored[..self.len].fill(self.flip);
         for run in &self.runs {
             let mask = run.mask();
-            if run.count == 1 {
-                // Setting up the vector loop would cost several times as much.
-                stored[run.first] ^= (block[run.byte] >> run.bit & mask) << run.shift;
-                continue;
-            }
             let bytes = &block[run.byte..][..run.count];
             for (element, byte) in stored[run.first..][..run.count].iter_mut().zip(bytes) {
                 *element ^= (byte >> run.bit & mask) << run.shift;
@@ -122,7 +129,18 @@ impl Field {
         }
     }
 
+    /// Reads the elements of one block after those of the other.
+    #[inline(always)]
+    pub fn read_all(&self, blocks: &ChunksExact<u8>, stored: &mut [u8]) {
+        let stored = &mut stored[..blocks.len() * self.len];
+        stored.fill(self.flip);
+        for part in &self.parts {
+            part.add_to(blocks.clone().zip(stored.chunks_exact_mut(self.len)));
+        }
+    }
+
     /// The inverse of [`Self::read`].
+    #[inline(always)]
     pub fn write(&self, stored: &[u8], block: &mut [u8]) {
         for run in &self.runs {
             let mask = run.mask();
@@ -145,11 +163,12 @@ pub struct Trits {
 }
 
 impl Trits {
+    #[inline(always)]
     pub fn read(&self, block: &[u8], stored: &mut [u8]) {
         for (place, elements) in (0..self.digits).zip(stored[self.first..].chunks_mut(self.count)) {
             let shift = 3u8.pow(place);
             for (element, byte) in elements.iter_mut().zip(&block[self.byte..]) {
-                *element = ((u16::from(byte.wrapping_mul(shift)) * 3) >> 8) as u8;
+                *element = (u16::from(byte.wrapping_mul(shift)).wrapping_mul(3) >> 8) as u8;
             }
         }
     }

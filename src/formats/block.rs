@@ -3,6 +3,7 @@
 use super::bits::Field;
 use super::codes::Codes;
 use super::scale::{Range, Scale};
+use crate::simd::{self, tuned};
 
 pub(super) const MAX_LEN: usize = 256;
 const MAX_GROUPS: usize = 16;
@@ -41,7 +42,7 @@ pub(super) enum Sums {
 }
 
 /// A group's elements are `step · code - offset`, for the codes that a kernel multiplies.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Group {
     pub step: f64,
     pub offset: f64,
@@ -136,26 +137,10 @@ impl BlockFormat {
         (0..count).map(move |index| Group { step: steps[index], offset: steps[index] * offset - minimums[index] })
     }
 
-    pub fn decode(&self, bytes: &[u8], values: &mut [f64]) {
-        let (mut stored, mut levels) = ([0; MAX_LEN], [0; MAX_LEN]);
-        let (mut steps, mut minimums, count) = ([0.0; MAX_GROUPS], [0.0; MAX_GROUPS], self.group_count());
-        for (block, values) in bytes.chunks_exact(self.bytes).zip(values.chunks_exact_mut(self.len)) {
-            self.codes.read(block, &mut stored, &mut levels[..self.len]);
-            self.read_groups(block, &mut steps[..count], &mut minimums[..count]);
-            for group in 0..count {
-                let (elements, step, minimum) =
-                    (group * self.group..(group + 1) * self.group, steps[group], minimums[group]);
-                for (value, &level) in values[elements.clone()].iter_mut().zip(&levels[elements]) {
-                    *value = step * f64::from(level) + minimum;
-                }
-            }
-        }
-    }
-
     /// A plain round-to-nearest quantiser. It only makes inputs: the reference decodes its bytes.
     pub fn encode(&self, values: &[f64], bytes: &mut [u8]) {
         let mut codes = [0.0; MAX_LEN];
-        for (block, values) in bytes.chunks_exact_mut(self.bytes).zip(values.chunks_exact(self.len)) {
+        tuned!(for (block, values) in bytes.chunks_exact_mut(self.bytes).zip(values.chunks_exact(self.len)) {
             block.fill(0);
             self.write_scales_for(values, block);
             let elements = values.chunks_exact(self.group).zip(codes.chunks_exact_mut(self.group));
@@ -167,21 +152,22 @@ impl BlockFormat {
             }
             self.codes.write(&codes[..self.len], block);
             self.write_sums(block);
-        }
+        })
     }
 
     /// The step of a group without a minimum. It takes the peak to the largest level that exists with both
     /// signs, or, where only signs are stored, is the mean magnitude.
+    #[inline(always)]
     pub fn plain_step(&self, values: &[f64]) -> f64 {
         let (lowest, highest) = self.level_limits();
-        let magnitudes = values.iter().map(|value| value.abs());
         if !self.has_codebook() && self.levels() == 2.0 {
-            magnitudes.sum::<f64>() / values.len() as f64
+            values.iter().map(|value| value.abs()).sum::<f64>() / values.len() as f64
         } else {
-            magnitudes.fold(0.0, f64::max) / highest.min(-lowest)
+            simd::peak(values) / highest.min(-lowest)
         }
     }
 
+    #[inline(always)]
     fn write_scales_for(&self, values: &[f64], block: &mut [u8]) {
         let (mut steps, mut minimums, count) = ([0.0; MAX_GROUPS], [0.0; MAX_GROUPS], self.group_count());
         for (index, values) in values.chunks_exact(self.group).enumerate() {
@@ -189,8 +175,7 @@ impl BlockFormat {
                 steps[index] = self.plain_step(values) / self.unit;
                 continue;
             };
-            let low = values.iter().copied().fold(0.0, f64::min);
-            let high = values.iter().copied().fold(0.0, f64::max);
+            let (low, high) = (simd::lowest(values).min(0.0), simd::highest(values).max(0.0));
             (steps[index], minimums[index]) = ((high - low) / self.level_limits().1, minimum.sign * low);
         }
         write_factors(block, &self.scale, self.group_scales.as_ref(), &steps[..count]);
@@ -199,11 +184,15 @@ impl BlockFormat {
         }
     }
 
+    #[inline(always)]
     fn write_sums(&self, block: &mut [u8]) {
-        let Some(sums) = &self.sums else { return };
+        self.sums.iter().for_each(|sums| self.write_these_sums(sums, block));
+    }
+
+    fn write_these_sums(&self, sums: &Sums, block: &mut [u8]) {
         let mut levels = [0; MAX_LEN];
-        self.codes.read(block, &mut [0; MAX_LEN], &mut levels[..self.len]);
-        let sum = |levels: &[i8]| levels.iter().copied().map(i16::from).sum::<i16>();
+        self.codes.read_all(&block.chunks_exact(self.bytes), &mut levels[..self.len]);
+        let sum = |levels: &[u8]| levels.iter().map(|&level| i16::from(level as i8)).sum::<i16>();
         match *sums {
             Sums::OfValues { at } => {
                 let total = self.scale.read(block, 0) * f64::from(sum(&levels));
@@ -217,18 +206,21 @@ impl BlockFormat {
         }
     }
 
-    /// Turns a block of random bits into weights centred on zero, of magnitude up to about `|scale|`.
-    /// Powers of two for `scale` and `minimum_scale` give weights on a binary grid.
-    pub fn tame(&self, block: &mut [u8], scale: f64, minimum_scale: f64) {
+    /// Turns blocks of random bits into weights centred on zero. For each, `scales` gives about the largest magnitude,
+    /// and the scale of the minimum. Powers of two give weights on a binary grid.
+    pub fn tame(&self, bytes: &mut [u8], mut scales: impl FnMut() -> (f64, f64)) {
         let (lowest, highest) = self.level_limits();
         let widest = (highest.max(-lowest) * self.largest_group_scale()) as u32;
         let step = 1.0 / f64::from(widest.next_power_of_two());
-        for group in 0..if self.scale.is_per_group() { self.group_count() } else { 1 } {
-            self.scale.tame(block, group, scale * step / self.unit);
+        let (per_scale, per_minimum) = (step / self.unit, step * self.levels() / 2.0);
+        let scale_count = if self.scale.is_per_group() { self.group_count() } else { 1 };
+        for block in bytes.chunks_exact_mut(self.bytes) {
+            let (scale, minimum_scale) = scales();
+            (0..scale_count).for_each(|group| self.scale.tame(block, group, scale * per_scale));
+            if let Some(minimum) = &self.minimum {
+                Scale::Half(minimum.at).write(block, 0, -minimum.sign * minimum_scale * per_minimum);
+            }
+            self.write_sums(block);
         }
-        if let Some(minimum) = &self.minimum {
-            Scale::Half(minimum.at).write(block, 0, -minimum.sign * minimum_scale * step * self.levels() / 2.0);
-        }
-        self.write_sums(block);
     }
 }

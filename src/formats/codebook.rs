@@ -1,10 +1,13 @@
 //! Levels that come four or eight at a time, as an index into a codebook and a set of signs.
 
+use std::slice::ChunksExact;
 use std::sync::OnceLock;
 
+use super::batch::BATCH;
 use super::bits::Field;
 use super::block::MAX_LEN;
 use super::codes::Table;
+use super::unpack::BITS;
 
 /// The elements that one byte of signs serves.
 const OCTET: usize = 8;
@@ -91,40 +94,40 @@ impl Vectors {
         (bits(&self.low) + bits(&self.high) + bits(signs)) / MAX_LEN as f64
     }
 
-    fn look_up<const WIDTH: usize>(&self, block: &[u8], levels: &mut [i8]) {
-        let (mut low, mut high) = ([0; MAX_VECTORS], [0; MAX_VECTORS]);
-        self.low.read(block, &mut low);
-        self.high.read(block, &mut high);
-        let entries = self.book.entries.as_chunks::<WIDTH>().0;
-        for (levels, (low, high)) in levels.as_chunks_mut().0.iter_mut().zip(low.into_iter().zip(high)) {
+    #[inline(always)]
+    fn look_up<const WIDTH: usize>(&self, blocks: &ChunksExact<u8>, levels: &mut [u8]) {
+        let (mut low, mut high) = ([0; BATCH / 4], [0; BATCH / 4]);
+        self.low.read_all(blocks, &mut low);
+        self.high.read_all(blocks, &mut high);
+        let entries = bytemuck::cast_slice::<i8, u8>(&self.book.entries).as_chunks::<WIDTH>().0;
+        for (levels, (&low, &high)) in levels.as_chunks_mut().0.iter_mut().zip(low.iter().zip(&high)) {
             *levels = entries[usize::from(u16::from_le_bytes([low, high]))];
         }
     }
 
-    pub fn read(&self, block: &[u8], levels: &mut [i8]) {
+    #[inline(always)]
+    pub fn read_all(&self, blocks: &ChunksExact<u8>, levels: &mut [u8]) {
         match self.book.width {
-            OCTET => self.look_up::<OCTET>(block, levels),
-            _ => self.look_up::<4>(block, levels),
+            OCTET => self.look_up::<OCTET>(blocks, levels),
+            _ => self.look_up::<4>(blocks, levels),
         }
-        let mut signs = [0; MAX_LEN / OCTET];
-        match &self.signs {
-            Signs::Free(field) => field.read(block, &mut signs),
-            Signs::Even(field) => {
-                field.read(block, &mut signs);
-                signs = signs.map(|bits| bits | (bits.count_ones() as u8 % 2) << 7);
+        let (Signs::Free(field) | Signs::Even(field) | Signs::OfShift(field)) = &self.signs;
+        let (mut signs, mut minuses) = ([0; BATCH / OCTET], [[0; OCTET]; BATCH / OCTET]);
+        field.read_all(blocks, &mut signs);
+        if let Signs::OfShift(_) = self.signs {
+            let halvings = (MAX_LEN / OCTET / field.len()).ilog2();
+            minuses.iter_mut().enumerate().for_each(|(octet, minuses)| *minuses = [signs[octet >> halvings]; OCTET]);
+            for (level, &minus) in levels.iter_mut().zip(minuses.as_flattened()) {
+                *level = level.wrapping_mul(SHIFT_RATIO as u8).wrapping_add(1).wrapping_sub(minus << 1);
             }
-            Signs::OfShift(field) => {
-                field.read(block, &mut signs);
-                for (levels, sign) in levels.chunks_exact_mut(MAX_LEN / field.len()).zip(signs) {
-                    levels.iter_mut().for_each(|level| *level = *level * SHIFT_RATIO + 1 - 2 * sign as i8);
-                }
-                return;
-            }
+            return;
         }
-        for (levels, bits) in levels.as_chunks_mut::<OCTET>().0.iter_mut().zip(signs) {
-            for (index, level) in levels.iter_mut().enumerate() {
-                *level = if bits & 1 << index == 0 { *level } else { level.wrapping_neg() };
-            }
+        if let Signs::Even(_) = self.signs {
+            signs.iter_mut().for_each(|bits| *bits |= (bits.count_ones() as u8 % 2) << 7);
+        }
+        minuses.iter_mut().zip(&signs).for_each(|(minuses, &bits)| *minuses = BITS[usize::from(bits)]);
+        for (level, &minus) in levels.iter_mut().zip(minuses.as_flattened()) {
+            *level = if minus == 0 { *level } else { level.wrapping_neg() };
         }
     }
 

@@ -1,5 +1,7 @@
 //! How a block's bits give each element its level: a small signed integer.
 
+use std::slice::ChunksExact;
+
 use super::bits::{Field, Trits};
 use super::block::MAX_LEN;
 use super::codebook::Vectors;
@@ -30,8 +32,21 @@ impl Table {
         self.nearest[((2.0 * value + 256.0) as usize).min(self.nearest.len() - 1)]
     }
 
+    #[inline(always)]
     pub fn level(&self, code: u8) -> i8 {
         self.levels[usize::from(code) % self.levels.len()]
+    }
+
+    /// Turns codes into levels by one comparison for each level, which is quicker in vectors than indexing.
+    #[inline(always)]
+    fn look_up(&self, codes: &mut [u8]) {
+        for codes in codes.as_chunks_mut::<32>().0 {
+            let mut levels = [0; 32];
+            for (one, &level) in (0..).zip(self.levels()) {
+                levels = std::array::from_fn(|index| if codes[index] == one { level as u8 } else { levels[index] });
+            }
+            *codes = levels;
+        }
     }
 
     pub fn levels(&self) -> &[i8] {
@@ -82,28 +97,31 @@ impl Codes {
         }
     }
 
-    pub fn read(&self, block: &[u8], stored: &mut [u8; MAX_LEN], levels: &mut [i8]) {
-        fn map(stored: &[u8], levels: &mut [i8], level: impl Fn(u8) -> i8) {
-            levels.iter_mut().zip(stored).for_each(|(slot, &code)| *slot = level(code));
-        }
+    /// The levels of one block after those of the other, in two's complement.
+    #[inline(always)]
+    pub fn read_all(&self, blocks: &ChunksExact<u8>, levels: &mut [u8]) {
         match self {
             Self::Linear(field) => {
-                field.read(block, stored);
-                map(stored, levels, |code| field.value(code) as i8);
+                field.read_all(blocks, levels);
+                let (lowest, spacing) = (field.value(0) as u8, (field.value(1) - field.value(0)) as u8);
+                levels.iter_mut().for_each(|code| *code = code.wrapping_mul(spacing).wrapping_add(lowest));
             }
             Self::Table(field, table) => {
-                field.read(block, stored);
-                map(stored, levels, |code| table.level(code));
+                field.read_all(blocks, levels);
+                table.look_up(levels);
             }
             Self::Ternary(runs) => {
-                runs.iter().for_each(|run| run.read(block, stored));
-                map(stored, levels, |code| code as i8 - 1);
+                for (block, stored) in blocks.clone().zip(levels.chunks_exact_mut(MAX_LEN)) {
+                    runs.iter().for_each(|run| run.read(block, stored));
+                }
+                levels.iter_mut().for_each(|code| *code = code.wrapping_sub(1));
             }
-            Self::Vectors(vectors) => vectors.read(block, levels),
+            Self::Vectors(vectors) => vectors.read_all(blocks, levels),
         }
     }
 
     /// Stores levels near `wanted`, which are given with [`Self::offset`] added.
+    #[inline(always)]
     pub fn write(&self, wanted: &[f64], block: &mut [u8]) {
         let mut stored = [0; MAX_LEN];
         let mut round = |highest: f64| {

@@ -14,6 +14,7 @@ pub enum Float {
 
 impl Float {
     /// Significand bits, the implicit one included.
+    #[inline(always)]
     pub const fn precision(self) -> u32 {
         match self {
             Self::F32 => 24,
@@ -23,10 +24,12 @@ impl Float {
     }
 
     /// The largest relative error of rounding to nearest.
+    #[inline(always)]
     pub const fn unit_roundoff(self) -> f64 {
         1.0 / (1u32 << self.precision()) as f64
     }
 
+    #[inline(always)]
     pub const fn min_normal(self) -> f64 {
         match self {
             Self::F16 => 1.0 / 16384.0,
@@ -34,28 +37,33 @@ impl Float {
         }
     }
 
+    #[inline(always)]
     pub const fn max(self) -> f64 {
         let top_binade = 2.0 / self.min_normal();
         top_binade * 2.0 * (1.0 - self.unit_roundoff())
     }
 
     /// The smallest magnitude that rounds to infinity.
+    #[inline(always)]
     pub const fn overflow_threshold(self) -> f64 {
         self.max() + 2.0 / self.min_normal() * self.unit_roundoff()
     }
 
     /// The largest error of rounding a subnormal.
+    #[inline(always)]
     pub const fn subnormal_error(self) -> f64 {
         self.min_normal() * self.unit_roundoff()
     }
 
     /// Half the spacing of this format's numbers near `value`, if the exponent had no limits.
+    #[inline(always)]
     pub fn half_ulp(self, value: f64) -> f64 {
         const EXPONENT_BITS: u64 = 0x7ff << 52;
         f64::from_bits(value.to_bits() & EXPONENT_BITS) * self.unit_roundoff()
     }
 
     /// Whether the significand of `value` fits, whatever its exponent.
+    #[inline(always)]
     pub fn holds_digits_of(self, value: f64) -> bool {
         value.to_bits() << (11 + self.precision()) == 0
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
+use super::codes::Codes;
 use super::{BlockFormat, Type};
 use crate::budget::Moments;
 
@@ -49,10 +50,36 @@ fn decoders_match_the_golden_vectors() {
 }
 
 #[test]
+fn the_tuned_decoder_agrees_with_the_plain_readers() {
+    for (ty, format) in block_types() {
+        // More than a batch, and not a whole number of them.
+        let mut bytes = payload(ty, 75);
+        format.tame(&mut bytes, || (0.7, 0.9));
+        let (mut values, mut groups) = (vec![0.0; 75 * format.len], Vec::new());
+        format.decode(&bytes, &mut values, Some(&mut groups));
+        let blocks = bytes.chunks_exact(format.bytes);
+        assert_eq!(values, blocks.clone().flat_map(|block| decoded(ty, block)).collect::<Vec<_>>(), "{ty}");
+        assert_eq!(groups, blocks.clone().flat_map(|block| format.groups(block)).collect::<Vec<_>>(), "{ty}");
+
+        let fields = match &format.codes {
+            Codes::Linear(field) | Codes::Table(field, _) => vec![field],
+            Codes::Vectors(vectors) => vec![&vectors.low, &vectors.high],
+            Codes::Ternary(_) => vec![],
+        };
+        for field in fields {
+            let (mut tuned, mut plain) = (vec![0; 75 * field.len()], vec![0; 75 * field.len()]);
+            field.read_all(&blocks, &mut tuned);
+            blocks.clone().zip(plain.chunks_mut(field.len())).for_each(|(block, stored)| field.read(block, stored));
+            assert_eq!(tuned, plain, "{ty}");
+        }
+    }
+}
+
+#[test]
 fn tamed_payloads_are_moderate_and_on_a_binary_grid() {
     for (ty, format) in block_types() {
         let mut bytes = payload(ty, 64);
-        bytes.chunks_mut(format.bytes).for_each(|block| format.tame(block, 1.0, 1.0));
+        format.tame(&mut bytes, || (1.0, 1.0));
         let values = decoded(ty, &bytes);
         let peak = Moments::of(&values).peak;
         assert!((0.4..=1.0).contains(&peak), "{ty} reaches {peak}");

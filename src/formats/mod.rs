@@ -1,5 +1,6 @@
 //! ggml's tensor types, with codecs that share no code with ggml.
 
+mod batch;
 mod bits;
 mod block;
 mod codebook;
@@ -7,20 +8,21 @@ mod codes;
 mod float;
 #[cfg(test)]
 mod golden;
+mod halves;
 mod layouts;
 mod scale;
+mod unpack;
 
 use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
 use serde::{Deserialize, Deserializer};
 
 pub use block::{BlockFormat, Group};
 pub use float::Float;
 
+use crate::simd::tuned;
 use crate::text::unknown;
 
 enum Encoding {
@@ -86,9 +88,6 @@ static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Type(usize);
 
-/// Halves are converted this many at a time, which lets the `half` crate use vector instructions.
-const HALF_BATCH: usize = 256;
-
 impl Type {
     pub const F32: Self = Self(0);
     pub const F16: Self = Self(1);
@@ -149,21 +148,12 @@ impl Type {
 
     pub fn decode(self, bytes: &[u8], values: &mut [f64]) {
         fn each<const N: usize>(bytes: &[u8], values: &mut [f64], read: impl Fn([u8; N]) -> f64) {
-            for (value, bytes) in values.iter_mut().zip(bytes.as_chunks().0) {
+            tuned!(for (value, bytes) in values.iter_mut().zip(bytes.as_chunks().0) {
                 *value = read(*bytes);
-            }
+            })
         }
         match self.encoding() {
-            Encoding::Float(Float::F16) => {
-                let mut halves = [f16::ZERO; HALF_BATCH];
-                for (values, bytes) in values.chunks_mut(HALF_BATCH).zip(bytes.chunks(2 * HALF_BATCH)) {
-                    let halves = &mut halves[..values.len()];
-                    for (half, bytes) in halves.iter_mut().zip(bytes.as_chunks().0) {
-                        *half = f16::from_le_bytes(*bytes);
-                    }
-                    halves.convert_to_f64_slice(values);
-                }
-            }
+            Encoding::Float(Float::F16) => each(bytes, values, halves::from_f16),
             Encoding::Float(Float::Bf16) => {
                 each(bytes, values, |[low, high]| f32::from_le_bytes([0, 0, low, high]).into())
             }
@@ -173,7 +163,7 @@ impl Type {
             Encoding::Integer { bytes: 2 } => each(bytes, values, |bytes| i16::from_le_bytes(bytes).into()),
             Encoding::Integer { bytes: 4 } => each(bytes, values, |bytes| i32::from_le_bytes(bytes).into()),
             Encoding::Integer { .. } => each(bytes, values, |bytes| i64::from_le_bytes(bytes) as f64),
-            Encoding::Block(format) => format.decode(bytes, values),
+            Encoding::Block(format) => format.decode(bytes, values, None),
         }
     }
 
@@ -181,29 +171,17 @@ impl Type {
     /// i8 and i16 wrap instead, so that data drawn for wider integers is still varied.
     pub fn encode(self, values: &[f64], bytes: &mut [u8]) {
         fn each<const N: usize>(values: &[f64], bytes: &mut [u8], write: impl Fn(f64) -> [u8; N]) {
-            for (value, bytes) in values.iter().zip(bytes.as_chunks_mut().0) {
+            tuned!(for (value, bytes) in values.iter().zip(bytes.as_chunks_mut().0) {
                 *bytes = write(*value);
-            }
+            })
         }
         let saturate = |value: f64, float: Float| {
-            (if value.is_finite() { value.clamp(-float.max(), float.max()) } else { value }) as f32
+            let is_beyond = value.abs() > float.max() && value.abs() < f64::INFINITY;
+            (if is_beyond { float.max().copysign(value) } else { value }) as f32
         };
         match self.encoding() {
-            Encoding::Float(Float::F16) => {
-                let (mut singles, mut halves) = ([0.0; HALF_BATCH], [f16::ZERO; HALF_BATCH]);
-                for (values, bytes) in values.chunks(HALF_BATCH).zip(bytes.chunks_mut(2 * HALF_BATCH)) {
-                    for (single, value) in singles.iter_mut().zip(values) {
-                        *single = saturate(*value, Float::F16);
-                    }
-                    halves[..values.len()].convert_from_f32_slice(&singles[..values.len()]);
-                    for (half, bytes) in halves.iter().zip(bytes.as_chunks_mut().0) {
-                        *bytes = half.to_le_bytes();
-                    }
-                }
-            }
-            Encoding::Float(Float::Bf16) => {
-                each(values, bytes, |value| bf16::from_f32(saturate(value, Float::Bf16)).to_le_bytes())
-            }
+            Encoding::Float(Float::F16) => each(values, bytes, |value| halves::to_f16(saturate(value, Float::F16))),
+            Encoding::Float(Float::Bf16) => each(values, bytes, |value| halves::to_bf16(saturate(value, Float::Bf16))),
             Encoding::Float(_) => each(values, bytes, |value| saturate(value, Float::F32).to_le_bytes()),
             Encoding::Double => each(values, bytes, f64::to_le_bytes),
             Encoding::Integer { bytes: 1 } => each(values, bytes, |value| (value as i64 as i8).to_le_bytes()),

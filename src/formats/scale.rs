@@ -1,9 +1,8 @@
 //! The floating-point factor of a block.
 
-use half::f16;
-
 use super::Float;
 use super::bits::Field;
+use super::halves::{from_f16, to_f16};
 
 /// How the factor is stored, and at which byte.
 #[derive(Debug)]
@@ -82,7 +81,7 @@ fn at_least(wanted: f64, last: u8, value: fn(u8) -> f64) -> u8 {
 }
 
 fn half_bytes(value: f64) -> [u8; 2] {
-    f16::from_f32(value.clamp(-Float::F16.max(), Float::F16.max()) as f32).to_le_bytes()
+    to_f16(value.clamp(-Float::F16.max(), Float::F16.max()) as f32)
 }
 
 impl Scale {
@@ -99,13 +98,14 @@ impl Scale {
         matches!(self, Self::E4M3(_))
     }
 
+    #[inline(always)]
     pub fn read(&self, block: &[u8], group: usize) -> f64 {
         match *self {
-            Self::Half(at) => f16::from_le_bytes([block[at], block[at + 1]]).to_f64(),
+            Self::Half(at) => from_f16([block[at], block[at + 1]]),
             Self::SplitHalf(ref field) => {
                 let mut bytes = [0; 2];
                 field.read(block, &mut bytes);
-                f16::from_le_bytes(bytes).to_f64()
+                from_f16(bytes)
             }
             Self::Single(at) => f32::from_le_bytes(std::array::from_fn(|index| block[at + index])).into(),
             Self::E8M0(at) => e8m0(block[at]),
@@ -114,6 +114,7 @@ impl Scale {
     }
 
     /// Stores `value`, saturated so that inputs stay finite. The 8-bit formats round up, so that no element is clipped.
+    #[inline(always)]
     pub fn write(&self, block: &mut [u8], group: usize, value: f64) {
         match *self {
             Self::Half(at) => block[at..at + 2].copy_from_slice(&half_bytes(value)),
@@ -129,6 +130,7 @@ impl Scale {
 
     /// Turns random bits into a scale of magnitude up to about `|limit|`. The 8-bit formats have no sign and few
     /// digits, so they keep some of their bits: E8M0 spreads over four exponents, and E4M3 from zero up.
+    #[inline(always)]
     pub fn tame(&self, block: &mut [u8], group: usize, limit: f64) {
         match *self {
             Self::E8M0(at) => block[at] = at_least(limit.abs(), 254, e8m0) - block[at] % 4,

@@ -1,5 +1,7 @@
 //! Shapes and strides, in ggml's convention: axis 0 runs along a row.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 
 use crate::formats::Type;
@@ -97,8 +99,24 @@ impl Layout {
         self.offset + i1 * self.nb[1] + i2 * self.nb[2] + i3 * self.nb[3]
     }
 
+    /// The tuned twin of [`Self::spans`], for some rows: those that follow each other in memory share a range.
+    pub fn joined_spans(&self, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (layout, row_bytes, block) = (*self, self.row_bytes(), self.ty.block_bytes());
+        let joined = match [0, 1, 2, 3].map(|axis| self.is_packed_on(axis)) {
+            [true, true, true, true] => self.rows(),
+            [true, true, ..] => self.ne[1],
+            _ => 1,
+        };
+        let pieces = if self.is_packed_on(0) { 1 } else { self.ne[0] };
+        (rows.start / joined..rows.end.div_ceil(joined)).flat_map(move |run| {
+            let (first, end) = (rows.start.max(run * joined), rows.end.min((run + 1) * joined));
+            let (start, bytes) = (layout.row_start(first), if pieces == 1 { (end - first) * row_bytes } else { block });
+            (0..pieces).map(move |index| start + index * layout.nb[0]).map(move |start| start..start + bytes)
+        })
+    }
+
     /// The byte ranges of one row, in order: a single one unless the row itself is strided.
-    pub fn row_spans(&self, row: usize) -> impl Iterator<Item = std::ops::Range<usize>> + use<> {
+    pub fn row_spans(&self, row: usize) -> impl Iterator<Item = Range<usize>> + use<> {
         let (start, stride) = (self.row_start(row), self.nb[0]);
         let (count, bytes) =
             if stride == self.ty.block_bytes() { (1, self.row_bytes()) } else { (self.ne[0], self.ty.block_bytes()) };
@@ -106,14 +124,14 @@ impl Layout {
     }
 
     /// The byte ranges of all elements, in logical order.
-    pub fn spans(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
+    pub fn spans(&self) -> impl Iterator<Item = Range<usize>> {
         (0..self.rows()).flat_map(|row| self.row_spans(row))
     }
 
     /// The tensor's bytes in logical order, without gaps.
     pub fn gather(&self, storage: &[u8]) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.rows() * self.row_bytes());
-        self.spans().for_each(|span| bytes.extend_from_slice(&storage[span]));
+        self.joined_spans(0..self.rows()).for_each(|span| bytes.extend_from_slice(&storage[span]));
         bytes
     }
 }
@@ -130,4 +148,22 @@ fn check_shape(ty: Type, ne: Shape) -> Result<()> {
     let block = ty.block_len();
     ensure!(ne[0].is_multiple_of(block), "a row of {ty} must be a multiple of {block} long, not {}", ne[0]);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn joined_spans_cover_the_bytes_of_their_rows() {
+        let whole = Layout::contiguous(Type::F16, [4, 3, 2, 2]).unwrap();
+        let windows = [[4, 3, 2, 2], [3, 3, 2, 2], [4, 2, 2, 2], [4, 3, 1, 2]].map(|ne| whole.window(ne, 2).unwrap());
+        let permuted = [[1, 0, 2, 3], [0, 2, 1, 3], [3, 1, 2, 0]].map(|axes| whole.permuted(axes).unwrap());
+        for layout in windows.into_iter().chain(permuted) {
+            for rows in [0..layout.rows(), 1..5, 3..4] {
+                let plain = rows.clone().flat_map(|row| layout.row_spans(row)).flatten();
+                assert!(layout.joined_spans(rows).flatten().eq(plain), "{layout:?}");
+            }
+        }
+    }
 }

@@ -43,17 +43,28 @@ impl<'a> Operand<'a> {
 
     /// Fills `values` with whole rows, starting at row `first`.
     pub fn read_rows(&self, first: usize, values: &mut [f64]) {
+        self.read(first, values, None);
+    }
+
+    /// Also gives the steps and offsets of quantised rows. Other types have none.
+    pub fn read_rows_and_groups(&self, first: usize, values: &mut [f64], groups: &mut Vec<Group>) {
+        groups.clear();
+        self.read(first, values, Some(groups));
+    }
+
+    fn read(&self, first: usize, values: &mut [f64], mut groups: Option<&mut Vec<Group>>) {
         let (ty, len) = (self.ty(), self.layout.ne[0]);
-        match self.data {
-            Data::Computed(all) => values.copy_from_slice(&all[first * len..][..values.len()]),
-            Data::Stored(storage) => {
-                for (row, mut rest) in (first..).zip(values.chunks_exact_mut(len)) {
-                    for span in self.layout.row_spans(row) {
-                        let (now, later) = rest.split_at_mut(span.len() / ty.block_bytes() * ty.block_len());
-                        ty.decode(&storage[span], now);
-                        rest = later;
-                    }
-                }
+        let storage = match self.data {
+            Data::Computed(all) => return values.copy_from_slice(&all[first * len..][..values.len()]),
+            Data::Stored(storage) => storage,
+        };
+        let (rows, format, block) = (first..first + values.len() / len, ty.block_format(), ty.block_bytes());
+        let mut rest = values;
+        for span in self.layout.joined_spans(rows) {
+            let now = rest.split_off_mut(..span.len() / block * ty.block_len()).expect("the spans are the rows");
+            match format {
+                Some(format) => format.decode(&storage[span], now, groups.as_deref_mut()),
+                None => ty.decode(&storage[span], now),
             }
         }
     }
@@ -65,18 +76,5 @@ impl<'a> Operand<'a> {
         let mut values = vec![0.0; self.layout.elements()];
         self.read_rows(0, &mut values);
         Cow::Owned(values)
-    }
-
-    /// The steps and offsets of a quantised row; nothing for other types.
-    pub fn groups(&self, row: usize) -> impl Iterator<Item = Group> + use<'a> {
-        let blocks = match (self.data, self.ty().block_format()) {
-            (Data::Stored(storage), Some(format)) => {
-                Some((format, &storage[self.layout.row_start(row)..][..self.layout.row_bytes()]))
-            }
-            _ => None,
-        };
-        blocks
-            .into_iter()
-            .flat_map(|(format, bytes)| bytes.chunks_exact(format.bytes).flat_map(|block| format.groups(block)))
     }
 }

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use rand::{Rng as _, RngExt};
 
 use super::{Fill, Rng, Row};
+use crate::simd::tuned;
 use crate::text::unknown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,14 +67,14 @@ pub fn unit_interval(rng: &mut Rng) -> f64 {
 
 pub fn uniform(rng: &mut Rng, low: f64, high: f64, values: &mut [f64]) {
     let (middle, step) = ((low + high) / 2.0, (high - low) / 4_294_967_296.0);
-    let mut words = [0i32; 256];
-    for values in values.chunks_mut(words.len()) {
+    let mut words = [0i32; 128];
+    tuned!(for values in values.chunks_mut(words.len()) {
         let words = &mut words[..values.len()];
         rng.fill(words);
         for (value, word) in values.iter_mut().zip(words) {
             *value = middle + step * f64::from(*word);
         }
-    }
+    })
 }
 
 /// A sum of twelve uniform numbers: close to normal, and free of library functions.

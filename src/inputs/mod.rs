@@ -78,13 +78,13 @@ impl Fill {
         match (self, layout.ty.block_format()) {
             (Self::Payload { on_grid, .. }, Some(format)) => {
                 rng.fill_bytes(bytes);
-                for block in bytes.chunks_exact_mut(format.bytes) {
+                format.tame(bytes, || {
                     let mut size = || if *on_grid { 1.0 } else { 0.5 + unit_interval(rng) / 2.0 };
                     let (scale, minimum) = (size(), size());
                     // Quantisers give formats without a minimum scales of both signs.
                     let negative = !format.has_minimum() && rng.next_u32() & 1 == 1;
-                    format.tame(block, if negative { -scale } else { scale }, minimum);
-                }
+                    (if negative { -scale } else { scale }, minimum)
+                });
             }
             (Self::Values(write) | Self::Payload { otherwise: write, .. }, _) => {
                 let mut values = vec![0.0; layout.ne[0]];

@@ -2,15 +2,21 @@
 
 mod pattern;
 mod ranking;
+mod residual;
 mod statistics;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
 
+use bytemuck::cast_slice;
+
 use crate::budget::{Allowance, Budget};
 use crate::formats::Float;
 use crate::graph::{Shape, row_index};
+use crate::simd::{self, tuned};
+use residual::{BATCH, Residuals, Tolerance};
+use statistics::Tally;
 
 /// In rising order of severity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,89 +92,49 @@ pub struct Judgement {
     pub witness: Option<Witness>,
 }
 
-/// Whether what the formats' ranges take is put up with.
-#[derive(Clone, Copy, PartialEq)]
-enum Tolerance {
-    Rounding,
-    RoundingAndRange,
-}
-
-/// One element, measured against its allowance.
-#[derive(Clone, Copy, Default)]
-struct Residual {
-    /// `got - expected`, or 0 where the element has no finite error.
-    error: f64,
-    sigma: f64,
-    bias: f64,
-    /// The share of its limit that the element uses.
-    used: f64,
-}
-
+#[derive(Default)]
 struct Assessment {
     budget_used: f64,
     objection: Option<(String, usize)>,
 }
 
 impl Expectation<'_> {
-    /// Whether `got` is non-finite, or should be, and is right in that.
-    fn masks_agree(&self, index: usize, got: f64) -> bool {
-        let expected = self.values[index];
-        let rounds_to_infinity =
-            |format: Float| expected.abs() + self.budget.at(index).limit() >= format.overflow_threshold();
-        if expected.is_finite() {
-            got == f64::INFINITY.copysign(expected) && self.format.is_some_and(rounds_to_infinity)
-        } else {
-            got == expected || (got.is_nan() && expected.is_nan())
-        }
-    }
-
-    /// `negligible` is the underflow that counts as rounding.
-    fn residual(&self, index: usize, got: f64, tolerance: Tolerance, negligible: f64) -> Residual {
-        let (expected, allowance) = (self.values[index], self.budget.at(index));
-        let excuses_range = tolerance == Tolerance::RoundingAndRange;
-        let all_or_nothing =
-            |right: bool| Residual { used: if right { 0.0 } else { f64::INFINITY }, ..Residual::default() };
-        if !(got.is_finite() && expected.is_finite()) {
-            let saturates = || self.format.is_some_and(|format| got == format.max().copysign(expected));
-            if excuses_range && allowance.loss.is_infinite() && expected.is_infinite() && saturates() {
-                return Residual::default();
-            }
-            return all_or_nothing(
-                self.masks_agree(index, got) || (excuses_range && allowance.overflows && expected.is_finite()),
-            );
-        }
-        if matches!(self.budget, Budget::Exact) {
-            return all_or_nothing(got.to_bits() == expected.to_bits());
-        }
-        let bias = allowance.bias + if excuses_range { allowance.loss } else { allowance.loss.min(negligible) };
-        if bias.is_infinite() {
-            return Residual::default();
-        }
-        let (error, limit) = (got - expected, Allowance { bias, ..allowance }.limit());
-        let used = if error == 0.0 { 0.0 } else { error.abs() / limit };
-        // An allowance that is not a number must not pass anything.
-        Residual { error, sigma: allowance.sigma, bias, used: if used.is_nan() { f64::INFINITY } else { used } }
-    }
-
     /// Underflow that is smaller than the rounding allowed on an average element is no news.
-    fn negligible_loss(&self) -> f64 {
-        let Budget::Each(allowances) = self.budget else { return 0.0 };
-        allowances.iter().map(Allowance::limit).filter(|limit| limit.is_finite()).sum::<f64>() / allowances.len() as f64
+    fn rounding(&self) -> Tolerance {
+        let Budget::Each(allowances) = self.budget else { return Tolerance::Rounding(0.0) };
+        let (mut total, mut limits) = (0.0, [0.0; BATCH]);
+        tuned!(for allowances in allowances.chunks(BATCH) {
+            for (slot, limit) in limits.iter_mut().zip(allowances.iter().map(Allowance::limit)) {
+                *slot = if limit.is_finite() { limit } else { 0.0 };
+            }
+            total += simd::sum(&limits[..allowances.len()]);
+        });
+        Tolerance::Rounding(total / allowances.len() as f64)
     }
 
     fn assess(&self, got: &[f64], tolerance: Tolerance) -> Assessment {
-        let negligible = self.negligible_loss();
-        let residuals: Vec<Residual> =
-            got.iter().enumerate().map(|(index, &got)| self.residual(index, got, tolerance, negligible)).collect();
-        let worst = (0..got.len())
-            .reduce(|best, index| if residuals[index].used > residuals[best].used { index } else { best })
-            .unwrap_or(0);
-        let finite_errors = residuals.iter().zip(got).filter(|(_, got)| got.is_finite());
-        let statistic = statistics::worst(self.shape, self.values, &residuals);
-        let budget_used = finite_errors.map(|(residual, _)| residual.used).fold(statistic.used, f64::max);
+        let (mut batch, mut tally) = (Residuals::ZERO, Tally::new(self.shape));
+        let (mut worst, mut most_used, mut budget_used) = (0, 0.0, 0.0f64);
+        let mut wrong = Vec::new();
+        tuned!(for (first, got) in (0..).step_by(BATCH).zip(got.chunks(BATCH)) {
+            self.measure(first, got, tolerance, &mut batch);
+            tally.add(&self.values[first..][..got.len()], &batch);
+            let used = &batch.used[..got.len()];
+            let most = simd::highest(used);
+            if most > most_used {
+                (worst, most_used) = (first + used.iter().position(|&used| used == most).unwrap_or(0), most);
+            }
+            if most > 1.0 {
+                wrong.resize(self.values.len(), false);
+                wrong[first..].iter_mut().zip(used).for_each(|(wrong, &used)| *wrong = used > 1.0);
+            }
+            let of_finite = || used.iter().zip(got).filter(|(_, got)| got.is_finite()).map(|(used, _)| *used);
+            budget_used =
+                if most.is_finite() { budget_used.max(most) } else { of_finite().fold(budget_used, f64::max) };
+        });
+        let statistic = tally.worst();
 
-        let objection = if residuals[worst].used > 1.0 {
-            let wrong: Vec<bool> = residuals.iter().map(|residual| residual.used > 1.0).collect();
+        let objection = if most_used > 1.0 {
             let count = wrong.iter().filter(|wrong| **wrong).count();
             let non_finite = wrong.iter().zip(got).filter(|(wrong, got)| **wrong && !got.is_finite()).count();
             let what = if non_finite == count { "NaN or Inf" } else { "wrong" };
@@ -178,32 +144,45 @@ impl Expectation<'_> {
         } else {
             (statistic.used > 1.0).then(|| statistic.to_string())
         };
-        Assessment { budget_used, objection: objection.map(|reason| (reason, worst)) }
+        Assessment { budget_used: budget_used.max(statistic.used), objection: objection.map(|reason| (reason, worst)) }
     }
 
     /// Whether an output of zeros would pass although zeros are not the answer.
-    fn accepts_zeros(&self) -> bool {
-        let negligible = self.negligible_loss();
+    fn accepts_zeros(&self, rounding: Tolerance) -> bool {
         let is_zero = |&value: &f64| self.format.map_or(value, |format| format.round(value)) == 0.0;
-        (0..self.values.len()).all(|index| self.residual(index, 0.0, Tolerance::Rounding, negligible).used <= 1.0)
+        (0..self.values.len()).all(|index| self.residual(index, 0.0, rounding).used <= 1.0)
             && !self.values.iter().all(is_zero)
-            && self.assess(&vec![0.0; self.values.len()], Tolerance::Rounding).objection.is_none()
+            && self.assess(&vec![0.0; self.values.len()], rounding).objection.is_none()
     }
 
     fn metrics(&self, got: &[f64], budget_used: f64) -> Metrics {
         let mut metrics = Metrics { budget_used, ..Metrics::default() };
-        let (mut error_energy, mut energy) = (0.0, 0.0);
-        for (index, (&expected, &got)) in self.values.iter().zip(got).enumerate() {
-            if expected.is_finite() && got.is_finite() {
-                let error = (got - expected).abs();
-                error_energy += error * error;
-                energy += expected * expected;
-                metrics.max_abs_err = Some(metrics.max_abs_err.map_or(error, |largest| largest.max(error)));
-            } else if !self.masks_agree(index, got) {
-                metrics.nan_mismatch += usize::from(expected.is_nan() != got.is_nan());
-                metrics.inf_mismatch += usize::from(expected.is_infinite() || got.is_infinite());
+        let (mut error_energy, mut energy, mut largest) = (0.0, 0.0, f64::NEG_INFINITY);
+        let [mut errors, mut error_squares, mut squares] = [[0.0; BATCH]; 3];
+        tuned!(
+            for (first, (values, got)) in (0..).step_by(BATCH).zip(self.values.chunks(BATCH).zip(got.chunks(BATCH))) {
+                let (count, mut all_finite) = (values.len().min(got.len()).min(BATCH), true);
+                for index in 0..count {
+                    let is_finite = values[index].is_finite() & got[index].is_finite();
+                    let (error, value) =
+                        if is_finite { (got[index] - values[index], values[index]) } else { (0.0, 0.0) };
+                    errors[index] = if is_finite { error.abs() } else { f64::NEG_INFINITY };
+                    (error_squares[index], squares[index]) = (error * error, value * value);
+                    all_finite &= is_finite;
+                }
+                error_energy += simd::sum(&error_squares[..count]);
+                energy += simd::sum(&squares[..count]);
+                largest = largest.max(simd::highest(&errors[..count]));
+                for index in 0..if all_finite { 0 } else { count } {
+                    let (expected, got) = (values[index], got[index]);
+                    if errors[index] < 0.0 && !self.masks_agree(first + index, got) {
+                        metrics.nan_mismatch += usize::from(expected.is_nan() != got.is_nan());
+                        metrics.inf_mismatch += usize::from(expected.is_infinite() || got.is_infinite());
+                    }
+                }
             }
-        }
+        );
+        metrics.max_abs_err = (largest >= 0.0).then_some(largest);
         metrics.nmse = metrics.max_abs_err.map(|_| if error_energy == 0.0 { 0.0 } else { error_energy / energy });
         metrics
     }
@@ -222,9 +201,12 @@ impl Expectation<'_> {
         if let Budget::Ranked(ranking) = self.budget {
             return ranking::judge(self, ranking, got);
         }
-        let strict = self.assess(got, Tolerance::Rounding);
+        let rounding = self.rounding();
+        let is_copy =
+            matches!(self.budget, Budget::Exact) && cast_slice::<_, u8>(got) == cast_slice::<_, u8>(self.values);
+        let strict = if is_copy { Assessment::default() } else { self.assess(got, rounding) };
         let (verdict, reason, worst) = match strict.objection {
-            None if self.accepts_zeros() => {
+            None if self.accepts_zeros(rounding) => {
                 (Verdict::Inconclusive, "the budget would accept an output of zeros".to_owned(), None)
             }
             None => (Verdict::Pass, String::new(), None),

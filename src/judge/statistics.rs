@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use super::Residual;
+use super::residual::{BATCH, Residuals};
 use crate::budget::SIGMAS;
 use crate::graph::{Shape, row_index};
+use crate::simd;
 
 /// The RMS of normalised errors that a large group may reach. The margin over 1 is for errors that
 /// are not independent, and for operands whose rounding happens to be unlucky.
@@ -50,11 +51,6 @@ struct Group {
 }
 
 impl Group {
-    fn add(&mut self, z: f64) {
-        self.count += 1.0;
-        self.squares += z * z;
-    }
-
     /// For one element the limit is [`SIGMAS`], as in the test of each element.
     fn used(&self) -> f64 {
         if self.squares == 0.0 {
@@ -74,45 +70,97 @@ struct Regression {
     excused: f64,
 }
 
-pub fn worst(shape: Shape, expected: &[f64], residuals: &[Residual]) -> Statistic {
-    let mut worst = Statistic { test: Test::Tensor, used: 0.0, slope: None };
-    let mut consider = |test, used: f64| {
-        if used > worst.used {
-            (worst.test, worst.used) = (test, used);
+/// Takes the residuals in order, and keeps only the sums of the tensor, of one row, and of one matrix's columns.
+pub struct Tally {
+    shape: Shape,
+    /// The row, and the place in it, of the next residual.
+    next: (usize, usize),
+    tensor: Group,
+    row: Group,
+    /// Counts and squares. Empty until an element has a deviation.
+    columns: [Vec<f64>; 2],
+    regression: Regression,
+    worst: Statistic,
+}
+
+impl Tally {
+    pub fn new(shape: Shape) -> Self {
+        Self {
+            shape,
+            next: (0, 0),
+            tensor: Group::default(),
+            row: Group::default(),
+            columns: Default::default(),
+            regression: Regression::default(),
+            worst: Statistic { test: Test::Tensor, used: 0.0, slope: None },
         }
-    };
-    let (mut tensor, mut regression) = (Group::default(), Regression::default());
-    let mut columns = vec![Group::default(); shape[0]];
-    for (number, (residuals, expected)) in residuals.chunks(shape[0]).zip(expected.chunks(shape[0])).enumerate() {
-        let mut row = Group::default();
-        for ((residual, expected), column) in residuals.iter().zip(expected).zip(&mut columns) {
-            if residual.sigma > 0.0 {
-                let [error, bias, expected] =
-                    [residual.error, residual.bias, *expected].map(|value| value / residual.sigma);
-                let excess = (error.abs() - bias).max(0.0);
-                [&mut tensor, &mut row, column].into_iter().for_each(|group| group.add(excess));
-                regression.signal += expected * expected;
-                regression.covariance += error * expected;
-                regression.error += error * error;
-                regression.excused += bias * expected.abs();
+    }
+
+    fn consider(&mut self, test: Test, used: f64) {
+        if used > self.worst.used {
+            (self.worst.test, self.worst.used) = (test, used);
+        }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, expected: &[f64], residuals: &Residuals) {
+        let (len, width) = (expected.len().min(BATCH), self.shape[0]);
+        if self.columns[0].is_empty() {
+            if simd::highest(&residuals.sigma[..len]) <= 0.0 {
+                self.next = (self.next.0 + (self.next.1 + len) / width, (self.next.1 + len) % width);
+                return;
             }
+            self.columns = [vec![0.0; width], vec![0.0; width]];
         }
-        let index @ [i1, i2, i3] = row_index(shape, number);
-        consider(Test::Row(index), row.used());
-        if i1 + 1 == shape[1] {
-            for (i0, column) in columns.iter_mut().enumerate() {
-                consider(Test::Column([i0, i2, i3]), std::mem::take(column).used());
+        let [mut counts, mut squares, mut signal, mut covariance, mut errors, mut excused] = [[0.0; BATCH]; 6];
+        for index in 0..len {
+            let (counts_in, per_sigma) = (residuals.sigma[index] > 0.0, residuals.sigma[index].recip());
+            let normalised = |value: f64| if counts_in { value * per_sigma } else { 0.0 };
+            let (error, bias) = (normalised(residuals.error[index]), normalised(residuals.bias[index]));
+            let (expected, excess) = (normalised(expected[index]), simd::larger(error.abs() - bias, 0.0));
+            (counts[index], squares[index]) = (if counts_in { 1.0 } else { 0.0 }, excess * excess);
+            (signal[index], covariance[index]) = (expected * expected, error * expected);
+            (errors[index], excused[index]) = (error * error, bias * expected.abs());
+        }
+        self.regression.signal += simd::sum(&signal[..len]);
+        self.regression.covariance += simd::sum(&covariance[..len]);
+        self.regression.error += simd::sum(&errors[..len]);
+        self.regression.excused += simd::sum(&excused[..len]);
+
+        let mut done = 0;
+        while done < len {
+            let piece = done..len.min(done + width - self.next.1);
+            self.row.count += simd::sum(&counts[piece.clone()]);
+            self.row.squares += simd::sum(&squares[piece.clone()]);
+            for (sums, terms) in self.columns.iter_mut().zip([&counts, &squares]) {
+                sums[self.next.1..].iter_mut().zip(&terms[piece.clone()]).for_each(|(sum, term)| *sum += term);
+            }
+            (done, self.next.1) = (piece.end, self.next.1 + piece.len());
+            if self.next.1 == width {
+                self.end_row();
             }
         }
     }
-    consider(Test::Tensor, tensor.used());
 
-    let Regression { signal, covariance, error, excused } = regression;
-    let slope_used = (covariance.abs() - excused) / (SIGMAS * signal.sqrt());
-    consider(Test::Slope, slope_used);
-    let explains_most = covariance * covariance > signal * error / 2.0;
-    worst.slope = (slope_used > 1.0 && explains_most).then(|| 1.0 + covariance / signal);
-    worst
+    fn end_row(&mut self) {
+        let (index @ [i1, i2, i3], row) = (row_index(self.shape, self.next.0), std::mem::take(&mut self.row));
+        self.next = (self.next.0 + 1, 0);
+        self.tensor = Group { count: self.tensor.count + row.count, squares: self.tensor.squares + row.squares };
+        self.consider(Test::Row(index), row.used());
+        for i0 in 0..if i1 + 1 == self.shape[1] { self.shape[0] } else { 0 } {
+            let [count, squares] = self.columns.each_mut().map(|sums| std::mem::take(&mut sums[i0]));
+            self.consider(Test::Column([i0, i2, i3]), Group { count, squares }.used());
+        }
+    }
+
+    pub fn worst(mut self) -> Statistic {
+        self.consider(Test::Tensor, self.tensor.used());
+        let Regression { signal, covariance, error, excused } = self.regression;
+        let slope_used = (covariance.abs() - excused) / (SIGMAS * signal.sqrt());
+        self.consider(Test::Slope, slope_used);
+        let explains_most = covariance * covariance > signal * error / 2.0;
+        Statistic { slope: (slope_used > 1.0 && explains_most).then(|| 1.0 + covariance / signal), ..self.worst }
+    }
 }
 
 /// The factor between output and reference, if it explains nearly all of the error. It needs no deviations, so it

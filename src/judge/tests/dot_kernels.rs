@@ -126,11 +126,12 @@ impl DotKernel {
             Operands::Floats(conversion) => conversion.apply(value),
             _ => value,
         };
-        let row = |(index, values): (usize, &[f64])| Row {
-            values: values.iter().map(convert).collect(),
-            groups: weights.groups(index).collect(),
+        let row = |index| {
+            let (mut values, mut groups) = (vec![0.0; weights.shape()[0]], Vec::new());
+            weights.read_rows_and_groups(index, &mut values, &mut groups);
+            Row { values: values.iter().map(convert).collect(), groups }
         };
-        weights.values().chunks(weights.shape()[0]).enumerate().map(row).collect()
+        (0..weights.shape()[1..].iter().product()).map(row).collect()
     }
 
     pub fn column(&self, activations: &[f64]) -> Column {

@@ -3,6 +3,7 @@
 use crate::inputs::indices::below;
 use crate::inputs::{Fill, uniform};
 use crate::precision::Functions;
+use crate::simd::{self, tuned};
 
 /// Hidden spans are shared by this many queries and keys, so that kernels get whole tiles to skip.
 const SPAN: usize = 64;
@@ -90,8 +91,12 @@ impl Slope {
 /// Turns logits into probabilities. A sink is one more logit, whose probability is dropped.
 pub fn softmax(logits: &mut [f64], sink: Option<f64>) {
     let sink = sink.unwrap_or(f64::NEG_INFINITY);
-    let top = logits.iter().copied().fold(sink, f64::max);
-    logits.iter_mut().for_each(|logit| *logit = (*logit - top).exp());
-    let total = logits.iter().sum::<f64>() + (sink - top).exp();
-    logits.iter_mut().for_each(|weight| *weight /= total);
+    tuned!({
+        let top = simd::highest(logits).max(sink);
+        for logit in logits.iter_mut() {
+            *logit = simd::exp(*logit - top);
+        }
+        let total = simd::sum(logits) + (sink - top).exp();
+        logits.iter_mut().for_each(|weight| *weight /= total);
+    })
 }

@@ -7,9 +7,9 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
-use crate::budget::dot::{Column, WeightRow};
+use crate::budget::dot::{Column, WeightRow, WeightRows};
 use crate::budget::{Allowance, Budget};
-use crate::formats::Type;
+use crate::formats::{Group, Type};
 use crate::graph::Operand;
 use crate::inputs::{Distribution, Fill, Signal, probes};
 use crate::ops::{Context, Reference};
@@ -43,6 +43,15 @@ pub fn multiply_rows(left: &[f64], right: &[f64], depth: usize, products: &mut [
     matmul(products, Accum::Replace, left, right, 1.0, Par::Seq);
 }
 
+/// Each row of `mixed` becomes the sum of `rows`, weighted by a row of `weights`. Rows are `width` long.
+pub fn mix_rows(rows: &[f64], weights: &[f64], width: usize, mixed: &mut [f64]) {
+    let (count, mixes) = (rows.len() / width, mixed.len() / width);
+    let mixed = MatMut::from_column_major_slice_mut(mixed, width, mixes);
+    let (rows, weights) =
+        (MatRef::from_column_major_slice(rows, width, count), MatRef::from_column_major_slice(weights, count, mixes));
+    matmul(mixed, Accum::Replace, rows, weights, 1.0, Par::Seq);
+}
+
 /// One row of the result: a weight matrix times a row of activations.
 #[derive(Clone, Copy)]
 pub struct Pair {
@@ -60,17 +69,15 @@ struct Tile {
 fn multiply_matrix(weights: &Operand, matrix: usize, columns: &[f64]) -> Vec<Tile> {
     let [k, m, ..] = weights.shape();
     let tile_rows = if columns.len() / k > 16 { 96 } else { (16_384 / k).max(8) };
-    let tile = |decoded: &mut Vec<f64>, first_row: usize| {
-        let first = matrix * m + first_row;
+    let tile = |(decoded, groups): &mut (Vec<f64>, Vec<Group>), first_row: usize| {
         decoded.resize(tile_rows.min(m - first_row) * k, 0.0);
-        weights.read_rows(first, decoded);
-        let rows: Vec<_> =
-            (first..).zip(decoded.chunks(k)).map(|(row, values)| WeightRow::new(values, weights.groups(row))).collect();
+        weights.read_rows_and_groups(matrix * m + first_row, decoded, groups);
+        let rows = WeightRow::each(decoded, groups, k);
         let mut products = vec![0.0; rows.len() * columns.len() / k];
         multiply_rows(decoded, columns, k, &mut products);
         Tile { first_row, rows, products }
     };
-    (0..m).into_par_iter().step_by(tile_rows).map_init(Vec::new, tile).collect()
+    (0..m).into_par_iter().step_by(tile_rows).map_init(Default::default, tile).collect()
 }
 
 /// `sources` starts with the weights and the activations. A row without a pair is NaN.
@@ -98,20 +105,21 @@ pub fn reference(sources: &[Operand], pairs: Vec<Option<Pair>>, requests: Reques
             matrices.entry(matrix).or_default().extend(tile.rows);
         }
     }
-    Reference::new(values, move |context| budget(context, &pairs, &matrices, requests))
+    let worst = WeightRow::worst(&matrices.values().map(|rows| WeightRow::worst(rows)).collect::<Vec<_>>());
+    let matrices = matrices.into_iter().map(|(matrix, rows)| (matrix, WeightRows::new(&rows))).collect();
+    Reference::new(values, move |context| budget(context, &pairs, (&matrices, &worst), requests))
 }
 
 /// Each element may be off by as much as the loosest permitted path allows.
 fn budget(
     context: &Context,
     pairs: &[Option<Pair>],
-    matrices: &BTreeMap<usize, Vec<WeightRow>>,
+    (matrices, worst): (&BTreeMap<usize, WeightRows>, &WeightRow),
     requests: Requests,
 ) -> Budget {
     let (weights, activations) = (&context.sources[0], &context.sources[1]);
     let [k, m, ..] = weights.shape();
     let dots = context.arithmetic.dots(weights.ty(), requests);
-    let worst = WeightRow::worst(&matrices.values().map(|rows| WeightRow::worst(rows)).collect::<Vec<_>>());
 
     let mut allowances = vec![Allowance::default(); context.result.len()];
     let outputs = allowances.par_chunks_mut(m).zip(context.result.par_chunks(m)).zip(pairs);
@@ -121,10 +129,7 @@ fn budget(
             let Some(pair) = pair else { return };
             activations.read_rows(pair.activations, values);
             for dot in &dots {
-                let column = Column::new(dot, weights.ty(), &worst, values);
-                for ((allowance, result), row) in allowances.iter_mut().zip(results).zip(&matrices[&pair.matrix]) {
-                    *allowance = allowance.or(column.allowance(row, *result));
-                }
+                Column::new(dot, weights.ty(), worst, values).widen(allowances, &matrices[&pair.matrix], results);
             }
         },
     );

@@ -6,7 +6,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::window::{Direction, Window};
-use crate::budget::dot::{Column, WeightRow};
+use crate::budget::dot::{Column, WeightRow, WeightRows};
 use crate::budget::{Allowance, Budget};
 use crate::formats::Type;
 use crate::graph::{Graph, NodeId, Operand, Shape};
@@ -92,7 +92,7 @@ impl Convolution {
             multiply_rows(filters, &tile.patches, depth, &mut products);
             products
         });
-        let rows: Vec<_> = filters.chunks(depth).map(|filter| WeightRow::new(filter, std::iter::empty())).collect();
+        let rows = WeightRow::each(&filters, &[], depth);
         Reference::new(values, move |context| self.budget(context, &rows))
     }
 
@@ -100,15 +100,15 @@ impl Convolution {
     fn budget(&self, context: &Context, rows: &[WeightRow]) -> Budget {
         let (ty, (_, positions)) = (context.sources[0].ty(), self.window.planes(self.direction));
         let (dots, worst) = (context.arithmetic.dots(ty, Requests::default()), WeightRow::worst(rows));
+        let groups: Vec<_> = rows.chunks(self.outputs).map(WeightRows::new).collect();
         Budget::Each(self.map_tiles(&context.sources[1].values(), |tile| {
             let patches = tile.patches.chunks(self.depth());
             let mut allowances = vec![Allowance::default(); patches.len() * self.outputs];
             for (position, (patch, allowances)) in patches.zip(allowances.chunks_mut(self.outputs)).enumerate() {
-                for column in dots.iter().map(|dot| Column::new(dot, ty, &worst, patch)) {
-                    for (output, allowance) in allowances.iter_mut().enumerate() {
-                        let result = context.result[tile.first + output * positions + position];
-                        *allowance = allowance.or(column.allowance(&rows[tile.group * self.outputs + output], result));
-                    }
+                let results = context.result[tile.first + position..].iter().step_by(positions);
+                let results: Vec<f64> = results.take(self.outputs).copied().collect();
+                for dot in &dots {
+                    Column::new(dot, ty, &worst, patch).widen(allowances, &groups[tile.group], &results);
                 }
             }
             allowances

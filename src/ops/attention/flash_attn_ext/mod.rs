@@ -8,13 +8,14 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::masks::{Slope, softmax};
-use crate::budget::attention::{Channel, Logits, Query, Weighting};
+use crate::budget::attention::{Channel, Channels, Logits, Query, Weighting};
 use crate::budget::dot::{Column, WeightRow};
 use crate::budget::{Allowance, Budget, Moments};
 use crate::graph::{Layout, Operand, row_index, row_number};
-use crate::ops::products::product::multiply_rows;
+use crate::ops::products::product::{mix_rows, multiply_rows};
 use crate::ops::{Context, Definition, Op, Reference};
 use crate::precision::Requests;
+use crate::simd::{self, tuned};
 use crate::symbol;
 use crate::targets::ggml::{Builder, PRECISION_F32, Tensor};
 
@@ -27,7 +28,7 @@ pub const CASES: &[Definition] = &[Definition {
 }];
 
 /// Queries that go through the two GEMMs together.
-const QUERY_TILE: usize = 32;
+const QUERY_TILE: usize = 48;
 
 #[derive(Clone, Copy)]
 struct Attention {
@@ -42,38 +43,49 @@ struct Attention {
 /// What the error model needs of one head of keys and values.
 struct HeadSummary {
     keys: WeightRow,
-    channels: Vec<Channel>,
+    channels: Channels,
 }
 
-/// One row of the result.
-struct Answer {
+/// The rows of the result for some queries.
+struct Answers {
     values: Vec<f64>,
-    query: Query,
+    queries: Vec<Query>,
 }
 
 impl Attention {
-    /// Turns the scores of the `row`th query into probabilities.
-    fn weigh(self, sources: &[Operand], row: usize, scores: &mut [f64]) -> Query {
+    /// Turns the scores of the `row`th query into probabilities. `biases` is room for as many numbers.
+    fn weigh(self, sources: &[Operand], row: usize, scores: &mut [f64], biases: &mut [f64]) -> Query {
         let [query, head, sequence] = row_index(sources[0].shape(), row);
-        let mut biases = vec![0.0; scores.len()];
         if self.masked {
-            sources[3].read_rows(row_number(sources[3].shape(), [query, 0, sequence]), &mut biases);
-            let slope = Slope::of(self.max_bias, head, sources[0].shape()[2]).value();
-            biases.iter_mut().for_each(|bias| *bias *= slope);
+            sources[3].read_rows(row_number(sources[3].shape(), [query, 0, sequence]), biases);
+        } else {
+            biases.fill(0.0);
         }
-        let largest_score = scores.iter().fold(0.0, |largest: f64, score| largest.max(score.abs()));
-        let (scale, softcap) = (f64::from(self.scale), f64::from(self.softcap));
-        for (score, bias) in scores.iter_mut().zip(&biases) {
-            *score = bias + if softcap == 0.0 { scale * *score } else { softcap * (scale * *score / softcap).tanh() };
-        }
+        let slope = Slope::of(self.max_bias, head, sources[0].shape()[2]).value();
+        let (scale, softcap, mut visible) = (f64::from(self.scale), f64::from(self.softcap), 0usize);
+        let largest_score = tuned!({
+            let largest = simd::peak(scores);
+            for score in scores.iter_mut() {
+                *score = if softcap == 0.0 { scale * *score } else { softcap * simd::tanh(scale / softcap * *score) };
+            }
+            for (score, bias) in scores.iter_mut().zip(biases.iter_mut()) {
+                *score += slope * *bias;
+                visible = visible.wrapping_add(bias.is_finite().into());
+            }
+            largest
+        });
         softmax(scores, self.has_sinks.then(|| sources[sources.len() - 1].values()[head]));
 
         let probabilities = Moments::of(scores);
-        let visible = || scores.iter().zip(&biases).filter(|(_, bias)| bias.is_finite());
-        let bias_energy: f64 = visible().map(|(probability, bias)| (probability * bias).powi(2)).sum();
+        let bias_energy = tuned!({
+            for (bias, probability) in biases.iter_mut().zip(&*scores) {
+                *bias = if bias.is_finite() { (probability * slope * *bias).powi(2) } else { 0.0 };
+            }
+            simd::sum(biases)
+        });
         Query {
             probabilities,
-            visible: visible().count() as f64,
+            visible: visible as f64,
             is_flat: largest_score == 0.0 && bias_energy == 0.0,
             largest_score,
             typical_bias: (bias_energy / probabilities.squares.max(f64::MIN_POSITIVE)).sqrt(),
@@ -81,43 +93,31 @@ impl Attention {
     }
 
     /// Answers the queries of one head of keys and values, in the order of their rows.
-    fn attend(self, sources: &[Operand], head: usize) -> (HeadSummary, Vec<Answer>) {
+    fn attend(self, sources: &[Operand], head: usize) -> (HeadSummary, Vec<Answers>) {
         let (q, k, v) = (&sources[0], &sources[1], &sources[2]);
         let ([key_width, key_count, ..], value_width) = (k.shape(), v.shape()[0]);
-        let read = |source: &Operand, first, rows| {
-            let mut values = vec![0.0; rows * source.shape()[0]];
-            source.read_rows(first, &mut values);
-            values
-        };
-        let (keys, values) = (read(k, head * key_count, key_count), read(v, head * key_count, key_count));
-        let mut channels = vec![0.0; values.len()];
-        faer::MatMut::from_column_major_slice_mut(&mut channels, key_count, value_width)
-            .copy_from(faer::MatRef::from_row_major_slice(&values, key_count, value_width));
+        let (mut keys, mut groups) = (vec![0.0; key_count * key_width], Vec::new());
+        k.read_rows_and_groups(head * key_count, &mut keys, &mut groups);
+        let worst_key = WeightRow::worst(&WeightRow::each(&keys, &groups, key_width));
+        let mut values = vec![0.0; key_count * value_width];
+        v.read_rows(head * key_count, &mut values);
+        let summary = HeadSummary { keys: worst_key, channels: Channel::each(&values, value_width) };
 
         let queries = q.shape()[1] * q.shape()[2] / k.shape()[2];
-        let answer_tile = |start: usize| {
+        let answer_tile = |[tile, scores, biases]: &mut [Vec<f64>; 3], start: usize| {
             let (first, count) = (head * queries + start, QUERY_TILE.min(queries - start));
-            let (mut scores, mut mixed) = (vec![0.0; count * key_count], vec![0.0; count * value_width]);
-            multiply_rows(&keys, &read(q, first, count), key_width, &mut scores);
-            let weighed: Vec<Query> = (first..)
-                .zip(scores.chunks_mut(key_count))
-                .map(|(row, scores)| self.weigh(sources, row, scores))
-                .collect();
-            multiply_rows(&channels, &scores, key_count, &mut mixed);
-            mixed
-                .chunks(value_width)
-                .zip(weighed)
-                .map(|(values, query)| Answer { values: values.to_vec(), query })
-                .collect::<Vec<_>>()
+            tile.resize(count * key_width, 0.0);
+            scores.resize(count * key_count, 0.0);
+            biases.resize(key_count, 0.0);
+            q.read_rows(first, tile);
+            multiply_rows(&keys, tile, key_width, scores);
+            let rows = (first..).zip(scores.chunks_mut(key_count));
+            let queries = rows.map(|(row, scores)| self.weigh(sources, row, scores, biases)).collect();
+            let mut mixed = vec![0.0; count * value_width];
+            mix_rows(&values, scores, value_width, &mut mixed);
+            Answers { values: mixed, queries }
         };
-        let answers = (0..queries).into_par_iter().step_by(QUERY_TILE).flat_map_iter(answer_tile).collect();
-
-        let key_rows: Vec<_> = (head * key_count..)
-            .zip(keys.chunks(key_width))
-            .map(|(row, key)| WeightRow::new(key, k.groups(row)))
-            .collect();
-        let channels = channels.chunks(key_count).map(|channel| Channel::new(channel.to_vec())).collect();
-        (HeadSummary { keys: WeightRow::worst(&key_rows), channels }, answers)
+        (summary, (0..queries).into_par_iter().step_by(QUERY_TILE).map_init(Default::default, answer_tile).collect())
     }
 
     /// `queries` is in the order of the rows of Q.
@@ -140,11 +140,11 @@ impl Attention {
                 q.read_rows(row, &mut values);
                 for (dot, mix) in &paths {
                     let column = Column::new(dot, key_type, &summary.keys, &values);
-                    let weighting =
-                        Weighting::new(queries[row], logits, (&column, &summary.keys), mix, value_type, functions);
-                    for ((allowance, result), channel) in allowances.iter_mut().zip(results).zip(&summary.channels) {
-                        *allowance = allowance.or(weighting.allowance(channel, *result));
-                    }
+                    Weighting::new(queries[row], logits, (&column, &summary.keys), mix, value_type, functions).widen(
+                        allowances,
+                        &summary.channels,
+                        results,
+                    );
                 }
             },
         );
@@ -183,11 +183,13 @@ impl Op for Attention {
         let (heads, answers): (Vec<_>, Vec<_>) =
             (0..key_heads * sequences).into_par_iter().map(|head| op.attend(sources, head)).unzip();
         let (mut values, mut queries) = (vec![0.0; result.elements()], Vec::new());
-        for (row, answer) in answers.into_iter().flatten().enumerate() {
-            let [query, head, sequence] = row_index(sources[0].shape(), row);
-            values[row_number(result.ne, [head, query, sequence]) * result.ne[0]..][..result.ne[0]]
-                .copy_from_slice(&answer.values);
-            queries.push(answer.query);
+        for tile in answers.into_iter().flatten() {
+            for (row, answer) in (queries.len()..).zip(tile.values.chunks(result.ne[0])) {
+                let [query, head, sequence] = row_index(sources[0].shape(), row);
+                values[row_number(result.ne, [head, query, sequence]) * answer.len()..][..answer.len()]
+                    .copy_from_slice(answer);
+            }
+            queries.extend(tile.queries);
         }
         Reference::new(values, move |context| op.budget(context, &heads, &queries))
     }
