@@ -1,13 +1,16 @@
 //! Cases, their ids, and the grids and flags that select them.
 
+mod cost;
 mod file;
 mod grid;
 mod limits;
 mod listing;
 mod params;
 mod renamed;
+mod scope;
 mod select;
 mod selector;
+mod shard;
 mod skipped;
 mod sweep;
 mod test_file;
@@ -20,8 +23,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 pub use grid::Suite;
 pub use params::{Params, Value};
+pub use scope::Scope;
 pub use select::Selection;
 pub use selector::Selector;
+pub use shard::Shard;
 pub use variant::Variant;
 
 use crate::graph::Graph;

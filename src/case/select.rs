@@ -74,12 +74,16 @@ impl Selection {
         Ok(cases)
     }
 
+    pub fn built_in_suite(&self) -> Suite {
+        let narrowed = !self.ops.is_empty() || self.params.is_some();
+        self.suite.unwrap_or(if narrowed { Suite::Full } else { Suite::Quick })
+    }
+
     fn pool(&self, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Vec<Case>> {
         if let Some(path) = &self.cases {
             return file::cases(path, self.suite.unwrap_or(Suite::Nightly), wanted, self.verbose);
         }
-        let narrowed = !self.ops.is_empty() || self.params.is_some();
-        let suite = self.suite.unwrap_or(if narrowed { Suite::Full } else { Suite::Quick });
+        let suite = self.built_in_suite();
         let mut cases = Vec::new();
         for file in data::GRIDS.files() {
             let grids: GridFile = data::parse_embedded(file)?;

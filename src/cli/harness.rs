@@ -8,9 +8,9 @@ use clap::{CommandFactory, Parser};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use super::{BAD_USE, Cli, FAILED, Options, execute, exit_code, run};
-use crate::case::Case;
+use crate::case::{Case, Scope};
 use crate::judge::Verdict;
-use crate::report::{Format, Mode, Row, Summary, console};
+use crate::report::{Format, Mode, Row, Summary, console, log};
 use crate::runner::{self, Runner};
 
 /// For runners such as cargo-nextest, which pass on no flags of ours.
@@ -53,16 +53,18 @@ fn split(mut words: impl Iterator<Item = String>) -> (Vec<String>, Vec<String>) 
 struct Session {
     options: Options,
     cases: usize,
+    scope: Scope,
     started: OnceLock<Result<(Runner, Mutex<Summary>)>>,
 }
 
 impl Session {
     fn start(&self) -> &Result<(Runner, Mutex<Summary>)> {
         self.started.get_or_init(|| {
+            let baseline = self.options.reporting.baseline()?;
             let runner = Runner::start(&self.options.settings)?;
-            let plan = runner.plan(self.cases);
-            eprint!("{plan}");
-            Ok((runner, Mutex::new(Summary::new(Mode::Test, plan))))
+            let plan = runner.plan(self.cases).covering(self.scope.clone(), self.options.shard);
+            log(&plan);
+            Ok((runner, Mutex::new(Summary::new(Mode::Test, plan).against(baseline)?)))
         })
     }
 
@@ -70,9 +72,9 @@ impl Session {
         let (runner, summary) = self.start().as_ref().map_err(|error| format!("{error:#}"))?;
         let (mut story, mut excuse, mut is_judged) = (String::new(), None, false);
         for case in cases {
-            let rows = runner.test(case).map_err(|error| format!("{error:#}"))?;
+            let mut rows = runner.test(case).map_err(|error| format!("{error:#}"))?;
             let mut summary = summary.lock().expect("no holder panics");
-            rows.iter().for_each(|row| summary.add(row));
+            summary.take(&mut rows);
             for rows in rows.chunk_by(|a, b| a.device == b.device) {
                 story += &console::failures(rows.iter().filter(|row| row.fails_run(self.options.settings.strict)));
             }
@@ -98,16 +100,17 @@ fn harness() -> Result<u8> {
     let preset = shlex::split(&preset).with_context(|| format!("{FLAGS_VARIABLE} has an open quote"))?;
     let (ours, theirs) = split(preset.into_iter().chain(std::env::args().skip(1)));
     let (cli, mut arguments) = (Cli::parse_from(&ours), Arguments::from_iter(theirs));
-    let Options { output, list_ops, show_coverage, verbose, .. } = cli.options;
-    if !arguments.list && (output != Format::Console || list_ops || show_coverage || verbose) {
+    let Options { ref reporting, list_ops, show_coverage, verbose, .. } = cli.options;
+    let wants_a_report = reporting.format() != Format::Console || reporting.output_file.is_some();
+    if !arguments.list && (wants_a_report || list_ops || show_coverage || verbose) {
         return execute(cli);
     }
 
-    let (options, cases) = (cli.options.clone(), cli.options.cases()?);
+    let (run::Share { cases, scope, .. }, options) = (run::Share::of(&cli.options)?, cli.options);
     arguments.test_threads.get_or_insert(options.settings.jobs());
     // nextest starts a process for each trial, so a whole suite has one for each op.
     let is_narrowed = !options.selection.ops.is_empty() || options.selection.params.is_some();
-    let session = Arc::new(Session { options, cases: cases.len(), started: OnceLock::new() });
+    let session = Arc::new(Session { options, cases: cases.len(), scope, started: OnceLock::new() });
     let trial = |cases: &[Case]| {
         let name = if is_narrowed { cases[0].id() } else { cases[0].op() };
         let (session, owned) = (Arc::clone(&session), cases.to_vec());
@@ -125,8 +128,10 @@ fn harness() -> Result<u8> {
     }
     let conclusion = libtest_mimic::run(&arguments, trials);
     let Some(Ok((_, summary))) = session.started.get() else { return Ok(0) };
-    let summary = summary.lock().expect("no holder panics");
-    eprintln!("{summary}");
+    let mut summary = summary.lock().expect("no holder panics");
+    summary.is_part |= conclusion.num_filtered_out > 0;
+    summary.close();
+    log(summary.closing(false));
     match conclusion.has_failed() {
         true => Ok(FAILED),
         // One unsupported case among those of a run is no error, although it has a process to itself.

@@ -5,6 +5,7 @@ use std::io::{BufWriter, Write, stdout};
 use anyhow::Result;
 
 use super::Options;
+use super::run::Share;
 use crate::ops;
 
 pub fn print(lines: impl Iterator<Item = impl std::fmt::Display>) -> Result<u8> {
@@ -17,7 +18,7 @@ pub fn print(lines: impl Iterator<Item = impl std::fmt::Display>) -> Result<u8> 
 }
 
 pub fn cases(options: &Options) -> Result<u8> {
-    print(options.cases()?.iter().map(|case| case.id()))
+    print(Share::of(options)?.cases.iter().map(|case| case.id()))
 }
 
 pub fn ops(with_parameters: bool) -> Result<u8> {

@@ -18,8 +18,8 @@ use clap::{CommandFactory, Parser};
 
 pub use harness::test_harness;
 
-use crate::case::{Case, Selection};
-use crate::report::{Format, Mode};
+use crate::case::{Case, Selection, Shard};
+use crate::report::{Mode, Reporting, log};
 use crate::runner::{self, Settings};
 
 const FAILED: u8 = 1;
@@ -60,10 +60,6 @@ enum Command {
 
 #[derive(clap::Args, Clone)]
 struct Options {
-    /// The format of the results
-    #[arg(long, value_enum, value_name = "FORMAT", default_value_t, ignore_case = true)]
-    output: Format,
-
     /// List every case on the console, and tell the story of known and `range` rows too
     #[arg(short, long)]
     verbose: bool,
@@ -87,8 +83,19 @@ struct Options {
     #[arg(long, value_name = "FILE", conflicts_with = "cases", help_heading = "Cases")]
     test_file: Option<PathBuf>,
 
+    /// Run only the I-th of N parts of about equal cost; `report` merges them
+    #[arg(long, value_name = "I/N", help_heading = "Cases")]
+    shard: Option<Shard>,
+
     #[command(flatten)]
     settings: Settings,
+
+    #[command(flatten)]
+    reporting: Reporting,
+
+    /// Go on where an earlier run to the same --output-file stopped
+    #[arg(long, requires = "output_file", help_heading = "Results")]
+    resume: bool,
 }
 
 impl Options {
@@ -149,7 +156,7 @@ fn exit_code(result: Result<u8>) -> ExitCode {
         if runner::interrupted() {
             return INTERRUPTED;
         }
-        eprintln!("error: {error:#}");
+        log(format!("error: {error:#}\n"));
         BAD_USE
     }))
 }

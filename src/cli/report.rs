@@ -1,41 +1,49 @@
 //! `report`: saved results in any format. Nothing is run.
 
-use std::io::{BufWriter, Write, stdout};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use indicatif::ProgressBar;
 
-use super::FAILED;
-use crate::report::{Format, Saved, Summary};
+use super::run;
+use crate::report::{Gap, Report, Reporting, Saved};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Results that were saved as csv, json or matrix
+    /// Results that were saved as csv, json or matrix: one run, all its shards, or runs on different devices
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 
-    /// The format of the results
-    #[arg(long, value_enum, value_name = "FORMAT", default_value_t, ignore_case = true)]
-    output: Format,
+    /// Let `range` rows and known findings fail the run too
+    #[arg(long)]
+    strict: bool,
+
+    /// Accept results that lack rows or shards
+    #[arg(long)]
+    partial: bool,
 
     /// List every case on the console, and tell the story of known and `range` rows too
     #[arg(short, long)]
     verbose: bool,
+
+    #[command(flatten)]
+    reporting: Reporting,
 }
 
 pub fn run(options: &Options) -> Result<u8> {
-    let saved = Saved::read_all(&options.files)?;
-    let mut writer = options.output.writer(saved.mode, &saved.plan, options.verbose);
-    let (mut summary, mut out) = (Summary::new(saved.mode, saved.plan.clone()), BufWriter::new(stdout().lock()));
-    out.write_all(writer.head()?.as_bytes())?;
-    for rows in saved.cases().flat_map(|rows| rows.chunk_by(|a, b| a.device == b.device)) {
-        rows.iter().for_each(|row| summary.add(row));
-        out.write_all(writer.case(rows)?.as_bytes())?;
-    }
-    out.write_all(writer.tail(&summary)?.as_bytes())?;
-    if options.output == Format::Console {
-        writeln!(out, "{summary}\n{}", summary.result())?;
-    }
-    out.flush()?;
-    Ok(if summary.failed > 0 { FAILED } else { 0 })
+    let Saved { mode, mut plan, mut rows, gaps } = Saved::read_all(&options.files)?;
+    plan.strict |= options.strict;
+    let messages: Vec<String> = gaps.iter().map(Gap::to_string).collect();
+    let refusal = format!("{}. --partial accepts what is there", messages.join("; "));
+    // Rows that someone filtered out of a run still give a report, but no success and no file.
+    let can_show = |gap: &Gap| matches!(gap, Gap::Rows(_)) && options.reporting.output_file.is_none();
+    ensure!(options.partial || gaps.iter().all(can_show), "{refusal}");
+
+    let mut report = Report::new(mode, &plan, options.reporting.open(options.verbose)?, ProgressBar::hidden())?;
+    report.summary.gaps = messages;
+    report.summary.is_part |= gaps.iter().any(|gap| matches!(gap, Gap::Shards(_)));
+    rows.chunk_by_mut(|a, b| a.op == b.op && a.params == b.params).try_for_each(|rows| report.case(rows))?;
+    let status = run::status(&report.finish()?)?;
+    ensure!(options.partial || gaps.is_empty() || status != 0, "{refusal}");
+    Ok(status)
 }

@@ -107,6 +107,12 @@ const LATER: &[Column] = &[
     words("repeat", unusual_command),
     words(RUN, |_, _, _| String::new()),
     words("drift", drift),
+    words("shard", |_, _, plan| text(plan.shard)),
+    number("position", |row, _, _| text(row.position)),
+    words("change", |row, _, _| text(row.change.as_ref().map(|change| change.kind.name()))),
+    words("baseline_verdict", |row, _, _| {
+        text(row.change.as_ref().and_then(|change| change.before).map(Verdict::name))
+    }),
 ];
 
 pub fn columns(mode: Mode) -> impl Iterator<Item = &'static Column> {

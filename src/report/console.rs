@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Effect, Mode, Plan, Row, Writer, escape::line};
+use super::{Effect, Mode, Plan, Row, Summary, Writer, escape::line};
 use crate::judge::Verdict;
 
 /// Longer runs list only their faults.
@@ -13,13 +13,6 @@ pub struct Console<'a> {
     plan: &'a Plan,
     lists_all: bool,
     verbose: bool,
-}
-
-fn label(row: &Row) -> String {
-    match &row.known {
-        Some(known) => format!("{} (known: {known})", row.verdict.name()),
-        None => row.verdict.name().to_owned(),
-    }
 }
 
 /// Rows that say the same go together.
@@ -68,7 +61,9 @@ pub fn failures<'a>(rows: impl Iterator<Item = &'a Row>) -> String {
         let worst = row.witness.map(|witness| format!("  worst {witness}\n")).unwrap_or_default();
         let figures = figures(row).map(|figures| format!("  {figures}\n")).unwrap_or_default();
         let reason = if row.reason.is_empty() { String::new() } else { format!(": {}", line(&row.reason)) };
-        format!("  {}{reason}\n{worst}{figures}{}", line(&label(row)), drift(row))
+        let change = row.change.as_ref().map(|it| format!("  {}: {}\n", it.kind.name(), line(&it.detail)));
+        let change = change.unwrap_or_default();
+        format!("  {}{reason}\n{change}{worst}{figures}{}", line(&row.label()), drift(row))
     };
     let tell = |(story, rows): (String, Vec<&Row>)| {
         let Row { device, verdict, command, .. } = rows[0];
@@ -102,7 +97,7 @@ impl<'a> Console<'a> {
         });
         let reason = Some(row.reason.clone()).filter(|reason| !reason.is_empty());
         let details: Vec<String> = [timing, reason.or_else(|| figures(row)), trace].into_iter().flatten().collect();
-        format!("{}: {}", label(row), details.join("; "))
+        format!("{}: {}", row.label(), details.join("; "))
     }
 }
 
@@ -114,7 +109,7 @@ impl Writer for Console<'_> {
     fn case(&mut self, rows: &[Row]) -> Result<String> {
         let needs_story = |row: &&Row| {
             let is_all_there_is = self.verbose || self.plan.cases == 1;
-            row.fails_run(self.plan.strict) || (is_all_there_is && row.fails_run(true))
+            row.fails_run(self.plan.strict) || (is_all_there_is && row.fails_alone(true))
         };
         let listed = rows.iter().filter(|row| !needs_story(row) && (self.lists_all || row.is_fault()));
         let groups = alike(listed, |row| self.outcome(row));
@@ -127,5 +122,9 @@ impl Writer for Console<'_> {
             text += &format!("  {}{under}\n{}", line(outcome), drift(group[0]));
         }
         Ok(text + &failures(rows.iter().filter(needs_story)))
+    }
+
+    fn tail(&mut self, summary: &Summary) -> Result<String> {
+        Ok(summary.closing(self.verbose))
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::columns::{RUN, columns};
+use super::columns::{Column, RUN, columns};
 use super::saved::Record;
 use super::{Mode, Plan, Row, Writer, escape};
 
@@ -13,30 +13,46 @@ pub fn line(cells: impl IntoIterator<Item = impl AsRef<str>>) -> Result<String> 
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
-pub struct Csv<'a> {
+/// Fills cells, and puts the plan into the first `run` cell.
+pub struct Filler<'a> {
     mode: Mode,
     plan: &'a Plan,
     is_plan_written: bool,
 }
 
-impl<'a> Csv<'a> {
+impl<'a> Filler<'a> {
     pub fn new(mode: Mode, plan: &'a Plan) -> Self {
         Self { mode, plan, is_plan_written: false }
     }
 
+    pub fn cell(&mut self, column: &Column, row: &Row) -> Result<String> {
+        if column.name == RUN && !std::mem::replace(&mut self.is_plan_written, true) {
+            return Record::new(self.plan).to_json();
+        }
+        Ok((column.cell)(row, self.mode, self.plan))
+    }
+}
+
+pub struct Csv<'a>(Filler<'a>);
+
+impl<'a> Csv<'a> {
+    pub fn new(mode: Mode, plan: &'a Plan) -> Self {
+        Self(Filler::new(mode, plan))
+    }
+
+    /// For a file that has its header and its first row.
+    pub fn continued(mode: Mode, plan: &'a Plan) -> Self {
+        Self(Filler { mode, plan, is_plan_written: true })
+    }
+
     fn row(&mut self, row: &Row) -> Result<String> {
-        let is_first = !std::mem::replace(&mut self.is_plan_written, true);
-        let record = if is_first { Record::new(self.plan).to_json()? } else { String::new() };
-        line(columns(self.mode).map(|column| match column.name {
-            RUN => record.clone(),
-            _ => (column.cell)(row, self.mode, self.plan),
-        }))
+        line(columns(self.0.mode).map(|column| self.0.cell(column, row)).collect::<Result<Vec<_>>>()?)
     }
 }
 
 impl Writer for Csv<'_> {
     fn head(&self) -> Result<String> {
-        line(columns(self.mode).map(|column| column.name))
+        if self.0.is_plan_written { Ok(String::new()) } else { line(columns(self.0.mode).map(|column| column.name)) }
     }
 
     fn case(&mut self, rows: &[Row]) -> Result<String> {

@@ -1,11 +1,11 @@
 //! `--output json`: the plan, the CSV's rows as objects, and the summary.
 
 use anyhow::Result;
-use serde_json::{Number, Value, json};
+use serde_json::{Map, Number, Value, json};
 
 use super::columns::{Column, RUN, columns};
 use super::saved::Record;
-use super::{Mode, Plan, Row, Summary, Writer};
+use super::{Baseline, Mode, Plan, Row, Summary, Writer};
 
 pub struct Json<'a> {
     mode: Mode,
@@ -20,6 +20,12 @@ fn value(column: &Column, cell: String) -> Value {
         Ok(number) if column.is_number => number.into(),
         _ => cell.into(),
     }
+}
+
+/// The rows of each kind, and the missing cases, of which `rows` can say nothing.
+fn changes(baseline: &Baseline) -> Value {
+    let counts: Map<_, _> = baseline.counts.iter().map(|(kind, rows)| (kind.name().to_owned(), json!(rows))).collect();
+    json!({ "file": baseline.name, "changes": counts, "missing": baseline.missing() })
 }
 
 impl<'a> Json<'a> {
@@ -48,7 +54,9 @@ impl Writer for Json<'_> {
     }
 
     fn tail(&mut self, summary: &Summary) -> Result<String> {
-        let summary = json!({ "result": summary.result(), "failed": summary.failed });
+        let (result, baseline) = (summary.result(), summary.baseline.as_ref().map(changes));
+        let summary =
+            json!({ "result": result, "failed": summary.failed, "incomplete": summary.gaps, "baseline": baseline });
         Ok(format!("\n],\n\"summary\":{summary}}}\n"))
     }
 }

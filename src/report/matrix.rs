@@ -2,52 +2,48 @@
 
 use anyhow::Result;
 
-use super::columns::{Column, columns};
-use super::csv::line;
+use super::columns::{Column, RUN, columns};
+use super::csv::{Filler, line};
 use super::{Mode, Plan, Row, Writer};
 
-const KEYS: [&str; 3] = ["backend_name", "op_name", "op_params"];
+const BEFORE: [&str; 3] = ["backend_name", "op_name", "op_params"];
+const AFTER: [&str; 3] = [RUN, "shard", "position"];
 
 pub struct Matrix<'a> {
-    mode: Mode,
-    plan: &'a Plan,
-    variants: Vec<&'a str>,
-    keys: Vec<&'static Column>,
-    cells: Vec<&'static Column>,
+    filler: Filler<'a>,
+    /// Each with its variant, unless it is of the case as a whole.
+    columns: Vec<(Option<&'a str>, &'static Column)>,
 }
 
 impl<'a> Matrix<'a> {
     pub fn new(mode: Mode, plan: &'a Plan) -> Self {
-        let cells: &[&str] = match mode {
+        let per_variant: &[&str] = match mode {
             Mode::Test | Mode::Grad => &["verdict", "known", "nmse", "nan_mismatch", "inf_mismatch", "variant_effect"],
             Mode::Support => &["supported"],
             Mode::Perf => &["verdict", "time_us", "bandwidth_gb_s", "bandwidth_share"],
         };
-        let pick = |names: &[&str]| {
-            names.iter().filter_map(|name| columns(mode).find(|column| column.name == *name)).collect()
-        };
-        Self { mode, plan, variants: plan.variants(), keys: pick(&KEYS), cells: pick(cells) }
+        let pivoted =
+            plan.variants().into_iter().flat_map(|variant| per_variant.iter().map(move |name| (Some(variant), *name)));
+        let [before, after] = [BEFORE, AFTER].map(|names| names.map(|name| (None, name)));
+        let find = |(variant, name)| Some((variant, columns(mode).find(|column| column.name == name)?));
+        let columns = before.into_iter().chain(pivoted).chain(after).filter_map(find).collect();
+        Self { filler: Filler::new(mode, plan), columns }
     }
 }
 
 impl Writer for Matrix<'_> {
     fn head(&self) -> Result<String> {
-        let names = self
-            .variants
-            .iter()
-            .flat_map(|variant| self.cells.iter().map(move |column| format!("{variant}:{}", column.name)));
-        line(KEYS.map(str::to_owned).into_iter().chain(names))
+        line(self.columns.iter().map(|(variant, column)| match variant {
+            Some(variant) => format!("{variant}:{}", column.name),
+            None => column.name.to_owned(),
+        }))
     }
 
     fn case(&mut self, rows: &[Row]) -> Result<String> {
-        let fill = |row: Option<&Row>, columns: &[&Column]| -> Vec<String> {
-            columns
-                .iter()
-                .map(|column| row.map(|row| (column.cell)(row, self.mode, self.plan)).unwrap_or_default())
-                .collect()
-        };
-        let cells =
-            self.variants.iter().flat_map(|variant| fill(rows.iter().find(|row| row.variant == *variant), &self.cells));
-        line(fill(rows.first(), &self.keys).into_iter().chain(cells))
+        let cells = self.columns.iter().map(|(variant, column)| {
+            let row = rows.iter().find(|row| variant.is_none_or(|variant| row.variant == variant));
+            row.map_or(Ok(String::new()), |row| self.filler.cell(column, row))
+        });
+        line(cells.collect::<Result<Vec<_>>>()?)
     }
 }

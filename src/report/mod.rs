@@ -1,22 +1,33 @@
 //! Rows, and the formats that show them.
 
+mod baseline;
 mod columns;
 pub mod console;
-mod csv;
-#[allow(dead_code, reason = "the formats that use the rest follow")]
+pub mod csv;
 pub mod escape;
+mod journal;
 mod json;
+mod junit;
+mod markdown;
 mod matrix;
+mod output;
 mod plan;
 mod row;
 mod saved;
+mod sink;
+mod sql;
+mod status;
 mod summary;
+mod support;
 
 use anyhow::Result;
 
+pub use baseline::Baseline;
+pub use output::{Report, Reporting};
 pub use plan::{Plan, Subject};
 pub use row::{Effect, Row, Timing};
-pub use saved::Saved;
+pub use saved::{Gap, Saved};
+pub use sink::log;
 pub use summary::Summary;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,7 +53,9 @@ impl Mode {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
+    /// For people
     #[default]
+    #[value(alias = "txt", alias = "log")]
     Console,
     /// A row per case and variant
     Csv,
@@ -50,11 +63,23 @@ pub enum Format {
     Matrix,
     /// The plan, the rows and the summary
     Json,
+    /// A comment for a pull request
+    #[value(alias = "md")]
+    Markdown,
+    /// XML for the test tab of a CI system
+    #[value(alias = "xml")]
+    Junit,
+    /// Statements for the table of test-backend-ops
+    Sql,
+    /// A table in Markdown of the ops that each device accepts
+    Support,
 }
 
 /// Turns rows into the text of one format, case by case.
 pub trait Writer {
-    fn head(&self) -> Result<String>;
+    fn head(&self) -> Result<String> {
+        Ok(String::new())
+    }
 
     /// `rows` are those of one case on one device.
     fn case(&mut self, rows: &[Row]) -> Result<String>;
@@ -70,7 +95,11 @@ impl Format {
             Self::Console => Box::new(console::Console::new(mode, plan, verbose)),
             Self::Csv => Box::new(csv::Csv::new(mode, plan)),
             Self::Json => Box::new(json::Json::new(mode, plan)),
+            Self::Junit => Box::new(junit::Junit::new(plan)),
+            Self::Markdown => Box::new(markdown::Markdown::new(mode, plan)),
             Self::Matrix => Box::new(matrix::Matrix::new(mode, plan)),
+            Self::Sql => Box::new(sql::Sql::new(mode, plan)),
+            Self::Support => Box::new(support::Support::new(mode, plan)),
         }
     }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{counted, escape};
+use super::{Row, counted, escape};
+use crate::case::{Scope, Shard};
 use crate::targets::Device;
 use crate::text::shell_word;
 
@@ -19,6 +21,12 @@ pub struct Identity {
     /// Where its code came from.
     pub source: String,
     pub versions: Vec<(String, String)>,
+}
+
+impl Identity {
+    pub fn version_of(&self, library: &str) -> Option<&str> {
+        self.versions.iter().find(|(name, _)| name == library).map(|(_, version)| version.as_str())
+    }
 }
 
 /// A device under test.
@@ -70,9 +78,85 @@ pub struct Plan {
     pub seed: u64,
     pub threads: u16,
     pub strict: bool,
+    /// Of this program.
+    pub release: String,
+    /// How many there are once the run is whole.
+    pub rows: usize,
+    pub scope: Scope,
+    pub shard: Option<Shard>,
+    /// When saved results were last written. It is not stored, so that equal runs give equal files.
+    #[serde(skip)]
+    pub time: Option<SystemTime>,
 }
 
 impl Plan {
+    /// Completes a runner's plan with what the selection knows.
+    pub fn covering(self, scope: Scope, shard: Option<Shard>) -> Self {
+        let (release, rows) = (env!("CARGO_PKG_VERSION").to_owned(), self.cases * self.arms().count());
+        Self { release, rows, scope, shard, ..self }
+    }
+
+    /// Each device with each of its variants, in the order of a case's rows.
+    pub fn arms(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.subjects
+            .iter()
+            .flat_map(|subject| subject.variants.iter().map(|variant| (subject.device.name.as_str(), variant.as_str())))
+    }
+
+    /// Adds those of `subjects` whose device it lacks.
+    pub fn adopt(&mut self, subjects: impl IntoIterator<Item = Subject>) {
+        for subject in subjects {
+            if self.subject(&subject.device.name).is_none() {
+                self.subjects.push(subject);
+            }
+        }
+    }
+
+    /// Gives a saved row the command that it leaves implied.
+    pub fn imply_command(&self, row: &mut Row) {
+        if let Some(subject) = self.subject(&row.device).filter(|_| row.command.is_empty()) {
+            row.command = subject.command_for(&row.case_id(), &row.variant);
+        }
+    }
+
+    /// Why the rows of the two cannot be parts of one run, if they cannot.
+    pub fn difference(&self, other: &Self) -> Option<&'static str> {
+        let count = |plan: &Self| plan.shard.map(|shard| shard.count);
+        let each_has_same =
+            |fact: fn(&Subject) -> Option<&str>| self.subjects.iter().map(fact).eq(other.subjects.iter().map(fact));
+        let checks = [
+            (self.release == other.release, "the release of ggml-conform"),
+            (self.scope.digest == other.scope.digest, "the selected cases"),
+            (count(self) == count(other), "the number of shards"),
+            (self.arms().eq(other.arms()), "the devices or variants"),
+            (each_has_same(|subject| subject.device.version_of("ggml")), "the version of ggml"),
+            (each_has_same(|subject| Some(&subject.profile)), "the profile"),
+            (self.seed == other.seed, "the seed"),
+            (self.threads == other.threads, "the thread count"),
+            (self.strict == other.strict, "--strict"),
+        ];
+        checks.into_iter().find(|(is_same, _)| !is_same).map(|(_, what)| what)
+    }
+
+    pub fn is_on_like_devices(&self, other: &Self) -> bool {
+        let hardware = |subject: &Subject| (subject.device.description.clone(), subject.device.versions.clone());
+        self.subjects.iter().map(hardware).eq(other.subjects.iter().map(hardware))
+    }
+
+    /// The line about the run as a whole.
+    pub fn settings(&self) -> String {
+        // Results that were saved without their plan lack most of these.
+        let facts = [
+            Some(counted(self.cases, "case")),
+            self.shard.map(|shard| format!("shard {shard}")),
+            (self.threads > 0)
+                .then(|| format!("seed {}, {}", self.seed, counted(self.threads.into(), "backend thread"))),
+            self.strict.then(|| "strict".to_owned()),
+            (!self.release.is_empty()).then(|| format!("ggml-conform {}", escape::line(&self.release))),
+        ];
+        facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    }
+
     pub fn subject(&self, device: &str) -> Option<&Subject> {
         self.subjects.iter().find(|subject| subject.device.name == device)
     }
@@ -89,26 +173,28 @@ impl Plan {
     }
 }
 
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let colon = if self.description.is_empty() { "" } else { ": " };
+        write!(f, "{}{colon}{}", self.name, self.description)?;
+        self.versions.iter().try_for_each(|(name, version)| write!(f, ", {name} {version}"))
+    }
+}
+
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         // Results that were saved without their plan lack most of these.
         let fact = |label: &str, value: &str| (!value.is_empty()).then(|| format!("{label}{value}"));
         let Self { device, profile, variants, .. } = self;
-        let versions: String = device.versions.iter().map(|(name, version)| format!(", {name} {version}")).collect();
-        let title = format!("{}{}{versions}", device.name, fact(": ", &device.description).unwrap_or_default());
         let facts = [fact("from ", &device.source), fact("profile ", profile), fact("variants ", &variants.join(", "))];
         let facts: Vec<String> = facts.into_iter().flatten().collect();
-        writeln!(f, "{}\n  {}", escape::line(&title), escape::line(&facts.join("; ")))
+        writeln!(f, "{}\n  {}", escape::line(&device.to_string()), escape::line(&facts.join("; ")))
     }
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.subjects.iter().try_for_each(|subject| subject.fmt(f))?;
-        write!(f, "{}", counted(self.cases, "case"))?;
-        if self.threads > 0 {
-            write!(f, ", seed {}, {}", self.seed, counted(self.threads.into(), "backend thread"))?;
-        }
-        writeln!(f)
+        writeln!(f, "{}", self.settings())
     }
 }

@@ -1,5 +1,6 @@
 //! One case on one device under one variant.
 
+use super::baseline::Change;
 use crate::case::Case;
 use crate::judge::{Judgement, Metrics, Verdict, Witness};
 use crate::targets::Device;
@@ -65,6 +66,10 @@ pub struct Row {
     pub example_of: Vec<String>,
     /// Repeats this row.
     pub command: String,
+    /// In a shard: the place of its case among those of all shards, from 1.
+    pub position: Option<usize>,
+    /// Against the baseline, if there is one.
+    pub change: Option<Change>,
 }
 
 impl Row {
@@ -88,6 +93,8 @@ impl Row {
             drift: Vec::new(),
             example_of: Vec::new(),
             command: String::new(),
+            position: None,
+            change: None,
         }
     }
 
@@ -101,6 +108,22 @@ impl Row {
         format!("{}({})", self.op, self.params)
     }
 
+    /// The same for the same row of any run, in whatever letter case it was saved.
+    pub fn key(&self) -> String {
+        self.key_as(&self.case_id())
+    }
+
+    pub fn key_as(&self, case: &str) -> String {
+        format!("{case}\0{}\0{}", self.device, self.variant).to_lowercase()
+    }
+
+    pub fn label(&self) -> String {
+        match &self.known {
+            Some(known) => format!("{} (known: {known})", self.verdict.name()),
+            None => self.verdict.name().to_owned(),
+        }
+    }
+
     /// A matrix does not store it.
     pub fn budget_used(&self) -> Option<f64> {
         self.metrics.map(|metrics| metrics.budget_used).filter(|used| !used.is_nan())
@@ -111,6 +134,11 @@ impl Row {
     }
 
     pub fn fails_run(&self, strict: bool) -> bool {
+        self.change.as_ref().map_or_else(|| self.fails_alone(strict), |change| change.kind.is_regression())
+    }
+
+    /// Whether it would fail a run without a baseline.
+    pub fn fails_alone(&self, strict: bool) -> bool {
         if strict { self.is_fault() || self.verdict == Verdict::Range } else { self.is_fault() && self.known.is_none() }
     }
 

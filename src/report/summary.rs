@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::time::Duration;
 
-use super::{Effect, Mode, Plan, Row, counted};
+use anyhow::Result;
+
+use super::{Baseline, Effect, Mode, Plan, Row, Subject, counted, escape};
 use crate::judge::Verdict;
 
 #[derive(Default)]
@@ -29,11 +32,47 @@ pub struct Summary {
     devices: BTreeMap<String, Tally>,
     pub ran: usize,
     pub failed: usize,
+    pub cases: usize,
+    pub baseline: Option<Baseline>,
+    /// What saved results lack.
+    pub gaps: Vec<String>,
+    /// Whether rows of the run are elsewhere, so that none can be called missing.
+    pub is_part: bool,
+    pub is_interrupted: bool,
+    pub time: Option<Duration>,
 }
 
 impl Summary {
     pub fn new(mode: Mode, plan: Plan) -> Self {
-        Self { mode, plan, devices: BTreeMap::new(), ran: 0, failed: 0 }
+        let is_part = plan.shard.is_some_and(|shard| shard.count > 1);
+        let (devices, ran, failed, cases, baseline, gaps, is_interrupted, time) = Default::default();
+        Self { mode, plan, devices, ran, failed, cases, baseline, gaps, is_part, is_interrupted, time }
+    }
+
+    pub fn against(self, baseline: Option<Baseline>) -> Result<Self> {
+        baseline.iter().try_for_each(|baseline| baseline.check(self.mode, &self.plan))?;
+        Ok(Self { baseline, ..self })
+    }
+
+    /// Compares the rows of one case with the baseline, and counts them.
+    pub fn take(&mut self, rows: &mut [Row]) {
+        self.cases += 1;
+        for row in rows {
+            if let Some(baseline) = &mut self.baseline {
+                baseline.compare(row, &self.plan);
+            }
+            self.add(row);
+        }
+    }
+
+    /// Called after the last row.
+    pub fn close(&mut self) {
+        if let Some(baseline) = &mut self.baseline {
+            baseline.finish(&self.plan, !self.is_part && !self.is_interrupted);
+        }
+        if self.is_interrupted {
+            self.gaps.push(format!("interrupted after {} of {}", self.cases, counted(self.plan.cases, "case")));
+        }
     }
 
     pub fn add(&mut self, row: &Row) {
@@ -54,13 +93,45 @@ impl Summary {
         tally.kernels.extend(row.trace.iter().flat_map(|trace| trace.kernels.iter().cloned()));
     }
 
+    /// Whether the lack of a failure means something.
+    pub fn is_conclusive(&self) -> bool {
+        self.ran > 0 && self.gaps.is_empty()
+    }
+
     /// The outcome in a few words.
     pub fn result(&self) -> String {
+        let rows = counted(self.failed, "row");
         match self.failed {
+            _ if self.is_interrupted => format!("interrupted, with {rows} failed"),
+            1.. if self.baseline.is_some() => format!("FAILED: {rows} regressed"),
+            1.. => format!("FAILED in {rows}"),
             0 if self.ran == 0 => "nothing ran".to_owned(),
+            0 if !self.gaps.is_empty() => "incomplete".to_owned(),
+            0 if self.baseline.is_some() => "ok: no regression".to_owned(),
             0 => "ok".to_owned(),
-            failed => format!("FAILED in {}", counted(failed, "row")),
         }
+    }
+
+    /// The tables, the changes and the outcome, for a terminal.
+    pub fn closing(&self, verbose: bool) -> String {
+        let changes = self.baseline.as_ref().map(|baseline| baseline.listing(verbose)).unwrap_or_default();
+        let gaps: String = self.gaps.iter().map(|gap| format!("incomplete: {}\n", escape::line(gap))).collect();
+        let time = self.time.map(|time| format!(" in {:.1} s", time.as_secs_f64())).unwrap_or_default();
+        format!("{self}{changes}\n{gaps}{}; {}{time}\n", self.result(), counted(self.cases, "case"))
+    }
+
+    /// A line for each known finding that a device showed, or should have shown.
+    pub fn findings(&self, subject: &Subject) -> Vec<String> {
+        let Some(tally) = self.devices.get(&subject.device.name) else { return Vec::new() };
+        let tell = |(name, summary): (&String, &String)| match tally.findings.get(name) {
+            Some(rows) if summary.is_empty() => Some(format!("{name} ({})", counted(*rows, "row"))),
+            Some(rows) => Some(format!("{name} ({}): {summary}", counted(*rows, "row"))),
+            None => tally
+                .passing_examples
+                .contains(name)
+                .then(|| format!("{name} no longer reproduces: its example passes")),
+        };
+        subject.findings.iter().filter_map(tell).collect()
     }
 
     fn table(&self, f: &mut fmt::Formatter, title: &str, variants: &[String], tally: &Tally) -> fmt::Result {
@@ -76,7 +147,7 @@ impl Summary {
         verdicts().try_for_each(|verdict| write!(f, "  {:>6}", name(verdict)))?;
         writeln!(f, "  known")?;
         for (variant, counts) in variants.iter().filter_map(|name| tally.variants.get_key_value(name)) {
-            write!(f, "{:width$}", format!("  {variant}"))?;
+            write!(f, "{:width$}", format!("  {}", escape::line(variant)))?;
             for verdict in verdicts() {
                 write!(f, "  {:>1$}", counts.verdicts.get(&verdict).unwrap_or(&0), name(verdict).len().max(6))?;
             }
@@ -94,19 +165,11 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for subject in &self.plan.subjects {
             let Some(tally) = self.devices.get(&subject.device.name) else { continue };
-            self.table(f, &subject.device.name, &subject.variants, tally)?;
-            for (name, summary) in &subject.findings {
-                match tally.findings.get(name) {
-                    Some(rows) => writeln!(f, "  known {name} ({}): {summary}", counted(*rows, "row"))?,
-                    None if tally.passing_examples.contains(name) => {
-                        writeln!(f, "  known {name} no longer reproduces: its example passes")?
-                    }
-                    None => {}
-                }
-            }
+            self.table(f, &escape::line(&subject.device.name), &subject.variants, tally)?;
+            self.findings(subject).iter().try_for_each(|finding| writeln!(f, "  known {}", escape::line(finding)))?;
             if !tally.kernels.is_empty() {
                 writeln!(f, "  {} reached:", counted(tally.kernels.len(), "kernel"))?;
-                tally.kernels.iter().try_for_each(|kernel| writeln!(f, "    {kernel}"))?;
+                tally.kernels.iter().try_for_each(|kernel| writeln!(f, "    {}", escape::line(kernel)))?;
             }
         }
         Ok(())

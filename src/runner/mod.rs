@@ -78,7 +78,8 @@ impl Runner {
             subject.variants.push(arm.crew.variant.name.clone());
             subject.findings.extend(arm.findings.iter().map(|finding| (finding.name.clone(), finding.summary.clone())));
         }
-        Plan { subjects, cases, seed: self.settings.seed, threads: self.settings.threads, strict: self.settings.strict }
+        let Settings { seed, threads, strict, .. } = self.settings;
+        Plan { subjects, cases, seed, threads, strict, ..Plan::default() }
     }
 
     fn blank_row(&self, arm: &Arm, case: &Case) -> Row {

@@ -1,31 +1,39 @@
 //! One file of results, in any of its layouts.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::cells::{Cells, Header};
-use super::{Record, row};
+use super::{Gap, Record, row};
+use crate::case::Shard;
 use crate::report::columns::RUN;
 use crate::report::plan::Identity;
-use crate::report::{Mode, Plan, Row, Subject, escape};
+use crate::report::{Mode, Plan, Row, Subject, escape, log};
 use crate::table::{self, Table};
 use crate::text;
 
 pub struct Entry {
     pub row: Row,
+    pub shard: Option<Shard>,
+    /// In JSON, the number of the row.
+    pub line: usize,
 }
 
 pub struct File {
-    pub path: PathBuf,
+    pub name: String,
+    pub modified: Option<SystemTime>,
+    is_json: bool,
     pub mode: Mode,
     /// One, unless the file is older than plans or was joined from several.
     pub plans: Vec<Plan>,
     /// What the rows say of their run.
     implied: Plan,
     pub entries: Vec<Entry>,
+    pub gaps: Vec<Gap>,
 }
 
 #[derive(Deserialize)]
@@ -76,36 +84,33 @@ impl Layout {
 
 impl File {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(path, &text::read(path)?)
-    }
-
-    pub fn parse(path: &Path, text: &str) -> Result<Self> {
-        let (plans, implied, entries) = Default::default();
-        let mut file = Self { path: path.to_owned(), mode: Mode::Test, plans, implied, entries };
-        ensure!(!text.trim().is_empty(), "{} is empty", path.display());
-        if text.trim_start().starts_with('{') { file.read_json(text) } else { file.read_table(text) }?;
-        ensure!(!file.entries.is_empty(), "{} holds no row of results", path.display());
+        let (text, name) = (text::read(path)?, path.display().to_string());
+        ensure!(!text.trim().is_empty(), "{name} is empty");
+        let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();
+        let is_json = text.trim_start().starts_with('{');
+        let (plans, implied, entries, gaps) = Default::default();
+        let mut file = Self { name, modified, is_json, mode: Mode::Test, plans, implied, entries, gaps };
+        if is_json { file.read_json(&text) } else { file.read_table(&text) }?;
+        let cause = file.gaps.first().map(|gap| format!(": {gap}")).unwrap_or_default();
+        ensure!(!file.entries.is_empty(), "{} holds no row of results{cause}", file.name);
         let plan = file.plan();
-        for Entry { row, .. } in file.entries.iter_mut().filter(|entry| entry.row.command.is_empty()) {
-            let subject = plan.subject(&row.device).expect("the plan has the devices of the rows");
-            row.command = subject.command_for(&row.case_id(), &row.variant);
-        }
+        file.entries.iter_mut().for_each(|entry| plan.imply_command(&mut entry.row));
         Ok(file)
     }
 
     /// The stored plan, with what only the rows tell.
     pub fn plan(&self) -> Plan {
         let mut plan = self.plans.first().unwrap_or(&self.implied).clone();
-        for subject in self.plans.iter().chain([&self.implied]).flat_map(|plan| &plan.subjects) {
-            if plan.subject(&subject.device.name).is_none() {
-                plan.subjects.push(subject.clone());
-            }
-        }
+        plan.adopt(self.plans.iter().chain([&self.implied]).flat_map(|plan| plan.subjects.clone()));
         plan
     }
 
+    pub fn place(&self, line: usize) -> String {
+        format!("{}{}{line}", self.name, if self.is_json { ", row " } else { ":" })
+    }
+
     fn read_json(&mut self, text: &str) -> Result<()> {
-        let name = self.path.display().to_string();
+        let name = self.name.clone();
         let Document { run, rows } =
             serde_json::from_str(text).with_context(|| format!("{name} is not what `--output json` writes"))?;
         self.plans.push(run.into_plan().context(name.clone())?);
@@ -118,13 +123,13 @@ impl File {
             };
             let values: Vec<String> = members.into_values().map(cell).collect();
             let cells = Cells { header: &header, values: &values, has_decimal_commas: false };
-            self.add(&cells, None).with_context(|| format!("{name}, row {number}"))?;
+            self.add(&cells, None, number).with_context(|| self.place(number))?;
         }
         Ok(())
     }
 
     fn read_table(&mut self, text: &str) -> Result<()> {
-        let name = self.path.display().to_string();
+        let name = self.name.clone();
         let table = Table::headed(text).with_context(|| {
             format!("{name} has no header with op_name and op_params; save results with `--output csv` or `json`")
         })?;
@@ -135,33 +140,46 @@ impl File {
             let read = match table::case_columns(&values) {
                 Some(_) => Layout::new(&values).map(|new| layout = new),
                 None if is_unfinished && values.len() < layout.width => {
-                    bail!("{name}:{line}: the file is truncated in the middle of this row")
+                    self.gaps.push(Gap::Cut(format!("{name}:{line}: the file is truncated in the middle of this row")));
+                    Ok(())
                 }
-                None => self.add_line(&layout, &values, table.delimiter != b','),
+                None => self.add_line(&layout, &values, table.delimiter != b',', line),
             };
-            read.with_context(|| format!("{name}:{line}"))?;
+            read.with_context(|| self.place(line))?;
         }
         Ok(())
     }
 
-    fn add_line(&mut self, layout: &Layout, values: &[String], has_decimal_commas: bool) -> Result<()> {
+    fn add_line(&mut self, layout: &Layout, values: &[String], has_decimal_commas: bool, line: usize) -> Result<()> {
         let (count, width) = (values.len(), layout.width);
         ensure!(
             values.iter().skip(width).all(|value| value.trim().is_empty()),
             "the row has {count} cells and the header {width}; a cell that holds the delimiter needs quotes"
         );
         let values: Vec<String> = values.iter().map(|value| escape::from_spreadsheet(value).to_owned()).collect();
+        self.add_plan(&Cells { header: &layout.parts[0].1, values: &values, has_decimal_commas }, line)?;
         for (variant, header) in &layout.parts {
             let cells = Cells { header, values: &values, has_decimal_commas };
             // In a matrix, a device may lack a variant that another has.
             if variant.is_none() || cells.word("verdict").or(cells.word("supported")).is_some() {
-                self.add(&cells, variant.as_deref())?;
+                self.add(&cells, variant.as_deref(), line)?;
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, cells: &Cells, variant: Option<&str>) -> Result<()> {
+    fn add_plan(&mut self, cells: &Cells, line: usize) -> Result<()> {
+        match cells.word(RUN).map(serde_json::from_str::<Record>) {
+            Some(Ok(record)) => self.plans.push(record.into_plan()?),
+            Some(Err(error)) => {
+                log(format!("warning: {}: the `{RUN}` cell is damaged, and is left out: {error}\n", self.place(line)));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, cells: &Cells, variant: Option<&str>, line: usize) -> Result<()> {
         let mode = row::mode(cells)?;
         if self.entries.is_empty() {
             self.mode = mode;
@@ -173,17 +191,10 @@ impl File {
         if let Some(variant) = variant {
             variant.clone_into(&mut row.variant);
         }
-        match cells.word(RUN).map(serde_json::from_str::<Record>) {
-            Some(Ok(record)) => self.plans.push(record.into_plan()?),
-            Some(Err(error)) => {
-                eprintln!("warning: {}: the `{RUN}` cell is damaged, and is left out: {error}", self.path.display());
-            }
-            None => {}
-        }
         if self.implied.subject(&row.device).is_none() {
             self.implied.subjects.push(self.implied_subject(&row));
         }
-        self.entries.push(Entry { row });
+        self.entries.push(Entry { row, shard: row::shard(cells)?, line });
         Ok(())
     }
 

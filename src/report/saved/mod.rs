@@ -2,17 +2,21 @@
 
 mod cells;
 mod file;
+mod join;
 mod row;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::fmt;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Mode, Plan, Row, Subject};
 use crate::precision::Finding;
+pub use cells::{Cells, Header};
 use file::File;
+pub use row::read as read_row;
 
 /// Rises only with a change that earlier releases would misread.
 const FORMAT: u32 = 1;
@@ -34,6 +38,10 @@ impl Record {
         Ok(serde_json::to_string(self)?)
     }
 
+    pub fn parse(json: &str) -> Result<Plan> {
+        serde_json::from_str::<Self>(json)?.into_plan()
+    }
+
     fn into_plan(self) -> Result<Plan> {
         let format = self.format;
         ensure!(
@@ -44,38 +52,35 @@ impl Record {
     }
 }
 
+/// What saved results lack, with a message.
+pub enum Gap {
+    /// A file ends in the middle of a row.
+    Cut(String),
+    /// A shard, or rows of one.
+    Shards(String),
+    /// Rows of a run that had no shards, which someone may have left out on purpose.
+    Rows(String),
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (Self::Cut(message) | Self::Shards(message) | Self::Rows(message)) = self;
+        f.write_str(message)
+    }
+}
+
 /// The results of one run, or of several put together.
 pub struct Saved {
     pub mode: Mode,
     pub plan: Plan,
     /// The rows of a case are adjacent, and so are those of a device among them.
     pub rows: Vec<Row>,
+    pub gaps: Vec<Gap>,
 }
 
 impl Saved {
-    #[allow(dead_code, reason = "for commands that take one file")]
-    pub fn read(path: &Path) -> Result<Self> {
-        Self::read_all(&[path.to_owned()])
-    }
-
     pub fn read_all(paths: &[PathBuf]) -> Result<Self> {
-        let files: Vec<File> = paths.iter().map(|path| File::read(path)).collect::<Result<_>>()?;
-        Self::join(files)
-    }
-
-    fn join(files: Vec<File>) -> Result<Self> {
-        let first = files.first().context("no file of results is given")?;
-        let (mode, mut plan) = (first.mode, Plan { subjects: Vec::new(), ..first.plan() });
-        let mut rows = Vec::new();
-        for file in files {
-            for subject in file.plan().subjects {
-                if plan.subject(&subject.device.name).is_none() {
-                    plan.subjects.push(subject);
-                }
-            }
-            rows.extend(file.entries.into_iter().map(|entry| entry.row));
-        }
-        let mut saved = Self { mode, plan, rows };
+        let mut saved = join::join(paths.iter().map(|path| File::read(path)).collect::<Result<_>>()?)?;
         saved.complete()?;
         Ok(saved)
     }
@@ -108,10 +113,5 @@ impl Saved {
         self.rows = placed.into_iter().map(|(_, row)| row).collect();
         self.plan.cases = cases.len();
         Ok(())
-    }
-
-    /// The rows, case by case.
-    pub fn cases(&self) -> impl Iterator<Item = &[Row]> {
-        self.rows.chunk_by(|a, b| a.op == b.op && a.params == b.params)
     }
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use regex::Regex;
 
 use super::cells::Cells;
+use crate::case::Shard;
 use crate::judge::{Metrics, Verdict, Witness};
 use crate::report::plan::own_command;
 use crate::report::{Effect, Mode, Row, Timing};
@@ -81,6 +82,11 @@ fn drift(cells: &Cells) -> Result<Vec<(u32, f64)>> {
     cells.word("drift").map_or(Ok(Vec::new()), |_| cells.list("drift").iter().map(point).collect())
 }
 
+pub fn shard(cells: &Cells) -> Result<Option<Shard>> {
+    let read = |text: &str| text.parse().ok().with_context(|| format!("`shard` is `{text}`, and not such as `2 of 4`"));
+    cells.word("shard").map(read).transpose()
+}
+
 pub fn read(cells: &Cells, mode: Mode) -> Result<Row> {
     let text = |name| cells.text(name).unwrap_or_default().to_owned();
     let message = cells.raw(if mode == Mode::Support { "reason" } else { "error_message" });
@@ -104,6 +110,8 @@ pub fn read(cells: &Cells, mode: Mode) -> Result<Row> {
         timing: timing(cells)?,
         drift: drift(cells)?,
         example_of: cells.list("example_of"),
+        position: cells.count("position")?,
+        change: None,
         command: cells.word("repeat").and_then(shlex::split).map(|words| own_command(&words)).unwrap_or_default(),
     })
 }
