@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::simd::{LANES, Lanes, larger, padded, tuned};
+use crate::simd::{self, LANES, Lanes, larger, padded, tuned};
 
 /// Running sums of powers, and the largest square, in each lane.
 #[derive(Default)]
@@ -16,11 +16,11 @@ struct Powers {
 impl Powers {
     #[inline(always)]
     fn add(&mut self, values: Lanes) {
-        let squares = values.map(|value| value * value);
-        self.sum = std::array::from_fn(|lane| self.sum[lane] + values[lane]);
-        self.squares = std::array::from_fn(|lane| self.squares[lane] + squares[lane]);
-        self.fourths = std::array::from_fn(|lane| self.fourths[lane] + squares[lane] * squares[lane]);
-        self.peak = std::array::from_fn(|lane| larger(squares[lane], self.peak[lane]));
+        let squares = simd::array::<_, LANES>(|lane| values[lane] * values[lane]);
+        self.sum = simd::array(|lane| self.sum[lane] + values[lane]);
+        self.squares = simd::array(|lane| self.squares[lane] + squares[lane]);
+        self.fourths = simd::array(|lane| self.fourths[lane] + squares[lane] * squares[lane]);
+        self.peak = simd::array(|lane| larger(squares[lane], self.peak[lane]));
     }
 
     /// Not inlined into what reads the lanes, which would keep the compiler from holding them in vectors.
@@ -45,7 +45,7 @@ impl Powers {
             let mut powers = Self::default();
             for row in matrix.chunks_exact(width) {
                 let values = padded(&row[first..], 0.0);
-                powers.add(std::array::from_fn(|lane| values[lane] - centres[lane]));
+                powers.add(simd::array(|lane| values[lane] - centres[lane]));
             }
             powers
         })
@@ -84,7 +84,7 @@ impl Moments {
     /// Of [`LANES`] columns of a row-major matrix, from column `first` on, each less its centre.
     pub fn of_columns(matrix: &[f64], width: usize, first: usize, centres: Lanes) -> [Self; LANES] {
         let Powers { sum, squares, fourths, peak } = Powers::of_columns(matrix, width, first, centres);
-        std::array::from_fn(|lane| {
+        simd::array(|lane| {
             Self::from_powers(matrix.len() / width, [sum[lane], squares[lane], fourths[lane], peak[lane]])
         })
     }

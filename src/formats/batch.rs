@@ -6,7 +6,7 @@ use std::slice::ChunksExact;
 use super::bits::Field;
 use super::block::{BlockFormat, Group, Minimum};
 use super::scale::Scale;
-use crate::simd::tuned;
+use crate::simd::{self, tuned};
 
 /// Elements in a batch.
 pub const BATCH: usize = 2048;
@@ -50,7 +50,7 @@ impl BlockFormat {
             let halvings = (self.group / LEAST_GROUP).ilog2();
             for (index, (values, levels)) in pieces.enumerate() {
                 let (step, minimum) = (steps[index >> halvings], minimums[index >> halvings]);
-                *values = std::array::from_fn(|index| step * f64::from(levels[index] as i8) + minimum);
+                *values = simd::array(|index| step * f64::from(levels[index] as i8) + minimum);
             }
             if let Some(groups) = groups.as_deref_mut() {
                 let factors = steps[..count].iter().zip(&minimums);

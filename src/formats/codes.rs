@@ -5,6 +5,7 @@ use std::slice::ChunksExact;
 use super::bits::{Field, Trits};
 use super::block::MAX_LEN;
 use super::codebook::Vectors;
+use crate::simd;
 
 /// Unevenly spaced levels, by code.
 #[derive(Debug)]
@@ -43,7 +44,7 @@ impl Table {
         for codes in codes.as_chunks_mut::<32>().0 {
             let mut levels = [0; 32];
             for (one, &level) in (0..).zip(self.levels()) {
-                levels = std::array::from_fn(|index| if codes[index] == one { level as u8 } else { levels[index] });
+                levels = simd::array(|index| if codes[index] == one { level as u8 } else { levels[index] });
             }
             *codes = levels;
         }

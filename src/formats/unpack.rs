@@ -2,6 +2,7 @@
 //! in a loop whose sizes are constants.
 
 use super::bits::Run;
+use crate::simd;
 
 /// Some bits of some elements.
 #[derive(Clone, Debug)]
@@ -41,8 +42,7 @@ fn add_run<'a, const N: usize>(run: Run, blocks: impl Blocks<'a>) {
         let bytes = block[run.byte..][..run.count].as_chunks::<N>().0;
         for (elements, bytes) in stored[run.first..][..run.count].as_chunks_mut::<N>().0.iter_mut().zip(bytes) {
             let (before, bytes) = (*elements, *bytes);
-            *elements =
-                std::array::from_fn(|index| before[index] ^ (bytes[index] >> (run.bit % 8) & mask) << (run.shift % 8));
+            *elements = simd::array(|index| before[index] ^ (bytes[index] >> (run.bit % 8) & mask) << (run.shift % 8));
         }
     }
 }
@@ -52,9 +52,8 @@ fn add_packed<'a, const N: usize>(table: &[[u8; N]; 256], byte: usize, shift: u3
     for (block, stored) in blocks {
         for (elements, &byte) in stored.as_chunks_mut::<N>().0.iter_mut().zip(&block[byte..]) {
             // No element's bits reach its neighbour, so all can move at once.
-            let word = |bytes: &[u8; N]| {
-                u64::from_le_bytes(std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)))
-            };
+            let word =
+                |bytes: &[u8; N]| u64::from_le_bytes(simd::array(|index| bytes.get(index).copied().unwrap_or(0)));
             let joined = word(elements) ^ word(&table[usize::from(byte)]) << (shift % 8);
             elements.copy_from_slice(&joined.to_le_bytes()[..N]);
         }

@@ -15,13 +15,30 @@ pub type Lanes = [f64; LANES];
 /// `#[inline(always)]` to gain from that.
 macro_rules! tuned {
     ($body:expr) => {
-        pulp::Arch::new().dispatch(
+        $crate::simd::dispatch(
             #[inline(always)]
             || $body,
         )
     };
 }
 pub(crate) use tuned;
+
+/// The bound makes the closure one that is only called once. Any other is reached through a shim, which is compiled
+/// for the baseline instruction set.
+#[inline(always)]
+pub fn dispatch<R>(body: impl FnOnce() -> R) -> R {
+    pulp::Arch::new().dispatch(body)
+}
+
+/// Like `std::array::from_fn`, which is too often not inlined.
+#[inline(always)]
+pub fn array<T: Copy + Default, const N: usize>(element: impl Fn(usize) -> T) -> [T; N] {
+    let mut elements = [T::default(); N];
+    for (index, slot) in elements.iter_mut().enumerate() {
+        *slot = element(index);
+    }
+    elements
+}
 
 /// The larger one, or `b` if either is NaN. Unlike `f64::max`, it is one instruction.
 #[inline(always)]
@@ -34,7 +51,7 @@ pub fn larger(a: f64, b: f64) -> f64 {
 pub fn padded(values: &[f64], padding: f64) -> Lanes {
     match values.first_chunk() {
         Some(whole) => *whole,
-        None => std::array::from_fn(|lane| values.get(lane).copied().unwrap_or(padding)),
+        None => array(|lane| values.get(lane).copied().unwrap_or(padding)),
     }
 }
 
