@@ -5,7 +5,6 @@
 mod budget;
 mod case;
 mod cli;
-#[allow(dead_code, unused_imports, reason = "the commands that use it follow")]
 mod compare;
 mod data;
 mod formats;
@@ -16,7 +15,6 @@ mod judge;
 mod ops;
 mod platform;
 mod precision;
-#[allow(dead_code, unused_imports, reason = "the commands that use it follow")]
 mod provenance;
 mod report;
 mod runner;

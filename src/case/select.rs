@@ -45,6 +45,11 @@ impl Selection {
         self.select(|wanted| test_file::cases(path, inventory, wanted, self.verbose))
     }
 
+    /// The same from a list.
+    pub fn among(&self, cases: Vec<Case>) -> Result<Vec<Case>> {
+        self.select(|wanted| Ok(cases.into_iter().filter(|case| wanted(case.op())).collect()))
+    }
+
     fn select(&self, pool: impl FnOnce(file::Wanted) -> Result<Vec<Case>>) -> Result<Vec<Case>> {
         let pattern =
             self.params.as_deref().map(Regex::new).transpose().context("-p is not a valid regular expression")?;

@@ -1,9 +1,15 @@
 //! The command line.
 
+mod arms;
+mod compare;
 mod coverage;
 mod fuzz;
+mod given;
 mod harness;
+mod inspect;
 mod list;
+mod perf;
+mod printer;
 mod report;
 mod run;
 mod selftest;
@@ -46,8 +52,12 @@ enum Command {
     Test(Options),
     /// Ask which cases the backend accepts, without running them
     Support(Options),
-    /// Judge cases, then time them
-    Perf(Options),
+    /// Judge cases, then time them, alone or against a baseline
+    Perf(perf::Options),
+    /// Say whether builds give the same results, what differs, and why
+    Compare(compare::Options),
+    /// Say what a build really is: its libraries and their hashes, its versions and its features
+    Inspect(inspect::Options),
     /// Judge the backward pass of each case against finite differences of the reference
     Grad(Options),
     /// Run cases that are drawn from a seed, and shrink those that fail
@@ -130,7 +140,10 @@ fn execute(cli: Cli) -> Result<u8> {
     let (mode, mut options) = match cli.command.unwrap_or(Command::Test(cli.options)) {
         Command::Test(options) => (Mode::Test, options),
         Command::Support(options) => (Mode::Support, options),
-        Command::Perf(options) => (Mode::Perf, options),
+        Command::Perf(options) if options.has_arms() => return perf::race(options),
+        Command::Perf(options) => (Mode::Perf, options.alone()),
+        Command::Compare(options) => return compare::run(options),
+        Command::Inspect(options) => return inspect::run(options),
         Command::Grad(options) => (Mode::Grad, options),
         Command::Fuzz(options) => return fuzz::run(options),
         Command::Selftest(options) => return selftest::run(options),

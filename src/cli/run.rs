@@ -71,6 +71,9 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
         subject.command = subject.command.replacen(' ', " grad ", 1);
     }
 
+    // Hashing beside a timed case would slow it.
+    plan.subjects.iter().filter(|_| mode == Mode::Perf).for_each(|subject| subject.provenance.finish());
+
     let mut progress = Progress::new(cases.len())?;
     let mut report = Report::new(mode, &plan, destination, progress.bar.clone())?;
     if let Some(path) = &options.reporting.output_file {

@@ -3,7 +3,7 @@
 //! Each factor is crossed in both directions: added alone to the baseline, and taken alone from the candidate. An
 //! item is whatever was compared and differed: a case, or a prompt.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,13 @@ pub struct Crossing {
 pub struct Attribution {
     pub items: usize,
     pub crossings: Vec<Crossing>,
+}
+
+/// The arms that [`attribute`] asks for, for a caller that runs them together.
+pub fn trials(factors: usize) -> Vec<Vec<bool>> {
+    let alone = |position, taken| (0..factors).map(|other| (other == position) == taken).collect::<Vec<_>>();
+    let all: BTreeSet<_> = (0..factors).flat_map(|position| [alone(position, true), alone(position, false)]).collect();
+    all.into_iter().filter(|taken| taken.contains(&true) && taken.contains(&false)).collect()
 }
 
 /// `run` is told for each factor whether to take it from the candidate, and runs that arm on the `items` that
@@ -135,6 +142,7 @@ mod tests {
         let names: Vec<String> = ('a'..).take(factors).map(String::from).collect();
         let (items, mut runs) = (world(&vec![true; factors]).unwrap().len(), 0);
         let attribution = attribute(&names, items, |taken| {
+            assert!(trials(factors).iter().any(|trial| trial == taken));
             runs += 1;
             Ok(world(taken))
         });

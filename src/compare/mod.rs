@@ -1,14 +1,33 @@
 //! Comparing arms: how they are set up, the overall verdict, and which of their differences explains a result.
 
 pub mod attribution;
+pub mod bracket;
+mod change;
+mod comparison;
+mod cross;
+mod dependencies;
+mod digest;
+mod entrant;
+pub mod page;
+mod plan;
+mod record;
 mod setup;
+mod shared;
+mod show;
+mod table;
 mod warnings;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use change::{DEFAULT_MARGIN, check_margin};
+pub use comparison::Comparison;
+pub use dependencies::expose_dependencies;
+pub use entrant::Entrant;
+pub use plan::Plan;
 pub use setup::{Factor, Setup};
+pub use show::Telling;
 pub use warnings::warnings;
 
 /// What a comparison comes to, in rising order of concern. That of several candidates is the greatest.

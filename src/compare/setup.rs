@@ -16,7 +16,7 @@ use crate::targets::Source;
 /// Libraries that go together, or stand for each other, by the start of their names.
 const FAMILIES: [(&str, &str); 3] = [("cublas", "cuBLAS"), ("mkl", "MKL"), ("ggml-cpu", "libggml-cpu")];
 
-/// A plan's `[[arm]]` takes these keys beside its own, through `#[serde(flatten)]`.
+/// A plan's `[[arm]]` takes these keys beside its own, in a field with `#[serde(rename = "*")]`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Setup {

@@ -107,7 +107,6 @@ impl Graph {
         self.ops().map(of_op).sum()
     }
 
-    #[allow(dead_code, reason = "the commands that use it follow")]
     pub fn flops(&self) -> f64 {
         let layouts = |sources: &[NodeId]| sources.iter().map(|&source| self.layout(source)).collect::<Vec<_>>();
         self.ops().map(|(node, op, sources)| op.flops(&layouts(sources), &self.layout(node))).sum()

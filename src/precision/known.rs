@@ -163,6 +163,10 @@ impl Finding {
         matches!(&self.symptom, Symptom::Crash(pattern) if pattern.is_match(message))
     }
 
+    pub fn touches_memory(&self) -> bool {
+        self.touches.is_some()
+    }
+
     pub fn explains_violation(&self, violation: &str) -> bool {
         self.touches.as_ref().is_some_and(|pattern| pattern.is_match(violation))
     }

@@ -15,7 +15,9 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-pub use library::{Library, hex, sha256_of_file};
+pub use library::Library;
+#[allow(unused_imports, reason = "compare-models follows")]
+pub use library::{hex, sha256_of_file};
 pub use linkage::{Linkage, loader_name};
 pub use overrides::override_files;
 pub use pins::Pins;
@@ -82,6 +84,7 @@ impl Provenance {
 
     /// Adds what another process of the same arm mapped, or the same process later.
     pub fn merge(&mut self, other: Self) {
+        self.folder = self.folder.take().or(other.folder);
         for library in other.libraries {
             if !self.has(&library.path) {
                 self.libraries.push(library);
@@ -122,6 +125,14 @@ impl Provenance {
     pub fn prepare(&self) {
         let shared = self.clone();
         std::thread::spawn(move || shared.finish());
+    }
+
+    /// The same for the few files that `{}` shows.
+    pub fn prepare_summary(&self) {
+        for library in self.libraries.iter().filter(|library| library.is_ggml()) {
+            let shared = library.clone();
+            std::thread::spawn(move || shared.sha256().is_some());
+        }
     }
 
     /// One SHA-256 for the contents of the notable libraries, wherever they lie.

@@ -113,6 +113,7 @@ const LATER: &[Column] = &[
     words("baseline_verdict", |row, _, _| {
         text(row.change.as_ref().and_then(|change| change.before).map(Verdict::name))
     }),
+    number("flops", |row, _, _| scientific(row.timing.and_then(|timing| timing.flops_a_second()))),
 ];
 
 pub fn columns(mode: Mode) -> impl Iterator<Item = &'static Column> {

@@ -88,10 +88,7 @@ impl<'a> Console<'a> {
         if self.mode == Mode::Support && row.verdict == Verdict::Pass {
             return "supported".to_owned();
         }
-        let timing = row.timing.map(|timing| {
-            let share = timing.share_of_peak().map(|share| format!(" ({:.0} % of peak)", 100.0 * share));
-            format!("{:.1} us, {:.1} GB/s{}", timing.seconds * 1e6, timing.bandwidth() / 1e9, share.unwrap_or_default())
-        });
+        let timing = row.timing.map(|timing| format!("{:.2} us, {}", timing.seconds * 1e6, timing.rate()));
         let trace = row.trace.as_ref().map(|trace| {
             format!("{} {}", if trace.replayed { "replayed" } else { "launched" }, trace.kernels.join(", "))
         });

@@ -91,7 +91,7 @@ impl Journal {
             Some(difference) => difference,
             None if !has_same_mode || !commands(earlier).eq(commands(plan)) => "the command",
             None if earlier.shard != plan.shard => "the shard",
-            None if !earlier.is_on_like_devices(plan) => "the device or its driver",
+            None if !earlier.is_on_like_devices(plan) => "the device, its driver or its libraries",
             None => return Ok(()),
         };
         bail!("{}", self.refusal(difference))

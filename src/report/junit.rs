@@ -94,7 +94,7 @@ impl Writer for Junit<'_> {
             format!("  <testsuite name=\"{name}\" {counts}>\n{}  </testsuite>\n", suite.cases)
         };
         let (counts, suites) = (counts(self.suites.values()), self.suites.iter().map(suite).collect::<String>());
-        let story = escape::xml(&format!("{}{}", self.plan, summary.closing(false)));
+        let story = escape::xml(&format!("{:#}{}", self.plan, summary.closing(false)));
         let about = format!(
             "  <testsuite name=\"about this run\" tests=\"0\">\n    <system-out>{story}</system-out>\n  </testsuite>\n"
         );

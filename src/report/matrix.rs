@@ -20,7 +20,7 @@ impl<'a> Matrix<'a> {
         let per_variant: &[&str] = match mode {
             Mode::Test | Mode::Grad => &["verdict", "known", "nmse", "nan_mismatch", "inf_mismatch", "variant_effect"],
             Mode::Support => &["supported"],
-            Mode::Perf => &["verdict", "time_us", "bandwidth_gb_s", "bandwidth_share"],
+            Mode::Perf => &["verdict", "time_us", "bandwidth_gb_s", "bandwidth_share", "flops"],
         };
         let pivoted =
             plan.variants().into_iter().flat_map(|variant| per_variant.iter().map(move |name| (Some(variant), *name)));

@@ -27,7 +27,7 @@ pub use output::{Report, Reporting};
 pub use plan::{Plan, Subject};
 pub use row::{Effect, Row, Timing};
 pub use saved::{Gap, Saved};
-pub use sink::log;
+pub use sink::{OutputFile, Sink, Stdout, log};
 pub use summary::Summary;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

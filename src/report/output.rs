@@ -27,7 +27,7 @@ pub struct Reporting {
 
     /// Compare with earlier results. Only regressions then fail the run
     #[arg(long, value_name = "CSV")]
-    baseline: Vec<PathBuf>,
+    pub baseline: Vec<PathBuf>,
 }
 
 impl Reporting {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Row, counted, escape};
 use crate::case::{Scope, Shard};
+use crate::provenance::Provenance;
 use crate::targets::Device;
 use crate::text::shell_word;
 
@@ -21,6 +22,8 @@ pub struct Identity {
     /// Where its code came from.
     pub source: String,
     pub versions: Vec<(String, String)>,
+    /// Those that were on at compile time.
+    pub features: Vec<String>,
 }
 
 impl Identity {
@@ -38,6 +41,8 @@ pub struct Subject {
     pub variants: Vec<String>,
     /// The command that repeats a row, but for the values of `-o` and `--variant`.
     pub command: String,
+    /// What its workers had loaded when they were ready.
+    pub provenance: Provenance,
     /// The summaries of the known findings that concern it, by name.
     #[serde(skip)]
     pub findings: BTreeMap<String, String>,
@@ -45,8 +50,8 @@ pub struct Subject {
 
 impl Subject {
     pub fn new(device: &Device, profile: &str) -> Self {
-        let Device { name, backend, description, versions, .. } = device.clone();
-        let device = Identity { name, backend, description, source: device.source.to_string(), versions };
+        let Device { name, backend, description, versions, features, .. } = device.clone();
+        let device = Identity { name, backend, description, source: device.source.to_string(), versions, features };
         Self { device, profile: profile.to_owned(), ..Self::default() }
     }
 
@@ -139,8 +144,10 @@ impl Plan {
     }
 
     pub fn is_on_like_devices(&self, other: &Self) -> bool {
-        let hardware = |subject: &Subject| (subject.device.description.clone(), subject.device.versions.clone());
-        self.subjects.iter().map(hardware).eq(other.subjects.iter().map(hardware))
+        let setting = |Subject { device, provenance, .. }: &Subject| {
+            (device.description.clone(), device.versions.clone(), provenance.fingerprint())
+        };
+        self.subjects.iter().map(setting).eq(other.subjects.iter().map(setting))
     }
 
     /// The line about the run as a whole.
@@ -181,6 +188,7 @@ impl fmt::Display for Identity {
     }
 }
 
+/// `{:#}` adds the features and every library, and so waits for their hashes.
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         // Results that were saved without their plan lack most of these.
@@ -188,7 +196,12 @@ impl fmt::Display for Subject {
         let Self { device, profile, variants, .. } = self;
         let facts = [fact("from ", &device.source), fact("profile ", profile), fact("variants ", &variants.join(", "))];
         let facts: Vec<String> = facts.into_iter().flatten().collect();
-        writeln!(f, "{}\n  {}", escape::line(&device.to_string()), escape::line(&facts.join("; ")))
+        writeln!(f, "{}\n  {}", escape::line(&device.to_string()), escape::line(&facts.join("; ")))?;
+        if !f.alternate() {
+            return Ok(());
+        }
+        let features = fact("  features ", &device.features.join(" ")).map(|line| line + "\n").unwrap_or_default();
+        f.write_str(&escape::lines(&format!("{features}{:#}", self.provenance)))
     }
 }
 

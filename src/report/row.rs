@@ -29,6 +29,8 @@ pub struct Timing {
     pub seconds: f64,
     /// The least that the graph must read and write.
     pub bytes: usize,
+    /// The operations of one run, or 0 if they are not counted.
+    pub flops: f64,
     /// In bytes a second.
     pub peak_bandwidth: Option<f64>,
 }
@@ -40,6 +42,17 @@ impl Timing {
 
     pub fn share_of_peak(&self) -> Option<f64> {
         self.peak_bandwidth.map(|peak| self.bandwidth() / peak)
+    }
+
+    pub fn flops_a_second(&self) -> Option<f64> {
+        (self.flops > 0.0).then(|| self.flops / self.seconds)
+    }
+
+    /// In FLOPS where they are counted, and in bytes.
+    pub fn rate(&self) -> String {
+        let flops = self.flops_a_second().map(|flops| format!("{:.1} GFLOPS, ", flops / 1e9));
+        let share = self.share_of_peak().map(|share| format!(" ({:.0} % of peak)", 100.0 * share));
+        format!("{}{:.1} GB/s{}", flops.unwrap_or_default(), self.bandwidth() / 1e9, share.unwrap_or_default())
     }
 }
 

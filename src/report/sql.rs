@@ -58,7 +58,7 @@ impl<'a> Sql<'a> {
             u8::from(row.verdict == Verdict::Pass).to_string(),
             message(row, self.mode),
             format!("{:.6}", seconds * 1e6),
-            "0.000000".to_owned(),
+            format!("{:.6}", row.timing.and_then(|timing| timing.flops_a_second()).unwrap_or(0.0)),
             format!("{:.6}", bandwidth / 1e9),
             (bytes / 1024).to_string(),
             "0".to_owned(),
@@ -73,7 +73,8 @@ impl<'a> Sql<'a> {
 impl Writer for Sql<'_> {
     fn head(&self) -> Result<String> {
         let columns = COLUMNS.map(|(name, kind)| format!("  {name} {kind}"));
-        let plan: String = self.plan.to_string().lines().map(|line| format!("-- {}\n", escape::line(line))).collect();
+        let plan: String =
+            format!("{:#}", self.plan).lines().map(|line| format!("-- {}\n", escape::line(line))).collect();
         Ok(format!("{plan}CREATE TABLE IF NOT EXISTS {TABLE} (\n{}\n);\n\n", columns.join(",\n")))
     }
 

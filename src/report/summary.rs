@@ -166,6 +166,8 @@ impl fmt::Display for Summary {
         for subject in &self.plan.subjects {
             let Some(tally) = self.devices.get(&subject.device.name) else { continue };
             self.table(f, &escape::line(&subject.device.name), &subject.variants, tally)?;
+            // Not in the heading, so that no case waits for a hash.
+            f.write_str(&escape::lines(&subject.provenance.to_string()))?;
             self.findings(subject).iter().try_for_each(|finding| writeln!(f, "  known {}", escape::line(finding)))?;
             if !tally.kernels.is_empty() {
                 writeln!(f, "  {} reached:", counted(tally.kernels.len(), "kernel"))?;

@@ -134,7 +134,6 @@ impl Crew {
     }
 
     /// The process ids of the workers that wait for a case.
-    #[allow(dead_code, reason = "the commands that use it follow")]
     pub fn processes(&self) -> Vec<u32> {
         self.idle.lock().expect("no holder panics").iter().map(Worker::id).collect()
     }

@@ -1,7 +1,8 @@
 //! Finds the devices that `--ggml` and `-b` ask for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -150,6 +151,9 @@ pub fn devices(settings: &Settings, names: &[&str]) -> Result<Vec<Device>> {
         devices.extend(survey.devices.iter().filter(is_default).cloned());
         ensure!(!devices.is_empty(), survey.explain(anyhow!("there is no GPU or CPU device to test")));
     }
-    survey.problems.iter().for_each(|problem| eprintln!("warning: {problem}"));
+    // A comparison surveys a build once for each of its arms.
+    static TOLD: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let is_news = |problem: &String| TOLD.lock().expect("no holder panics").insert(problem.clone());
+    survey.problems.into_iter().filter(is_news).for_each(|problem| eprintln!("warning: {problem}"));
     Ok(devices)
 }

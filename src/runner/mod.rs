@@ -9,6 +9,7 @@ mod execute;
 mod gate;
 mod grad;
 mod gradient;
+mod lineup;
 mod log;
 mod perf;
 mod process;
@@ -21,7 +22,8 @@ mod worker;
 
 use anyhow::Result;
 
-pub use discover::inventory;
+pub use discover::{Survey, inventory};
+pub use lineup::Lineup;
 pub use schedule::in_order;
 pub use settings::Settings;
 pub use watchdog::{end_workers, interrupt, interrupted};
@@ -77,7 +79,9 @@ impl Runner {
             subject.command = self.settings.command(&subject.device.name, "CASE", "VARIANT");
             subject.variants.push(arm.crew.variant.name.clone());
             subject.findings.extend(arm.findings.iter().map(|finding| (finding.name.clone(), finding.summary.clone())));
+            subject.provenance.merge(arm.provenance(&self.settings));
         }
+        subjects.iter().for_each(|subject| subject.provenance.prepare_summary());
         let Settings { seed, threads, strict, .. } = self.settings;
         Plan { subjects, cases, seed, threads, strict, ..Plan::default() }
     }

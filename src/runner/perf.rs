@@ -35,7 +35,7 @@ impl Runner {
             let mut sorted = times.clone();
             sorted.sort_by(f64::total_cmp);
             let (seconds, peak_bandwidth) = (sorted[sorted.len() / 2], arm.crew.device.peak_bandwidth);
-            row.timing = Some(Timing { seconds, bytes: graph.traffic(), peak_bandwidth });
+            row.timing = Some(Timing { seconds, bytes: graph.traffic(), flops: graph.flops(), peak_bandwidth });
         }
         Ok(timed)
     }

@@ -98,7 +98,6 @@ impl Settings {
     }
 
     /// These settings, with the build, the device and the variant of one arm of a comparison.
-    #[allow(dead_code, reason = "the commands that use it follow")]
     pub fn of_arm(&self, setup: &Setup, rivals: usize) -> Self {
         Self {
             ggml: Vec::from_iter(setup.build.clone()),

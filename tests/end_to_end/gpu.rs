@@ -1,8 +1,18 @@
 //! The CUDA kernel set, the trace and the sanitizer. These need an NVIDIA GPU and the CUDA toolkit.
 
-use crate::command::run;
+use std::path::PathBuf;
+
+use crate::command::{Run, command, run};
 
 crate::tests![the_kernel_set_keeps_f32_activations, the_trace_shows_replays, an_invalid_expert_gives_nan_within_bounds];
+
+/// These also need what `just ggml cuda` builds.
+pub const BUILD_TESTS: crate::Tests =
+    &[("gpu::attribution_names_the_compute_type", attribution_names_the_compute_type)];
+
+pub fn cuda_build() -> Option<PathBuf> {
+    std::env::var_os("GGML_CONFORM_TEST_CUDA_BUILD").map(PathBuf::from)
+}
 
 pub fn is_present() -> bool {
     std::path::Path::new("/dev/nvidiactl").exists()
@@ -28,4 +38,21 @@ fn an_invalid_expert_gives_nan_within_bounds() {
     let cases = "MUL_MAT_ID(type_a=q4_K,n=1,bad_ids=1),MUL_MAT_ID(type_a=q4_K,n=7,bad_ids=1)";
     let run = run(&format!("-b kernels -o {cases} --variant graphs-on --sanitizer memcheck --output csv")).exits(0);
     assert_eq!(run.column("verdict"), ["pass", "pass"]);
+}
+
+fn attribution_names_the_compute_type() {
+    let folder = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(cuda_build().unwrap().canonicalize().unwrap(), folder.path().join("build")).unwrap();
+    std::fs::write(folder.path().join("plan.toml"), include_str!("../../cases/plans/cublas-compute-type.toml"))
+        .unwrap();
+    let run = Run::of(command("compare plan.toml --require identical --output csv").current_dir(&folder)).exits(1);
+    run.says(&[
+        "GGML_CUDA_CUBLAS_COMPUTE_TYPE alone explains",
+        "GGML_CUDA_DISABLE_GRAPHS: changes nothing",
+        " became ",
+    ]);
+    let rows = run.rows().into_iter().filter(|row| row["role"] == "candidate");
+    let (differing, others): (Vec<_>, Vec<_>) = rows.partition(|row| !row["explained_by"].is_empty());
+    assert!(!differing.is_empty() && differing.iter().all(|row| row["cublas"] == "1"), "{differing:?}");
+    assert!(others.iter().any(|row| row["cublas"] == "0" && row["change"] == "identical"));
 }

@@ -2,8 +2,10 @@
 
 mod builds;
 mod command;
+mod compare;
 mod gpu;
 mod planted;
+mod stand_in;
 mod stock;
 mod usage;
 
@@ -30,7 +32,9 @@ fn main() -> ExitCode {
         (stock::TESTS, bundled),
         (builds::TESTS, shared),
         (planted::TESTS, shared),
+        (compare::TESTS, shared),
         (gpu::TESTS, gpu::is_present()),
+        (gpu::BUILD_TESTS, gpu::is_present() && gpu::cuda_build().is_some()),
     ];
     let trials = groups.into_iter().flat_map(|(tests, can_run)| {
         tests.iter().map(move |&(name, test)| {

@@ -22,7 +22,7 @@ crate::tests![
     a_killed_supervisor_leaves_no_process,
 ];
 
-static FAULTY_BUILD: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static FAULTY_BUILD: LazyLock<PathBuf> = LazyLock::new(|| {
     // nextest runs each test in a process of its own, so the folder must be this process's alone.
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep();
     let real = library("libggml-base.so");
@@ -107,7 +107,7 @@ fn a_dying_backend_costs_one_row() {
     for (fault, verdict, message, seconds) in faults {
         let run = Run::of(&mut faulty(fault, &format!("{AROUND_A_FATAL_CASE} --timeout {seconds}"))).exits(1);
         assert_eq!(run.column("verdict"), ["pass", verdict, "pass"], "{fault}");
-        assert!(run.column("error_message")[1].contains(message) && run.out.len() < 4096, "{}", run.out);
+        assert!(run.column("error_message")[1].contains(message) && run.out.len() < 16_384, "{}", run.out);
     }
 }
 

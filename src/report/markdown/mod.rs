@@ -168,7 +168,7 @@ impl<'a> Markdown<'a> {
 /// Folded away, and cut to size.
 pub fn provenance(plan: &Plan) -> String {
     let share = PROVENANCE_BYTES / (plan.subjects.len() + 1);
-    let subjects = plan.subjects.iter().map(|subject| clip(&subject.to_string(), share));
+    let subjects = plan.subjects.iter().map(|subject| clip(&format!("{subject:#}"), share));
     let blocks = [plan.settings()].into_iter().chain(subjects).map(|text| escape::markdown_block(&text));
     Section::new(String::new(), blocks).folded("Provenance").within(PROVENANCE_BYTES)
 }

@@ -92,7 +92,7 @@ fn shard_plans(files: &[File]) -> Result<BTreeMap<u16, (&File, &Plan)>> {
                     bail!("{one} and {other} are shards of different runs: they differ in {difference}");
                 }
                 if !first.is_on_like_devices(plan) {
-                    log(format!("warning: {one} and {other} ran on different devices or drivers\n"));
+                    log(format!("warning: {one} and {other} ran on different devices, drivers or libraries\n"));
                 }
             }
             if let Some((other, _)) = plans.insert(shard.index, (file, plan)) {

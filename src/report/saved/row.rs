@@ -71,7 +71,8 @@ fn timing(cells: &Cells) -> Result<Option<Timing>> {
     let Some(seconds) = cells.real("time_us")?.map(|time| time / 1e6) else { return Ok(None) };
     let bandwidth = cells.real("bandwidth_gb_s")?.unwrap_or(0.0) * 1e9;
     let peak_bandwidth = cells.real("bandwidth_share")?.map(|share| bandwidth / share);
-    Ok(Some(Timing { seconds, bytes: (bandwidth * seconds).round() as usize, peak_bandwidth }))
+    let flops = cells.real("flops")?.unwrap_or(0.0) * seconds;
+    Ok(Some(Timing { seconds, bytes: (bandwidth * seconds).round() as usize, flops, peak_bandwidth }))
 }
 
 fn drift(cells: &Cells) -> Result<Vec<(u32, f64)>> {
