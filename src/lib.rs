@@ -9,6 +9,7 @@ mod compare;
 mod data;
 mod formats;
 mod fuzz;
+mod gguf;
 mod graph;
 mod inputs;
 mod judge;

@@ -5,6 +5,7 @@ mod file;
 mod grid;
 mod limits;
 mod listing;
+mod model;
 mod params;
 mod renamed;
 mod scope;
@@ -22,6 +23,7 @@ use std::sync::{Arc, LazyLock};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 pub use grid::Suite;
+pub use model::Place;
 pub use params::{Params, Value};
 pub use scope::Scope;
 pub use select::Selection;
@@ -47,6 +49,7 @@ pub struct Case {
     id: String,
     /// Set for an op from a model's graph. The definition and the parameters are then those of its template.
     export: Option<Arc<(Export, Template)>>,
+    weights: Option<model::Weights>,
 }
 
 impl Definition {
@@ -109,7 +112,9 @@ impl Case {
             return Self::exported(Export::parse(ops::find(op.trim())?.name, params)?);
         }
         let Parts { op, params } = Parts::translated(op.trim(), params);
-        Self::new(ops::find(op)?, &params.iter().map(|(name, value)| (*name, value.as_ref())).collect::<Vec<_>>())
+        let given = params.iter().map(|(name, value)| (*name, value.as_ref()));
+        let (tensors, given): (Vec<_>, Vec<_>) = given.partition(|(name, _)| name.eq_ignore_ascii_case(model::TENSOR));
+        tensors.into_iter().try_fold(Self::new(ops::find(op)?, &given)?, |case, (_, tensor)| case.naming(tensor))
     }
 
     fn exported(mut export: Export) -> Result<Self> {
@@ -139,17 +144,18 @@ impl Case {
             param.shown |= value != param.value;
             param.value = value;
         }
-        let case = Self { definition, id: format!("{}({params})", definition.name), params, export: None };
+        let case =
+            Self { definition, id: format!("{}({params})", definition.name), params, export: None, weights: None };
         case.try_graph()?;
         Ok(case)
     }
 
-    /// The same case, but for the parameters in `changes`.
+    /// The same case, but for the parameters in `changes`. It keeps a model's weights as long as they fit.
     pub fn with(&self, changes: &str) -> Result<Self> {
         let own = self.params.to_string();
         let kept = assignments(&own)
             .filter(|(name, _)| assignments(changes).all(|(changed, _)| !changed.eq_ignore_ascii_case(name)));
-        Self::new(self.definition, &kept.chain(assignments(changes)).collect::<Vec<_>>())
+        Ok(Self::new(self.definition, &kept.chain(assignments(changes)).collect::<Vec<_>>())?.on_weights_of(self))
     }
 
     pub fn params(&self) -> &Params {
@@ -188,7 +194,7 @@ impl Case {
     }
 
     pub fn graph(&self) -> Graph {
-        self.try_graph().expect("the graph was built once when the case was made")
+        self.with_weights(self.try_graph().expect("the graph was built once when the case was made"))
     }
 }
 

@@ -53,7 +53,7 @@ impl Scope {
     /// `cases` are all that `selection` gave.
     pub fn new(selection: &Selection, is_exported: bool, cases: &[Case]) -> Self {
         let pool = match selection.built_in_suite() {
-            _ if is_exported || selection.cases.is_some() => Pool::File,
+            _ if is_exported || selection.cases.is_some() || selection.model.is_some() => Pool::File,
             Suite::Quick => Pool::Quick,
             Suite::Full => Pool::Full,
             Suite::Nightly => Pool::Nightly,

@@ -1,4 +1,4 @@
-//! Turns `-o`, `-p`, `--suite` and `--cases` into a list of cases.
+//! Turns `-o`, `-p`, `--suite`, `--cases` and `--model` into a list of cases.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -7,9 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 
 use super::grid::GridFile;
+use super::model::{self, Sources};
 use super::{Case, Suite, file, test_file};
 use crate::targets::ggml::Inventory;
 use crate::{data, ops, text};
+
+/// llama.cpp's default for `--ubatch-size`.
+const DEFAULT_PREFILL: u32 = 512;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Cases")]
@@ -30,6 +34,14 @@ pub struct Selection {
     #[arg(long, value_name = "FILE")]
     pub cases: Option<PathBuf>,
 
+    /// Make the cases from the weights of a model in GGUF, or of one that is split, by any of its parts
+    #[arg(long, value_name = "FILE.gguf")]
+    pub model: Option<PathBuf>,
+
+    /// The tokens in the model's prefill cases [default: 512]
+    #[arg(long, value_name = "N", requires = "model", value_parser = clap::value_parser!(u32).range(2..=1 << 16))]
+    pub prefill: Option<u32>,
+
     /// Name every entry of a file that is not understood.
     #[arg(skip)]
     pub verbose: bool,
@@ -37,17 +49,27 @@ pub struct Selection {
 
 impl Selection {
     pub fn cases(&self) -> Result<Vec<Case>> {
-        self.select(|wanted| self.pool(wanted))
+        let model = self.model.as_deref().map(Sources::open).transpose()?;
+        let pool = |wanted: file::Wanted| match model.as_ref().filter(|_| self.cases.is_none()) {
+            Some(model) => {
+                let prefill = self.prefill.unwrap_or(DEFAULT_PREFILL) as usize;
+                model.cases(self.built_in_suite(), prefill, wanted)
+            }
+            None => self.pool(wanted),
+        };
+        model::supply(self.select(pool)?, model.as_ref())
     }
 
     /// The same from a file of exported ops, whose numbers `inventory` explains.
     pub fn exported_cases(&self, path: &Path, inventory: &Inventory) -> Result<Vec<Case>> {
-        self.select(|wanted| test_file::cases(path, inventory, wanted, self.verbose))
+        ensure!(self.model.is_none(), "--model and --test-file are two sources of cases; give one");
+        model::supply(self.select(|wanted| test_file::cases(path, inventory, wanted, self.verbose))?, None)
     }
 
     /// The same from a list.
     pub fn among(&self, cases: Vec<Case>) -> Result<Vec<Case>> {
-        self.select(|wanted| Ok(cases.into_iter().filter(|case| wanted(case.op())).collect()))
+        let cases = self.select(|wanted| Ok(cases.into_iter().filter(|case| wanted(case.op())).collect()))?;
+        model::supply(cases, self.model.as_deref().map(Sources::open).transpose()?.as_ref())
     }
 
     fn select(&self, pool: impl FnOnce(file::Wanted) -> Result<Vec<Case>>) -> Result<Vec<Case>> {
@@ -66,7 +88,7 @@ impl Selection {
         cases.retain(|case| seen.insert(case.id.clone()));
 
         let Some(example) = cases.first().cloned() else {
-            bail!("no case is selected: the suite or file has none for these ops")
+            bail!("no case is selected: the suite, file or model has none for these ops")
         };
         let count = cases.len();
         cases.retain(|case| pattern.as_ref().is_none_or(|pattern| pattern.is_match(case.params_text())));

@@ -106,7 +106,8 @@ fn harness() -> Result<u8> {
         return execute(cli);
     }
 
-    let (run::Share { cases, scope, .. }, options) = (run::Share::of(&cli.options)?, cli.options);
+    let (run::Share { cases, scope, .. }, mut options) = (run::Share::of(&cli.options)?, cli.options);
+    options.share_flags();
     arguments.test_threads.get_or_insert(options.settings.jobs());
     // nextest starts a process for each trial, so a whole suite has one for each op.
     let is_narrowed = !options.selection.ops.is_empty() || options.selection.params.is_some();

@@ -2,12 +2,14 @@
 
 mod arms;
 mod compare;
+mod completions;
 mod coverage;
 mod fuzz;
 mod given;
 mod harness;
 mod inspect;
 mod list;
+mod model;
 mod perf;
 mod printer;
 mod report;
@@ -66,6 +68,8 @@ enum Command {
     Selftest(selftest::Options),
     /// Show saved results in any format, without running anything
     Report(report::Options),
+    /// Print the script that completes commands and flags in a shell
+    Completions(completions::Options),
 }
 
 #[derive(clap::Args, Clone)]
@@ -109,6 +113,12 @@ struct Options {
 }
 
 impl Options {
+    /// Hands on the flags that more than one part needs.
+    fn share_flags(&mut self) {
+        self.selection.verbose = self.verbose;
+        self.settings.model.clone_from(&self.selection.model);
+    }
+
     fn cases(&self) -> Result<Vec<Case>> {
         match &self.test_file {
             Some(path) => self.selection.exported_cases(path, &runner::inventory(&self.settings)?),
@@ -147,9 +157,10 @@ fn execute(cli: Cli) -> Result<u8> {
         Command::Grad(options) => (Mode::Grad, options),
         Command::Fuzz(options) => return fuzz::run(options),
         Command::Selftest(options) => return selftest::run(options),
+        Command::Completions(options) => return completions::run(&options),
         Command::Report(options) => return report::run(&options),
     };
-    options.selection.verbose = options.verbose;
+    options.share_flags();
     if options.list_ops {
         list::ops(options.verbose)
     } else if options.show_coverage {

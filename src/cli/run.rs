@@ -76,6 +76,7 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
 
     let mut progress = Progress::new(cases.len())?;
     let mut report = Report::new(mode, &plan, destination, progress.bar.clone())?;
+    report.summary.model = super::model::survey(&runner, &cases)?;
     if let Some(path) = &options.reporting.output_file {
         let done = report.keep_journal(path, options.resume, &cases)?;
         cases.drain(..done);

@@ -112,6 +112,7 @@ fn pick<S: Strategy>(strategy: S, runner: &mut TestRunner) -> S::Value {
 impl Corpus {
     /// Cases start from those that `selection` selects, and keep to its pattern.
     pub fn new(selection: &Selection) -> Result<Self> {
+        anyhow::ensure!(selection.model.is_none(), "fuzz changes shapes and types, so it cannot use a model's weights");
         let selected = selection.cases()?;
         let mut ops: Vec<String> = selected.iter().map(|case| case.op().to_owned()).collect();
         ops.sort();

@@ -62,6 +62,8 @@ pub struct Graph {
     pub breach: Option<String>,
     /// The inputs that were given subnormals, which a backend may read as zeros.
     pub flushable: Vec<NodeId>,
+    /// An input that has a model's bytes, whatever its fill.
+    pub stored: Option<(NodeId, crate::gguf::Tensor)>,
 }
 
 impl Graph {

@@ -105,6 +105,10 @@ impl Inputs {
         let case_key: [u8; 32] = Sha256::new().chain_update(case_id).chain_update(seed.to_le_bytes()).finalize().into();
         let mut tensors = vec![Vec::new(); graph.nodes.len()];
         for (ordinal, (node, input)) in (0u64..).zip(graph.inputs()) {
+            if let Some((_, tensor)) = graph.stored.as_ref().filter(|(stored, _)| *stored == node) {
+                tensors[node] = tensor.bytes().to_vec();
+                continue;
+            }
             let key = Sha256::new().chain_update(case_key).chain_update(ordinal.to_le_bytes()).finalize().into();
             let layout = graph.layout(node);
             let rows = CHUNK_ELEMENTS.div_ceil(layout.ne[0]);

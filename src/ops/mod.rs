@@ -11,6 +11,7 @@ pub mod rows;
 pub mod spatial;
 pub mod sweep;
 pub mod training;
+pub mod weights;
 
 #[cfg(test)]
 mod golden;

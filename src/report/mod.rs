@@ -10,6 +10,7 @@ mod json;
 mod junit;
 mod markdown;
 mod matrix;
+mod model;
 mod output;
 mod plan;
 mod row;
@@ -19,16 +20,19 @@ mod sql;
 mod status;
 mod summary;
 mod support;
+mod tensors;
 
 use anyhow::Result;
 
 pub use baseline::Baseline;
+pub use model::ModelSummary;
 pub use output::{Report, Reporting};
 pub use plan::{Plan, Subject};
 pub use row::{Effect, Row, Timing};
 pub use saved::{Gap, Saved};
 pub use sink::{OutputFile, Sink, Stdout, log};
 pub use summary::Summary;
+pub use tensors::ByTensor;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {

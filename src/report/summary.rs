@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Baseline, Effect, Mode, Plan, Row, Subject, counted, escape};
+use super::{Baseline, Effect, Mode, ModelSummary, Plan, Row, Subject, counted, escape};
 use crate::judge::Verdict;
 
 #[derive(Default)]
@@ -34,6 +34,7 @@ pub struct Summary {
     pub failed: usize,
     pub cases: usize,
     pub baseline: Option<Baseline>,
+    pub model: ModelSummary,
     /// What saved results lack.
     pub gaps: Vec<String>,
     /// Whether rows of the run are elsewhere, so that none can be called missing.
@@ -45,8 +46,8 @@ pub struct Summary {
 impl Summary {
     pub fn new(mode: Mode, plan: Plan) -> Self {
         let is_part = plan.shard.is_some_and(|shard| shard.count > 1);
-        let (devices, ran, failed, cases, baseline, gaps, is_interrupted, time) = Default::default();
-        Self { mode, plan, devices, ran, failed, cases, baseline, gaps, is_part, is_interrupted, time }
+        let (devices, ran, failed, cases, baseline, model, gaps, is_interrupted, time) = Default::default();
+        Self { mode, plan, devices, ran, failed, cases, baseline, model, gaps, is_part, is_interrupted, time }
     }
 
     pub fn against(self, baseline: Option<Baseline>) -> Result<Self> {
@@ -57,6 +58,7 @@ impl Summary {
     /// Compares the rows of one case with the baseline, and counts them.
     pub fn take(&mut self, rows: &mut [Row]) {
         self.cases += 1;
+        self.model.add(rows);
         for row in rows {
             if let Some(baseline) = &mut self.baseline {
                 baseline.compare(row, &self.plan);
@@ -174,6 +176,6 @@ impl fmt::Display for Summary {
                 tally.kernels.iter().try_for_each(|kernel| writeln!(f, "    {}", escape::line(kernel)))?;
             }
         }
-        Ok(())
+        self.model.fmt(f)
     }
 }

@@ -73,6 +73,10 @@ pub struct Settings {
     #[arg(skip)]
     pub setup: Setup,
 
+    /// The model whose weights the cases have.
+    #[arg(skip)]
+    pub model: Option<PathBuf>,
+
     /// How many other compared arms share the machine.
     #[arg(skip)]
     pub rivals: usize,
@@ -121,6 +125,7 @@ impl Settings {
             ("-b", Some(device.to_owned())),
             ("-o", Some(case.to_owned())),
             ("--variant", Some(variants.to_owned())),
+            ("--model", self.model.as_deref().map(path)),
             ("--variant-file", self.variant_file.as_deref().map(path)),
             ("--plant", self.plant.clone()),
             ("--profile", self.profile.as_deref().map(path)),

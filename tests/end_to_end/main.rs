@@ -4,10 +4,12 @@ mod builds;
 mod command;
 mod compare;
 mod gpu;
+mod install;
 mod planted;
 mod stand_in;
 mod stock;
 mod usage;
+mod weights;
 
 use std::process::ExitCode;
 
@@ -30,6 +32,8 @@ fn main() -> ExitCode {
     let groups = [
         (usage::TESTS, bundled),
         (stock::TESTS, bundled),
+        (weights::TESTS, bundled),
+        (install::TESTS, cfg!(target_os = "linux")),
         (builds::TESTS, shared),
         (planted::TESTS, shared),
         (compare::TESTS, shared),

@@ -4,6 +4,7 @@ mod grids;
 mod ids;
 mod input_bytes;
 mod lists;
+mod models;
 mod selectors;
 mod variants;
 

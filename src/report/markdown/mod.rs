@@ -193,6 +193,12 @@ fn changes(baseline: &Baseline) -> String {
     text
 }
 
+fn by_tensor(summary: &Summary) -> Section {
+    let text = summary.model.to_string();
+    let blocks = text.trim().split_terminator("\n\n").map(escape::markdown_block);
+    Section::new(String::new(), blocks).folded("By tensor")
+}
+
 fn findings(plan: &Plan, summary: &Summary) -> Section {
     let items = plan.subjects.iter().flat_map(|subject| {
         let item =
@@ -227,11 +233,11 @@ impl Writer for Markdown<'_> {
         // What matters less gets what the failures leave.
         let mut room = LIMIT - top.len() - bottom.len();
         let old = Section::new(String::new(), self.old.stories.clone()).out_of(self.old.count).folded("Still failing");
-        let [failures, quiet, old] = [self.failures(), quiet, old].map(|section| {
+        let [failures, model, quiet, old] = [self.failures(), by_tensor(summary), quiet, old].map(|section| {
             let text = section.within(room);
             room -= text.len();
             text
         });
-        Ok([top, quiet, failures, old, bottom].concat())
+        Ok([top, quiet, model, failures, old, bottom].concat())
     }
 }

@@ -1,0 +1,66 @@
+//! `--model`, on a small GGUF file.
+
+#[path = "../fixtures/gguf.rs"]
+mod gguf;
+
+use tempfile::TempDir;
+
+use crate::command::{Run, command};
+
+crate::tests![
+    a_model_is_reported_by_tensor,
+    one_changed_weight_changes_the_cases_of_its_tensor_alone,
+    a_fault_is_named_by_tensor_and_can_be_repeated,
+    a_damaged_model_is_refused,
+];
+
+fn saved(bytes: &[u8]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("my model.gguf"), bytes).unwrap();
+    folder
+}
+
+fn run_in(folder: &TempDir, flags: &str) -> Run {
+    let mut command = command(&format!("{flags} -b CPU --variant default --prefill 20 --model"));
+    Run::of(command.arg("my model.gguf").current_dir(folder))
+}
+
+fn a_model_is_reported_by_tensor() {
+    let folder = saved(&gguf::file(&[], &gguf::small_model()));
+    let expected = "By tensor, on CPU:\n  attn_norm, f32, all 3 layers: pass\n  attn_v, f16, all 3 layers: pass\n  \
+                    ffn_up_exps, q8_0, all 3 layers: pass\n  token_embd, q8_0: pass\n  \
+                    token_embd as output, q8_0: pass\n\
+                    Declined by CPU: none\nDeclined by CPU with F32 required: none\n";
+    let supported = expected.replace("pass", "supported");
+    for (mode, expected) in [("test", expected), ("--output markdown", expected), ("support", &supported)] {
+        let out = run_in(&folder, mode).exits(0).out;
+        assert!(out.contains(expected), "{out}");
+    }
+}
+
+fn one_changed_weight_changes_the_cases_of_its_tensor_alone() {
+    let mut tensors = gguf::small_model();
+    let rows = |tensors: &[_]| run_in(&saved(&gguf::file(&[], tensors)), "--output csv").exits(0).rows();
+    let before = rows(&tensors);
+    tensors[5].bytes[1] ^= 0x80;
+    let changed = before.iter().zip(rows(&tensors)).filter(|(old, new)| old["output_hash"] != new["output_hash"]);
+    let names: Vec<&str> = changed.map(|(row, _)| row["op_params"].rsplit('=').next().unwrap()).collect();
+    assert_eq!(names, ["blk.1.attn_v.weight"; 2]);
+}
+
+/// The CPU backend rounds the activations to the weights' type although F32 is required.
+fn a_fault_is_named_by_tensor_and_can_be_repeated() {
+    let folder = saved(&gguf::file(&[], &gguf::small_model()));
+    let out = run_in(&folder, "--suite full -p blk.[02].attn_v --strict").exits(1).out;
+    let line = out.lines().find(|line| line.starts_with("  attn_v, f16, layers 0, 2: fail")).expect(&out);
+    assert!(line.ends_with("in decode and prefill with F32 required"), "{line}");
+
+    let words = shlex::split(out.lines().find_map(|line| line.strip_prefix("  repeat: ggml-conform")).unwrap());
+    let again = Run::of(command("").args(words.unwrap()).current_dir(&folder)).exits(1).out;
+    assert!(out.contains(again.lines().find(|line| line.contains("worst")).unwrap()), "{again}");
+}
+
+fn a_damaged_model_is_refused() {
+    let whole = gguf::file(&[], &gguf::small_model());
+    run_in(&saved(&whole[..whole.len() / 2]), "").refuses(&["my model.gguf", "cut short", "tensor `blk.1."]);
+}
