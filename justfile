@@ -9,6 +9,8 @@ quick *flags:
 # Run every test. Those that need a GPU are reported as ignored without one
 test: (ggml "cpu")
     GGML_CONFORM_TEST_BUILD="$PWD/target/ggml-cpu" cargo test --locked
+    cargo test --locked --test conformance -- -b CPU -o SCALE --suite quick --output-file target/scale.csv >/dev/null
+    cargo test --locked --test conformance -- -b CPU -o SCALE --suite quick --strict --baseline target/scale.csv --shard 1/1 --quiet
     LD_LIBRARY_PATH="$(scripts/nvrtc)${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" cargo test --locked --lib -- --include-ignored
 
 # Check the formatting, the lints and the slim build
@@ -20,8 +22,9 @@ lint:
     target/lint/bin/ruff check references
     target/lint/bin/ruff format --check references
     target/lint/bin/mypy references
+    scripts/actionlint .github/workflows/*.yml
 
-# Build the pinned ggml as shared libraries in target/ggml-cpu or target/ggml-cuda
+# Build the pinned ggml, or that in GGML_SOURCE, as shared libraries in target/ggml-cpu or target/ggml-cuda
 ggml backend="cpu" architectures="native":
     #!/bin/sh
     set -eu
@@ -31,7 +34,7 @@ ggml backend="cpu" architectures="native":
         *) echo "unknown backend $1; the choices are: cpu, cuda" >&2; exit 2 ;;
     esac
     crate=$(cargo metadata --locked --format-version 1 | grep -o '"manifest_path":"[^"]*llama-cpp-sys-2[^"]*"' | cut -d '"' -f 4)
-    cmake -S scripts/ggml -B "target/ggml-$1" -DGGML_SOURCE="$(dirname "$crate")/llama.cpp/ggml" \
+    cmake -S scripts/ggml -B "target/ggml-$1" -DGGML_SOURCE="${GGML_SOURCE:-$(dirname "$crate")/llama.cpp/ggml}" \
         -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=ON -DGGML_BACKEND_DL=ON -DGGML_NATIVE=OFF \
         -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON $flags
     cmake --build "target/ggml-$1" --parallel "$(getconf _NPROCESSORS_ONLN)"

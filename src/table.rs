@@ -31,7 +31,9 @@ pub fn bare(cell: &str) -> &str {
 pub fn case_columns(cells: &[String]) -> Option<(usize, usize)> {
     // A log puts its time before the first cell.
     let column = |name: &str| cells.iter().position(|cell| column_name(cell).ends_with(name));
-    cells.iter().all(|cell| !cell.contains('=')).then(|| column("op_name").zip(column("op_params"))).flatten()
+    // Other columns may hold a `=`, as those of a variant in a matrix do.
+    let is_name = |column: &usize| !cells[*column].contains('=');
+    column("op_name").filter(is_name).zip(column("op_params").filter(is_name))
 }
 
 impl<'a> Table<'a> {

@@ -32,7 +32,10 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<u8> {
     let Saved { mode, mut plan, mut rows, gaps } = Saved::read_all(&options.files)?;
-    plan.strict |= options.strict;
+    if options.strict && !std::mem::replace(&mut plan.strict, true) {
+        let of_subjects = plan.subjects.iter_mut().map(|subject| &mut subject.command);
+        of_subjects.chain(rows.iter_mut().map(|row| &mut row.command)).for_each(|command| *command += " --strict");
+    }
     let messages: Vec<String> = gaps.iter().map(Gap::to_string).collect();
     let refusal = format!("{}. --partial accepts what is there", messages.join("; "));
     // Rows that someone filtered out of a run still give a report, but no success and no file.

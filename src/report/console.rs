@@ -1,11 +1,13 @@
 //! `--output console`: a line per case, and the full story of each failure.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 
 use super::{Effect, Mode, Plan, Row, Summary, Writer, escape::line};
 use crate::judge::Verdict;
 
-/// Longer runs list only their faults.
+/// Longer runs list only their faults, and of each known finding only the first case.
 const LISTED_CASES: usize = 200;
 
 pub struct Console<'a> {
@@ -13,6 +15,8 @@ pub struct Console<'a> {
     plan: &'a Plan,
     lists_all: bool,
     verbose: bool,
+    /// Devices with a finding that has been shown on them.
+    shown: HashSet<(String, String)>,
 }
 
 /// Rows that say the same go together.
@@ -81,6 +85,7 @@ impl<'a> Console<'a> {
             plan,
             lists_all: verbose || matches!(mode, Mode::Support | Mode::Perf) || plan.cases <= LISTED_CASES,
             verbose,
+            shown: HashSet::new(),
         }
     }
 
@@ -108,7 +113,9 @@ impl Writer for Console<'_> {
             let is_all_there_is = self.verbose || self.plan.cases == 1;
             row.fails_run(self.plan.strict) || (is_all_there_is && row.fails_alone(true))
         };
-        let listed = rows.iter().filter(|row| !needs_story(row) && (self.lists_all || row.is_fault()));
+        let finding = |row: &Row| Some((row.device.clone(), row.known.clone()?));
+        let is_news = |row: &Row| row.is_fault() && finding(row).is_none_or(|it| !self.shown.contains(&it));
+        let listed = rows.iter().filter(|row| !needs_story(row) && (self.lists_all || is_news(row)));
         let groups = alike(listed, |row| self.outcome(row));
         let mut text = String::new();
         if let Some((_, first)) = groups.first() {
@@ -118,7 +125,9 @@ impl Writer for Console<'_> {
             let under = if group.len() == rows.len() { String::new() } else { format!(" [{}]", variants(group)) };
             text += &format!("  {}{under}\n{}", line(outcome), drift(group[0]));
         }
-        Ok(text + &failures(rows.iter().filter(needs_story)))
+        text += &failures(rows.iter().filter(needs_story));
+        self.shown.extend(rows.iter().filter_map(finding));
+        Ok(text)
     }
 
     fn tail(&mut self, summary: &Summary) -> Result<String> {

@@ -61,20 +61,25 @@ impl Journal {
         ensure!(is_alike, "{}", self.refusal("its columns"));
         let header: Header = names.into_iter().zip(0..).collect();
 
-        let (mut rows, mut kept, mut is_checked, mut resumed) = (Vec::new(), 0, false, 0);
-        while let Some(((values, end), case)) = next().zip(cases.get(resumed)) {
+        let (mut rows, mut last_end, mut kept, mut resumed) = (Vec::<Row>::new(), 0, 0, 0);
+        while let Some((values, end)) = next() {
             let cells = Cells { header: &header, values: &values, has_decimal_commas: false };
-            if !std::mem::replace(&mut is_checked, true) {
+            if last_end == 0 {
                 let Ok(earlier) = Record::parse(cells.raw(RUN)) else { break };
                 self.check(&earlier, plan, cells.raw("test_mode") == mode.name())?;
             }
-            let Some(mut row) = read_row(&cells, mode).ok().filter(|row| row.case_id() == case.id()) else { break };
+            let Ok(mut row) = read_row(&cells, mode) else { break };
+            // Only the next case shows that one has all its rows, so the last is always run again.
+            if rows.last().is_some_and(|last| last.case_id() != row.case_id()) {
+                deliver(std::mem::take(&mut rows))?;
+                (kept, resumed) = (last_end, resumed + 1);
+            }
+            if cases.get(resumed).is_none_or(|case| case.id() != row.case_id()) {
+                break;
+            }
             plan.imply_command(&mut row);
             rows.push(row);
-            if rows.len() == plan.arms().count() {
-                deliver(std::mem::take(&mut rows))?;
-                (kept, resumed) = (end, resumed + 1);
-            }
+            last_end = end;
         }
         self.resumed = resumed;
         self.cut(kept)

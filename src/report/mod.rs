@@ -5,6 +5,7 @@ mod columns;
 pub mod console;
 pub mod csv;
 pub mod escape;
+mod html;
 mod journal;
 mod json;
 mod junit;
@@ -34,8 +35,9 @@ pub use sink::{OutputFile, Sink, Stdout, log};
 pub use summary::Summary;
 pub use tensors::ByTensor;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Mode {
+    #[default]
     Test,
     Support,
     Perf,
@@ -70,6 +72,9 @@ pub enum Format {
     /// A comment for a pull request
     #[value(alias = "md")]
     Markdown,
+    /// One page that works offline, with a heat map, charts and filters
+    #[value(alias = "htm")]
+    Html,
     /// XML for the test tab of a CI system
     #[value(alias = "xml")]
     Junit,
@@ -98,6 +103,7 @@ impl Format {
         match self {
             Self::Console => Box::new(console::Console::new(mode, plan, verbose)),
             Self::Csv => Box::new(csv::Csv::new(mode, plan)),
+            Self::Html => Box::new(html::Html::new(mode, plan)),
             Self::Json => Box::new(json::Json::new(mode, plan)),
             Self::Junit => Box::new(junit::Junit::new(plan)),
             Self::Markdown => Box::new(markdown::Markdown::new(mode, plan)),

@@ -17,6 +17,9 @@ pub enum Status {
 }
 
 impl Status {
+    pub const ALL: [Self; 7] =
+        [Self::Unsupported, Self::Pass, Self::Inconclusive, Self::Range, Self::Known, Self::Old, Self::Failed];
+
     pub fn of(row: &Row, strict: bool) -> Self {
         match row.verdict {
             _ if row.fails_run(strict) => Self::Failed,

@@ -26,12 +26,17 @@ struct Tally {
     kernels: BTreeSet<String>,
 }
 
+#[derive(Default)]
 pub struct Summary {
     mode: Mode,
     plan: Plan,
     devices: BTreeMap<String, Tally>,
     pub ran: usize,
     pub failed: usize,
+    /// The same by op.
+    failed_ops: BTreeMap<String, usize>,
+    /// Faults that do not fail the run because a finding explains them.
+    excused: usize,
     pub cases: usize,
     pub baseline: Option<Baseline>,
     pub model: ModelSummary,
@@ -46,8 +51,7 @@ pub struct Summary {
 impl Summary {
     pub fn new(mode: Mode, plan: Plan) -> Self {
         let is_part = plan.shard.is_some_and(|shard| shard.count > 1);
-        let (devices, ran, failed, cases, baseline, model, gaps, is_interrupted, time) = Default::default();
-        Self { mode, plan, devices, ran, failed, cases, baseline, model, gaps, is_part, is_interrupted, time }
+        Self { mode, plan, is_part, ..Self::default() }
     }
 
     pub fn against(self, baseline: Option<Baseline>) -> Result<Self> {
@@ -79,7 +83,12 @@ impl Summary {
 
     pub fn add(&mut self, row: &Row) {
         self.ran += usize::from(row.ran() || self.mode == Mode::Support);
-        self.failed += usize::from(row.fails_run(self.plan.strict));
+        if row.fails_run(self.plan.strict) {
+            self.failed += 1;
+            *self.failed_ops.entry(row.op.clone()).or_default() += 1;
+        } else if row.known.is_some() {
+            self.excused += 1;
+        }
         let tally = self.devices.entry(row.device.clone()).or_default();
         let counts = tally.variants.entry(row.variant.clone()).or_default();
         *counts.verdicts.entry(row.verdict).or_default() += 1;
@@ -117,9 +126,17 @@ impl Summary {
     /// The tables, the changes and the outcome, for a terminal.
     pub fn closing(&self, verbose: bool) -> String {
         let changes = self.baseline.as_ref().map(|baseline| baseline.listing(verbose)).unwrap_or_default();
-        let gaps: String = self.gaps.iter().map(|gap| format!("incomplete: {}\n", escape::line(gap))).collect();
+        let ops: Vec<String> = self.failed_ops.iter().map(|(op, rows)| format!("{op} ({rows})")).collect();
+        let notes = [
+            (self.excused > 0 && !self.plan.strict).then(|| {
+                format!("known findings explain {}; only --strict lets them fail the run", counted(self.excused, "row"))
+            }),
+            (!ops.is_empty()).then(|| format!("failed: {}", ops.join(", "))),
+        ];
+        let notes = notes.into_iter().flatten().chain(self.gaps.iter().map(|gap| format!("incomplete: {gap}")));
+        let notes: String = notes.map(|note| format!("{}\n", escape::line(&note))).collect();
         let time = self.time.map(|time| format!(" in {:.1} s", time.as_secs_f64())).unwrap_or_default();
-        format!("{self}{changes}\n{gaps}{}; {}{time}\n", self.result(), counted(self.cases, "case"))
+        format!("{self}{changes}\n{notes}{}; {}{time}\n", self.result(), counted(self.cases, "case"))
     }
 
     /// A line for each known finding that a device showed, or should have shown.

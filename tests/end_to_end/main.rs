@@ -6,6 +6,7 @@ mod compare;
 mod gpu;
 mod install;
 mod planted;
+mod results;
 mod stand_in;
 mod stock;
 mod usage;
@@ -34,6 +35,11 @@ fn main() -> ExitCode {
         (stock::TESTS, bundled),
         (weights::TESTS, bundled),
         (install::TESTS, cfg!(target_os = "linux")),
+        (results::formats::TESTS, bundled),
+        (results::baseline::TESTS, bundled),
+        (results::shards::TESTS, bundled),
+        (results::files::TESTS, bundled),
+        (results::page::TESTS, results::has_browser()),
         (builds::TESTS, shared),
         (planted::TESTS, shared),
         (compare::TESTS, shared),

@@ -123,7 +123,7 @@ fn graphs_on_and_off_must_agree_bit_for_bit() {
     assert_eq!(run.column("error_message"), ["its bits differ from those under graphs-off", ""]);
 }
 
-fn wait_until<T>(what: &str, check: impl Fn() -> Option<T>) -> T {
+pub fn wait_until<T>(what: &str, check: impl Fn() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(60);
     loop {
         if let Some(value) = check() {

@@ -63,7 +63,7 @@ fn of_runs(files: &[File], gaps: &mut Vec<Gap>) -> Result<Plan> {
         );
         let planned = file.plans.iter().map(|plan| plan.rows).fold(0, usize::saturating_add);
         if found < planned {
-            gaps.push(Gap::Rows(format!("{} holds only {found} of the {planned} rows of its run", file.name)));
+            gaps.push(Gap::Rows(format!("{} holds {found} rows, and its run has at least {planned}", file.name)));
         }
         plan.rows = plan.rows.saturating_add(planned.max(found));
         plan.adopt(own.subjects);
@@ -135,9 +135,10 @@ fn of_shards(files: &[File], gaps: &mut Vec<Gap>) -> Result<Plan> {
     }
     // A lone shard stays one, so that it can still be merged after a change of format.
     let is_lone = plans.len() == 1 && count > 1;
-    // A merge that lacks a shard must not pass for a whole run when it is read again.
-    let whole =
-        Plan { shard: None, rows: first.scope.cases.saturating_mul(first.arms().count()), ..Plan::clone(first) };
+    let total = |of: fn(&Plan) -> usize| plans.values().map(|(_, plan)| of(plan)).fold(0, usize::saturating_add);
+    // Each case of a missing shard has a row at least, so the merge cannot pass for a whole run when it is read again.
+    let lacking = first.scope.cases.saturating_sub(total(|plan| plan.cases));
+    let whole = Plan { shard: None, rows: total(|plan| plan.rows).saturating_add(lacking), ..Plan::clone(first) };
     let mut plan = if is_lone { Plan::clone(first) } else { whole };
     plan.adopt(files.iter().flat_map(|file| file.plan().subjects));
     Ok(plan)
