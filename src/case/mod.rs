@@ -6,6 +6,7 @@ mod grid;
 mod limits;
 mod listing;
 mod model;
+mod neighbours;
 mod params;
 mod renamed;
 mod scope;

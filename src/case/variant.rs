@@ -5,10 +5,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use super::Case;
 use crate::compare::Setup;
 use crate::precision::Environment;
 use crate::targets::Device;
 use crate::{data, text};
+
+const MAX_THREADS: u16 = 512;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -36,6 +39,23 @@ pub struct Variant {
     /// The variables and library overrides of a compared arm, which go on top of the variant's.
     #[serde(skip)]
     pub setup: Setup,
+    /// The backend's thread count, in place of that of `--threads`.
+    pub threads: Option<u16>,
+    /// Whether weights go to the backend's extra buffers, as in llama.cpp.
+    #[serde(default)]
+    pub repack: bool,
+    /// The CPU plugin to load in place of the best one, such as `haswell`.
+    pub plugin: Option<String>,
+    /// A case that runs before each, on NaN.
+    pub after: Option<String>,
+    /// Leaves out the forerunner, the decoys and the allocator, which do not depend on what the variant changes.
+    #[serde(default)]
+    pub brief: bool,
+    /// Gives large cases the calls that small ones get.
+    #[serde(default)]
+    pub any_size: bool,
+    /// The calls after the judged one.
+    pub repeats: Option<u16>,
 }
 
 impl Variant {
@@ -56,6 +76,11 @@ impl Variant {
 
     fn check(&self) -> Result<()> {
         ensure!(!self.name.is_empty() && !self.name.contains(','), "`{}` is no name for a variant", self.name);
+        let has_valid_threads = self.threads.is_none_or(|threads| (1..=MAX_THREADS).contains(&threads));
+        ensure!(has_valid_threads, "variant `{}`: the thread count must be from 1 to {MAX_THREADS}", self.name);
+        if let Some(id) = &self.after {
+            Case::parse(id).with_context(|| format!("variant `{}`: `after`", self.name))?;
+        }
         for name in self.env.keys().chain(&self.unset) {
             let valid =
                 !name.is_empty() && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_');
@@ -64,10 +89,28 @@ impl Variant {
         Ok(())
     }
 
-    /// Looks a variant up by name, or makes one from `NAME=VALUE+NAME=VALUE`.
+    /// `isa-PLUGIN`, or `isa-PLUGIN-repack`.
+    pub fn of_plugin(plugin: &str, repack: bool) -> Self {
+        let name = format!("isa-{plugin}{}", if repack { "-repack" } else { "" });
+        Self { name, plugin: Some(plugin.to_owned()), repack, brief: true, ..Self::default() }
+    }
+
+    fn of_pattern(name: &str) -> Option<Self> {
+        if let Some(rest) = name.strip_prefix("isa-") {
+            let plugin = rest.strip_suffix("-repack");
+            return Some(Self::of_plugin(plugin.unwrap_or(rest), plugin.is_some()));
+        }
+        let threads = name.strip_prefix("threads-")?.parse::<u64>().ok()?.try_into().unwrap_or(u16::MAX);
+        Some(Self { name: name.to_owned(), threads: Some(threads), brief: true, ..Self::default() })
+    }
+
+    /// Looks a variant up by name, or makes one from `threads-N`, `isa-PLUGIN` or `NAME=VALUE+NAME=VALUE`.
     pub fn find(name: &str, catalogue: &[Self]) -> Result<Self> {
         if let Some(variant) = catalogue.iter().find(|variant| variant.name.eq_ignore_ascii_case(name)) {
             return Ok(variant.clone());
+        }
+        if let Some(variant) = Self::of_pattern(&name.to_ascii_lowercase()) {
+            return variant.check().map(|()| variant);
         }
         let settings = name
             .split('+')
@@ -76,7 +119,7 @@ impl Variant {
             return Err(text::unknown(
                 "variant",
                 name,
-                catalogue.iter().map(|variant| variant.name.as_str()).chain(["NAME=VALUE"]),
+                catalogue.iter().map(|variant| variant.name.as_str()).chain(["threads-N", "isa-PLUGIN", "NAME=VALUE"]),
             ));
         };
         let variant = Self { name: name.to_owned(), env, ..Self::default() };
@@ -92,8 +135,24 @@ impl Variant {
         self.backends.is_empty() || self.backends.contains(&device.backend)
     }
 
+    /// Whether the backend runs as it does without a variant, however often.
     pub fn is_plain(&self) -> bool {
-        self.env.is_empty() && self.unset.is_empty() && self.replay.is_none()
+        !self.has_switches() && !self.concerns_cpu()
+    }
+
+    pub fn has_switches(&self) -> bool {
+        !self.env.is_empty() || !self.unset.is_empty() || self.replay.is_some() || self.after.is_some()
+    }
+
+    pub fn concerns_cpu(&self) -> bool {
+        self.repack || self.threads.is_some() || self.plugin.is_some()
+    }
+
+    /// Whether this is `repacking` without its repacking.
+    pub fn stands_in_for(&self, repacking: &Self) -> bool {
+        (repacking.repack && !self.repack)
+            && (!self.has_switches() && !repacking.has_switches())
+            && (self.threads, &self.plugin) == (repacking.threads, &repacking.plugin)
     }
 
     /// Whether the build lacks the variant's feature, or reads none of the ggml switches that it sets.

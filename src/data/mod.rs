@@ -22,6 +22,7 @@ const MAX_TOML: ByteSize = ByteSize::mib(4);
 pub static GRIDS: Dir = include_dir!("$CARGO_MANIFEST_DIR/cases/grids");
 pub static PROFILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/references/profiles");
 pub static KNOWN: Dir = include_dir!("$CARGO_MANIFEST_DIR/references/known");
+pub const BATCHES: &str = include_str!("../../cases/batches.toml");
 pub const LISTS: &str = include_str!("../../cases/lists.toml");
 pub const VARIANTS: &str = include_str!("../../cases/variants.toml");
 

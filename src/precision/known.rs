@@ -33,6 +33,10 @@ struct Entry {
     when: Vec<Condition>,
     /// Builds that lack this symbol, for faults that were fixed since.
     before_symbol: Option<String>,
+    /// A parameter that the thread count must exceed.
+    threads_above: Option<String>,
+    #[serde(default)]
+    hangs: bool,
     #[serde(default)]
     paths: Vec<String>,
     #[serde(default)]
@@ -57,6 +61,7 @@ enum Symptom {
     },
     Defect(String),
     Crash(Regex),
+    Hang,
 }
 
 pub struct Finding {
@@ -67,6 +72,7 @@ pub struct Finding {
     backend: String,
     when: Vec<Condition>,
     before_symbol: Option<String>,
+    threads_above: Option<String>,
     cases: Vec<Selector>,
     symptom: Symptom,
     /// Matches the report of the memory that a defect touches, if it touches any.
@@ -107,6 +113,8 @@ impl Finding {
             "it must state a `cause` and builds in `seen_on`"
         );
         let symptom = match (entry.paths.is_empty(), entry.despite.is_empty(), entry.defect, entry.message) {
+            (true, true, None, None) if entry.hangs => Symptom::Hang,
+            _ if entry.hangs => bail!("`hangs` goes with no other symptom"),
             (false, false, None, None) => Symptom::Paths {
                 names: entry.paths,
                 despite: Requests {
@@ -116,14 +124,17 @@ impl Finding {
             },
             (true, true, Some(defect), None) => Symptom::Defect(defect),
             (true, true, None, Some(message)) => Symptom::Crash(Regex::new(&message)?),
-            _ => bail!("it needs exactly one of `paths` with `despite`, `defect` and `message`"),
+            _ => bail!("it needs exactly one of `paths` with `despite`, `defect`, `message` and `hangs`"),
         };
         ensure!(entry.touches.is_none() || matches!(symptom, Symptom::Defect(_)), "`touches` needs a `defect`");
         let touches = entry.touches.map(|pattern| Regex::new(&format!("^(?:{pattern})$"))).transpose()?;
         let cases = entry.cases.into_iter().map(Selector::parse).collect::<Result<Vec<_>>>()?;
         let example = Case::parse(&entry.example)?;
         ensure!(cases.iter().any(|selector| selector.matches(&example)), "its `cases` do not select its `example`");
-        let Entry { name, summary, backend, when, before_symbol, .. } = entry;
+        if let Some(name) = &entry.threads_above {
+            ensure!(example.integer(name).is_some(), "`threads_above`: `{name}` is no whole number of its `example`");
+        }
+        let Entry { name, summary, backend, when, before_symbol, threads_above, .. } = entry;
         Ok(Self {
             name,
             summary,
@@ -131,6 +142,7 @@ impl Finding {
             backend,
             when,
             before_symbol,
+            threads_above,
             cases,
             symptom,
             touches,
@@ -159,6 +171,14 @@ impl Finding {
         self.cases.iter().any(|selector| selector.matches(case))
     }
 
+    pub fn strikes_with(&self, threads: usize, case: &Case) -> bool {
+        self.threads_above.as_ref().is_none_or(|name| case.integer(name).is_some_and(|count| threads as i64 > count))
+    }
+
+    pub fn is_hang(&self) -> bool {
+        matches!(self.symptom, Symptom::Hang)
+    }
+
     pub fn explains_crash(&self, message: &str) -> bool {
         matches!(&self.symptom, Symptom::Crash(pattern) if pattern.is_match(message))
     }
@@ -180,7 +200,7 @@ impl Finding {
                 paths.filter(|path| names.contains(&path.name)).for_each(|path| path.ignores = *despite);
             }
             Symptom::Defect(defect) => weaker.defect = Some(defect.clone()),
-            Symptom::Crash(_) => return None,
+            Symptom::Crash(_) | Symptom::Hang => return None,
         }
         Some(weaker)
     }

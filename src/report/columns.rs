@@ -86,7 +86,7 @@ const JUDGED: &[Column] = &[
     number("inf_mismatch", |row, _, _| text(row.metrics.map(|metrics| metrics.inf_mismatch))),
     words("output_hash", |row, _, _| text(row.output_hash.map(|hash| format!("xxh3:{hash:016x}")))),
     number("seed", |_, _, plan| plan.seed.to_string()),
-    number("threads", |_, _, plan| plan.threads.to_string()),
+    number("threads", |row, _, plan| row.threads.unwrap_or(plan.threads).to_string()),
     words("profile", |row, _, _| row.profile.clone()),
     words("kernels", |row, _, _| text(row.trace.as_ref().map(|trace| trace.kernels.join(" | ")))),
     number("cublas", |row, _, _| text(row.trace.as_ref().map(|trace| u8::from(trace.cublas)))),
@@ -114,6 +114,7 @@ const LATER: &[Column] = &[
         text(row.change.as_ref().and_then(|change| change.before).map(Verdict::name))
     }),
     number("flops", |row, _, _| scientific(row.timing.and_then(|timing| timing.flops_a_second()))),
+    number("batch_variance", |row, _, _| scientific(row.batch_variance)),
 ];
 
 pub fn columns(mode: Mode) -> impl Iterator<Item = &'static Column> {

@@ -75,6 +75,10 @@ pub struct Row {
     pub timing: Option<Timing>,
     /// Of a state that is written back: steps in rising order, each with the relative RMS error then, which is finite.
     pub drift: Vec<(u32, f64)>,
+    /// The NMSE between the first column alone and the same column within its batch.
+    pub batch_variance: Option<f64>,
+    /// The backend's thread count, where it may differ from the plan's.
+    pub threads: Option<u16>,
     /// The known findings whose example this case is.
     pub example_of: Vec<String>,
     /// Repeats this row.
@@ -104,6 +108,8 @@ impl Row {
             trace: None,
             timing: None,
             drift: Vec::new(),
+            batch_variance: None,
+            threads: None,
             example_of: Vec::new(),
             command: String::new(),
             position: None,

@@ -2,7 +2,9 @@
 
 use super::arm::Arm;
 use super::crew::{Outcome, Output};
-use crate::case::{Case, Variant};
+use super::follow_up::Trial;
+use super::routine::NOT_REPACKED;
+use crate::case::Variant;
 use crate::report::Effect;
 
 /// The arms, each with what it made of one case.
@@ -21,6 +23,15 @@ impl<'a> Field<'a> {
         found?.1.as_ref().ok()
     }
 
+    /// What `arm` made of the case, or its stand-in did.
+    pub fn outcome(self, arm: &Arm, own: &'a Outcome<Output>) -> &'a Outcome<Output> {
+        let stands_in = |(other, _): &(&Arm, _)| {
+            other.crew.device.name == arm.crew.device.name && arm.stand_in.as_ref() == Some(&other.crew.variant.name)
+        };
+        let is_left = own.as_ref().is_err_and(|stop| stop.reason == NOT_REPACKED);
+        self.arms.iter().zip(self.outcomes).filter(|_| is_left).find(stands_in).map_or(own, |(_, outcome)| outcome)
+    }
+
     pub fn effect(self, arm: &Arm, output: Option<&Output>) -> Effect {
         let variant = &arm.crew.variant;
         let proof = |happened: bool| if happened { Effect::Verified } else { Effect::None };
@@ -32,6 +43,9 @@ impl<'a> Field<'a> {
         };
         let (observed, plain) = (&output.observed, self.sibling(arm, Variant::is_plain));
         match (variant.replay, &observed.trace, plain) {
+            _ if observed.is_repacked => Effect::Verified,
+            _ if variant.repack && variant.threads.is_none() && !variant.has_switches() => Effect::None,
+            _ if variant.plugin.is_some() && arm.crew.device.backend == "CPU" => Effect::Verified,
             (Some(_), ..) if observed.can_capture == Some(false) => Effect::None,
             (Some(wanted), Some(trace), _) => {
                 let replaying = self.sibling(arm, |other| other.replay == Some(true));
@@ -40,15 +54,24 @@ impl<'a> Field<'a> {
                 proof(capturable && trace.replayed == wanted)
             }
             (None, _, Some(plain)) if plain.bytes != output.bytes => Effect::Verified,
-            (None, Some(trace), Some(plain)) => proof(plain.observed.trace.as_ref() != Some(trace)),
+            (None, Some(trace), Some(plain)) if variant.after.is_none() => {
+                proof(plain.observed.trace.as_ref() != Some(trace))
+            }
             _ => Effect::Unverified,
         }
     }
 
-    /// The variant that `output` must equal bit for bit, if it does not.
-    pub fn disagreement(self, arm: &'a Arm, case: &Case, output: &Output) -> Option<&'a str> {
+    /// Why the bits of `output` are not as they must be, with the variant that shows it if that takes two.
+    pub fn disagreement(self, arm: &'a Arm, trial: Trial, output: &Output) -> Option<(String, Option<&'a str>)> {
+        let mut ops = trial.graph.ops().map(|(_, op, _)| op.name()).chain([trial.case.op()]);
+        if ops.any(|op| arm.profile.unrepeatable.contains_key(op)) {
+            return None;
+        }
+        if let Some(variation) = &output.observed.variation {
+            return Some((variation.clone(), None));
+        }
         let partner = arm.crew.variant.same_bits_as.as_deref()?;
         let other = self.sibling(arm, |other| other.name.eq_ignore_ascii_case(partner))?;
-        (other.bytes != output.bytes && !arm.profile.unrepeatable.contains_key(case.op())).then_some(partner)
+        (other.bytes != output.bytes).then(|| (format!("its bits differ from those under {partner}"), Some(partner)))
     }
 }

@@ -5,16 +5,21 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::crew::{Crew, Orders, Outcome, Stop};
+use super::plugins::Plugins;
+use super::routine;
 use super::sanitizer::Sanitizer;
 use super::{Settings, discover};
-use crate::case::Variant;
+use crate::case::{Case, Variant};
 use crate::graph::Graph;
 use crate::judge::Verdict;
 use crate::precision::{Arithmetic, Finding, Profile};
-use crate::targets::Device;
+use crate::targets::{Device, REPACKED};
 
 /// Each process has a context of some hundred MiB on its GPU.
 const WORKERS_PER_GPU: usize = 8;
+
+/// A CPU's variants take as long as it does again, each, so larger cases run only under those that are named.
+const UNNAMED_VARIANT_BYTES: usize = 32 << 20;
 
 pub struct Arm {
     pub crew: Crew,
@@ -25,6 +30,56 @@ pub struct Arm {
     pub ignores_variant: bool,
     /// False for an arm that only gives the trace against which the others are compared.
     pub is_reported: bool,
+    /// The variant whose output this arm takes when no weights are repacked, since it would compute the same.
+    pub stand_in: Option<String>,
+    skips_large_cases: bool,
+    threads: usize,
+}
+
+/// An arm before it starts.
+struct Post {
+    device: Device,
+    variant: Variant,
+    orders: Orders,
+    workers: usize,
+    is_reported: bool,
+    stand_in: Option<String>,
+    /// The device cannot take the variant's thread count or its plugin, or has the count anyway.
+    is_idle: bool,
+}
+
+impl Post {
+    fn new(
+        device: &Device,
+        variant: &Variant,
+        all: &[Variant],
+        orders: &Orders,
+        plugins: &Plugins,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let from_plugin = plugins.device(device, variant)?;
+        let threads = variant.threads.map_or(orders.threads, usize::from);
+        let has_own_threads = threads != orders.threads && !device.is_gpu;
+        let has_more = variant.repack || variant.has_switches();
+        let is_idle = variant.concerns_cpu() && from_plugin.is_none() && !has_own_threads && !has_more;
+        let mut device = from_plugin.unwrap_or_else(|| device.clone());
+        device.features.extend(variant.repack.then(|| REPACKED.to_owned()));
+        let jobs = settings.jobs();
+        let workers = match (device.is_gpu, variant.concerns_cpu()) {
+            (true, _) => (WORKERS_PER_GPU / (all.len() + settings.rivals)).max(1),
+            (false, true) => (2 * jobs).div_ceil(all.len()).min(jobs),
+            (false, false) => jobs,
+        };
+        Ok(Self {
+            device,
+            variant: variant.clone(),
+            orders: Orders { threads, ..orders.clone() },
+            workers,
+            is_reported: true,
+            stand_in: all.iter().find(|other| other.stands_in_for(variant)).map(|other| other.name.clone()),
+            is_idle,
+        })
+    }
 }
 
 impl Arm {
@@ -46,10 +101,13 @@ impl Arm {
         let needs_cuda = settings.trace || sanitizer.is_some();
         ensure!(!needs_cuda || devices.iter().any(Device::is_cuda), "--trace and --sanitizer need a CUDA device");
 
+        let needs_plugins = chosen.is_empty() || chosen.iter().any(|variant| variant.plugin.is_some());
+        let plugins = if needs_plugins { Plugins::find(settings, &devices)? } else { Plugins::default() };
         let mut plans = Vec::new();
         for device in &devices {
-            let suited = || catalogue.iter().filter(|variant| variant.is_default_for(device)).cloned().collect();
-            let variants: Vec<Variant> = if chosen.is_empty() { suited() } else { chosen.clone() };
+            let suited = catalogue.iter().filter(|variant| variant.is_default_for(device)).cloned();
+            let variants: Vec<Variant> =
+                if chosen.is_empty() { suited.chain(plugins.variants(device)).collect() } else { chosen.clone() };
             let orders = Orders {
                 threads: settings.threads.into(),
                 trace: settings.trace && device.is_cuda(),
@@ -57,18 +115,19 @@ impl Arm {
                 timeout: settings.timeout,
                 sanitizer: sanitizer.clone().filter(|_| device.is_cuda()),
             };
+            let baseline = Variant::default();
             let needs_baseline = orders.trace
                 && !variants.iter().any(Variant::is_plain)
                 && variants.iter().any(|variant| variant.replay.is_none());
-            let sharers = variants.len().max(1) + settings.rivals;
-            let size = if device.is_gpu { (WORKERS_PER_GPU / sharers).max(1) } else { settings.jobs() };
-            let baseline = needs_baseline.then(|| (Variant::default(), false));
-            for (variant, is_reported) in variants.into_iter().map(|variant| (variant, true)).chain(baseline) {
-                plans.push((device, variant, orders.clone(), size, is_reported));
+            let post = |variant| Post::new(device, variant, &variants, &orders, &plugins, settings);
+            plans.extend(variants.iter().map(post).collect::<Result<Vec<_>>>()?);
+            if needs_baseline {
+                plans.push(Post { is_reported: false, ..post(&baseline)? });
             }
         }
 
-        let start = |(device, variant, orders, size, is_reported): (&Device, Variant, Orders, usize, bool)| {
+        let start = |Post { device, variant, orders, workers, is_reported, stand_in, is_idle }| {
+            let device = &device;
             let profile = own_profile.clone().map_or_else(|| Profile::for_backend(&device.backend), Ok)?;
             let variant = variant.under(&settings.setup);
             let environment = variant.environment();
@@ -76,15 +135,35 @@ impl Arm {
                 arithmetic: profile.resolve(device, &environment),
                 profile,
                 findings: findings.iter().filter(|finding| finding.concerns(device, &environment)).cloned().collect(),
-                ignores_variant: variant.is_ignored_by(device),
+                ignores_variant: is_idle || variant.is_ignored_by(device),
                 is_reported,
-                crew: Crew::start(device.clone(), variant, orders, size)?,
+                stand_in,
+                threads: orders.threads,
+                skips_large_cases: chosen.is_empty() && variant.concerns_cpu(),
+                crew: Crew::start(device.clone(), variant, orders, workers)?,
             })
         };
         std::thread::scope(|scope| {
             let starts: Vec<_> = plans.into_iter().map(|plan| scope.spawn(|| start(plan))).collect();
             starts.into_iter().map(|start| start.join().expect("starting an arm does not panic")).collect()
         })
+    }
+
+    /// The known findings that may explain a fault in the case.
+    pub fn suspects(&self, case: &Case) -> impl Iterator<Item = &Arc<Finding>> {
+        self.findings.iter().filter(|finding| finding.selects(case) && finding.strikes_with(self.threads, case))
+    }
+
+    pub fn skipped(&self) -> Stop {
+        let (limit, name) = (UNNAMED_VARIANT_BYTES >> 20, &self.crew.variant.name);
+        Stop {
+            verdict: Verdict::Inconclusive,
+            reason: format!("a case above {limit} MiB runs only with --variant {name}"),
+        }
+    }
+
+    pub fn skips(&self, graph: &Graph) -> bool {
+        self.skips_large_cases && routine::tensor_bytes(graph) > UNNAMED_VARIANT_BYTES
     }
 
     /// Stops a case that relies on something which this arm does not promise.

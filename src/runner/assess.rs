@@ -54,24 +54,35 @@ impl<'a> Assessor<'a> {
         judgement
     }
 
-    /// The judgement, and the known finding that explains it if it is a failure.
+    /// The judgement, and the known finding that explains it if it is a failure. The results of other calls count
+    /// only where they show a new fault.
     pub fn assess(&mut self, arm: &'a Arm, output: &'a Output) -> (Judgement, Option<String>) {
-        let mut judgement = self.judge(Cow::Borrowed(&arm.arithmetic), &output.bytes);
-        let violation = output.observed.violation.as_deref();
+        let is_new =
+            |(judgement, known): &(Judgement, Option<String>)| judgement.verdict == Verdict::Fail && known.is_none();
+        let own = self.assess_result(arm, &output.bytes, output.observed.violation.as_deref());
+        for (conditions, bytes) in output.observed.others.iter().filter(|_| !is_new(&own)) {
+            let other = self.assess_result(arm, bytes, None);
+            if is_new(&other) {
+                return (Judgement { reason: format!("{conditions}: {}", other.0.reason), ..other.0 }, None);
+            }
+        }
+        own
+    }
+
+    fn assess_result(&mut self, arm: &'a Arm, bytes: &'a [u8], violation: Option<&str>) -> (Judgement, Option<String>) {
+        let mut judgement = self.judge(Cow::Borrowed(&arm.arithmetic), bytes);
         if let Some(violation) = violation {
             let also =
                 if judgement.verdict == Verdict::Fail { format!("; {}", judgement.reason) } else { String::new() };
             (judgement.verdict, judgement.reason) = (Verdict::Fail, format!("{violation}{also}"));
         }
         let case = self.case;
-        let mut suspects = arm.findings.iter().filter(|finding| {
+        let mut suspects = arm.suspects(case).filter(|finding| {
             judgement.verdict == Verdict::Fail
-                && finding.selects(case)
                 && violation.is_none_or(|violation| finding.explains_violation(violation))
         });
         let known = suspects.find(|finding| {
-            let verdict =
-                finding.weaken(&arm.arithmetic).map(|weaker| self.judge(Cow::Owned(weaker), &output.bytes).verdict);
+            let verdict = finding.weaken(&arm.arithmetic).map(|weaker| self.judge(Cow::Owned(weaker), bytes).verdict);
             matches!(verdict, Some(Verdict::Pass | Verdict::Range))
         });
         let known = known.map(|finding| finding.name.clone());

@@ -11,10 +11,11 @@ use super::gate::Gate;
 use super::gradient::Point;
 use super::process::{Loss, Worker};
 use super::protocol::{Observed, Reply, Request};
+use super::routine::Routine;
 use super::sanitizer::Sanitizer;
 use super::watchdog;
 use crate::case::{Case, Variant};
-use crate::graph::NodeId;
+use crate::graph::{Graph, NodeId};
 use crate::inputs::Inputs;
 use crate::judge::Verdict;
 use crate::targets::{Device, OutOfMemory, Support};
@@ -82,7 +83,8 @@ impl Crew {
         tensors: &[Vec<u8>],
         limit: usize,
     ) -> Result<Outcome<(Reply, Vec<u8>)>> {
-        let answer = worker.ask(request, tensors, limit, self.orders.timeout);
+        let patience = if let Request::Run { routine, .. } = request { routine.patience } else { None };
+        let answer = worker.ask(request, tensors, limit, self.orders.timeout.min(patience.unwrap_or(Duration::MAX)));
         ensure!(!watchdog::interrupted(), "interrupted");
         let (verdict, reason) = match answer {
             Ok((Reply::Support(Support::No(reason)), _)) => (Verdict::Unsupported, reason),
@@ -153,9 +155,14 @@ impl Crew {
         }))
     }
 
-    pub fn run(&self, case: &Case, inputs: &Inputs, seed: u64, result_bytes: usize) -> Result<Outcome<Output>> {
-        let request = Request::Run { case: case.id().to_owned(), decoy_seed: self.variant.replay.map(|_| !seed) };
-        self.compute(&request, &inputs.0, result_bytes)
+    pub fn run(&self, case: &Case, graph: &Graph, inputs: &Inputs, routine: &Routine) -> Result<Outcome<Output>> {
+        let request = Request::Run { case: case.id().to_owned(), routine: routine.clone() };
+        let layout = graph.result().layout;
+        self.compute(&request, &inputs.0, layout.ty.bytes_for(layout.elements()))
+    }
+
+    pub fn is_sanitized(&self) -> bool {
+        self.orders.sanitizer.is_some()
     }
 
     pub fn differentiable(&self, case: &Case) -> Result<Outcome<Vec<NodeId>>> {
@@ -174,7 +181,12 @@ impl Crew {
             None => self.ask(request, tensors, result_bytes)?,
         };
         Ok(outcome.and_then(|answer| match answer {
-            (Reply::Ran(observed), bytes) if bytes.len() == result_bytes => Ok(Output { bytes, observed }),
+            (Reply::Ran(observed), bytes)
+                if bytes.len() == result_bytes
+                    && observed.others.iter().all(|(_, other)| other.len() == result_bytes) =>
+            {
+                Ok(Output { bytes, observed })
+            }
             _ => Err(garbled()),
         }))
     }

@@ -22,7 +22,7 @@ const KERNELS: &str = "kernels";
 /// Some backends compile their kernels as they start.
 pub const START_TIMEOUT: Duration = Duration::from_secs(300);
 
-fn probe(source: &Source, setup: &Setup) -> Result<Offer> {
+pub fn probe(source: &Source, setup: &Setup) -> Result<Offer> {
     let mut worker = Worker::spawn(source, &Variant::default().under(setup), &[])?;
     match worker.ask(&Request::Probe(source.clone()), &[], 0, START_TIMEOUT) {
         Ok((Reply::Offer(offer), _)) if offer.score == 0 || !offer.devices.is_empty() => Ok(offer),

@@ -1,61 +1,165 @@
-//! One case on one target, inside a worker, with the checks on memory that need no reference.
+//! One case on one target, inside a worker, with the checks on memory and on repeats that need no reference.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::forerun;
 use super::protocol::Observed;
+use super::routine::Routine;
+use crate::case::Case;
 use crate::graph::{Graph, Kind, Layout, Node, NodeId};
 use crate::inputs::Inputs;
 use crate::targets::cuda::Tracer;
-use crate::targets::{Loaded, Target};
+use crate::targets::{Loaded, NAN_BYTE, Placement, Target};
 
 /// Repeated, this is a signalling NaN in f32 and bf16, and a NaN in f16 that no conversion makes.
 const POISON: [u8; 2] = [0xa5, 0xff];
 
 /// The first call runs directly, and the second captures. Only the third can be a replay.
-const WARM_UP_CALLS: usize = 2;
+pub const WARM_UP_CALLS: usize = 2;
 
 const TIMING_WINDOW: Duration = Duration::from_millis(100);
 const LEAST_TIMED_CALLS: usize = 3;
 /// A timed call repeats the graph until it takes about this long, so that starting and waiting hardly count.
 const TIMED_CALL: Duration = Duration::from_millis(10);
 
-fn fill(loaded: &mut dyn Loaded, graph: &Graph, inputs: &Inputs) -> Result<()> {
-    graph.owners().try_for_each(|(id, node)| match node.kind {
+fn fill_node(loaded: &mut dyn Loaded, (id, node): (NodeId, &Node), inputs: &Inputs) -> Result<()> {
+    match node.kind {
         Kind::Input(_) => loaded.write(id, inputs.bytes(id)),
         _ => loaded.write(id, &POISON.repeat(node.layout.end().div_ceil(2))[..node.layout.end()]),
+    }
+}
+
+pub fn fill(loaded: &mut dyn Loaded, graph: &Graph, inputs: &Inputs) -> Result<()> {
+    graph.owners().try_for_each(|owner| fill_node(loaded, owner, inputs))
+}
+
+/// Fills only what the ops write to.
+fn refill(loaded: &mut dyn Loaded, graph: &Graph, inputs: &Inputs) -> Result<()> {
+    let mut written = graph.owners().filter(|(id, _)| graph.ops().any(|(op, ..)| graph.nodes[op].storage == *id));
+    written.try_for_each(|owner| fill_node(loaded, owner, inputs))
+}
+
+/// The result's bytes in logical order.
+fn result(loaded: &mut dyn Loaded, graph: &Graph) -> Result<Vec<u8>> {
+    let Node { layout, storage, .. } = graph.result();
+    let bytes = loaded.read(*storage)?;
+    Ok(if layout.offset == 0 && layout.is_packed() && layout.end() == bytes.len() {
+        bytes
+    } else {
+        layout.gather(&bytes)
     })
 }
 
-/// Returns the result's bytes in logical order.
-pub fn run(
-    target: &mut dyn Target,
+fn call(loaded: &mut dyn Loaded, graph: &Graph) -> Result<Vec<u8>> {
+    loaded.compute()?;
+    result(loaded, graph)
+}
+
+/// Puts NaN wherever an input of floats is no part of any op's source.
+fn poison_gaps(graph: &Graph, inputs: &mut Inputs) {
+    for (input, _) in graph.inputs().filter(|(input, _)| graph.layout(*input).ty.float().is_some()) {
+        let sources = graph.ops().flat_map(|(.., sources)| sources);
+        let parts = sources.filter(|&&source| graph.nodes[source].storage == input).map(|&part| graph.layout(part));
+        let parts: Vec<Layout> = parts.collect();
+        if parts.iter().all(|part| part.elements() < graph.layout(input).elements()) {
+            let mut poisoned = vec![NAN_BYTE; inputs.0[input].len()];
+            for span in parts.iter().flat_map(Layout::spans) {
+                poisoned[span.clone()].copy_from_slice(&inputs.0[input][span]);
+            }
+            inputs.0[input] = poisoned;
+        }
+    }
+}
+
+fn variation(graph: &Graph, calls: &str, one: &[u8], other: &[u8]) -> Option<String> {
+    let ty = graph.result().layout.ty;
+    let (size, unit) = (ty.block_bytes(), if ty.block_len() == 1 { "elements" } else { "blocks" });
+    let differing = || one.chunks(size).zip(other.chunks(size)).filter(|(one, other)| one != other).count();
+    (one != other).then(|| format!("its bits vary: {calls} differ in {} of {} {unit}", differing(), one.len() / size))
+}
+
+/// Runs twice on the decoys, and says if the results differ.
+fn warm_up(loaded: &mut dyn Loaded, graph: &Graph, decoys: &Inputs) -> Result<Option<String>> {
+    let mut on_decoys = || fill(loaded, graph, decoys).and_then(|()| call(loaded, graph));
+    Ok(variation(graph, "its first and second call, on the same data,", &on_decoys()?, &on_decoys()?))
+}
+
+fn violation(
+    loaded: &mut dyn Loaded,
     graph: &Graph,
     inputs: &Inputs,
-    decoys: Option<Inputs>,
+    repacked: &[NodeId],
+    result: &[u8],
+) -> Result<Option<String>> {
+    let mut violations =
+        Vec::from_iter(loaded.damaged_guard()?.map(|place| format!("it wrote out of bounds: {place}")));
+    for (input, _) in graph.inputs().filter(|(input, _)| !repacked.contains(input)) {
+        violations.extend(changed_input(graph, input, inputs.bytes(input), loaded.read(input)?));
+    }
+    violations.extend(unwritten(&graph.result().layout, result));
+    Ok((!violations.is_empty()).then(|| violations.join("; ")))
+}
+
+/// Returns the result of the judged call, in logical order.
+pub fn run(
+    target: &mut dyn Target,
+    (case, graph): (&Case, &Graph),
+    inputs: &mut Inputs,
+    routine: &Routine,
     mut tracer: Option<&mut Tracer>,
 ) -> Result<(Observed, Vec<u8>)> {
+    let repacked = target.repacked(graph);
+    let mut observed = Observed { is_repacked: !repacked.is_empty(), ..Observed::default() };
+    if routine.poisons_gaps {
+        poison_gaps(graph, inputs);
+    }
+    if let Some(id) = &routine.after {
+        forerun::soil(target, id)?;
+    }
+    let decoys = routine.decoy_seed.map(|seed| (Inputs::generate(graph, case.id(), seed), seed));
+    if let (Some(forerunner), Some((decoys, seed))) = (&routine.forerunner, &decoys) {
+        forerun::precede(target, (case, graph), forerunner, (decoys, *seed))?;
+    }
+
     let mut loaded = target.load(graph)?;
-    if let Some(decoys) = decoys {
-        fill(loaded.as_mut(), graph, &decoys)?;
-        (0..WARM_UP_CALLS).try_for_each(|_| loaded.compute())?;
+    if let Some((decoys, _)) = decoys {
+        observed.variation = warm_up(loaded.as_mut(), graph, &decoys)?;
     }
     fill(loaded.as_mut(), graph, inputs)?;
     tracer.as_deref_mut().map(Tracer::take);
     loaded.compute()?;
-    let trace = tracer.map(Tracer::take);
-
-    let Node { layout, storage, .. } = graph.result();
-    let result = layout.gather(&loaded.read(*storage)?);
-    let mut violations =
-        Vec::from_iter(loaded.damaged_guard()?.map(|place| format!("it wrote out of bounds: {place}")));
-    for (input, _) in graph.inputs() {
-        violations.extend(changed_input(graph, input, inputs.bytes(input), loaded.read(input)?));
+    observed.trace = tracer.map(Tracer::take);
+    let judged = result(loaded.as_mut(), graph)?;
+    observed.violation = violation(loaded.as_mut(), graph, inputs, &repacked, &judged)?;
+    observed.can_capture = loaded.can_capture();
+    if observed.violation.is_some() {
+        return Ok((observed, judged));
     }
-    violations.extend(unwritten(layout, &result));
-    let violation = (!violations.is_empty()).then(|| violations.join("; "));
-    Ok((Observed { violation, can_capture: loaded.can_capture(), trace }, result))
+
+    for _ in 0..routine.repeats {
+        refill(loaded.as_mut(), graph, inputs)?;
+        let again = call(loaded.as_mut(), graph)?;
+        observed.variation = observed.variation.or_else(|| variation(graph, "two calls on its data", &judged, &again));
+    }
+    if routine.soils_scratch {
+        refill(loaded.as_mut(), graph, inputs)?;
+        if let Some(overrun) = loaded.compute_in_dirty_scratch()? {
+            observed.violation =
+                (overrun > 0).then(|| format!("it wrote out of bounds: {overrun} bytes after its work buffer"));
+            observed.others.push(("with NaN in its work buffer".to_owned(), result(loaded.as_mut(), graph)?));
+        }
+    }
+    drop(loaded);
+    if routine.uses_allocator
+        && let Some(mut loaded) = target.load_as(graph, Placement::Allocator)?
+    {
+        fill(loaded.as_mut(), graph, inputs)?;
+        observed.others.push(("placed by ggml's graph allocator".to_owned(), call(loaded.as_mut(), graph)?));
+    }
+    observed.others.retain(|(_, bytes)| *bytes != judged);
+    Ok((observed, judged))
 }
 
 fn changed_input(graph: &Graph, input: NodeId, before: &[u8], mut after: Vec<u8>) -> Option<String> {

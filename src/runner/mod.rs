@@ -6,14 +6,18 @@ mod assess;
 mod crew;
 mod discover;
 mod execute;
+mod follow_up;
+mod forerun;
 mod gate;
 mod grad;
 mod gradient;
 mod lineup;
 mod log;
 mod perf;
+mod plugins;
 mod process;
 mod protocol;
+mod routine;
 mod sanitizer;
 mod schedule;
 mod settings;
@@ -39,6 +43,7 @@ use across::Field;
 use arm::Arm;
 use assess::Assessor;
 use crew::{Outcome, Output, Stop};
+use follow_up::Trial;
 use gate::Gate;
 
 pub struct Runner {
@@ -90,15 +95,17 @@ impl Runner {
         let examples = arm.findings.iter().filter(|finding| finding.example == case.id());
         Row {
             example_of: examples.map(|finding| finding.name.clone()).collect(),
+            threads: arm.crew.variant.threads,
             ..Row::new(case, &arm.crew.device, &arm.crew.variant.name, &arm.profile.name)
         }
     }
 
     fn stopped_row(&self, arm: &Arm, case: &Case, stop: &Stop) -> Row {
-        let explains = |finding: &&std::sync::Arc<crate::precision::Finding>| {
-            stop.verdict == Verdict::Crash && finding.selects(case) && finding.explains_crash(&stop.reason)
-        };
-        let known = arm.findings.iter().find(explains).map(|finding| finding.name.clone());
+        let known = arm.suspects(case).find(|finding| match stop.verdict {
+            Verdict::Crash => finding.explains_crash(&stop.reason),
+            verdict => verdict == Verdict::Timeout && finding.is_hang(),
+        });
+        let known = known.map(|finding| finding.name.clone());
         Row { verdict: stop.verdict, reason: stop.reason.clone(), known, ..self.blank_row(arm, case) }
     }
 
@@ -134,7 +141,11 @@ impl Runner {
             let follows_a_yes = index.checked_sub(1).is_some_and(|before| {
                 admissions[before].is_ok() && self.arms[before].crew.device.name == arm.crew.device.name
             });
-            admissions.push(if follows_a_yes { Ok(()) } else { Self::supports(arm, case, graph)? });
+            admissions.push(match follows_a_yes {
+                _ if arm.skips(graph) => Err(arm.skipped()),
+                true => Ok(()),
+                false => Self::supports(arm, case, graph)?,
+            });
         }
         Ok(admissions)
     }
@@ -145,7 +156,7 @@ impl Runner {
         let results: usize = graph.ops().map(|(node, ..)| graph.layout(node).elements()).sum();
         let per_arm = inputs.saturating_mul(3).saturating_add(results.saturating_mul(48));
         per_arm
-            .saturating_mul(self.arms.len())
+            .saturating_mul(self.arms.iter().filter(|arm| !arm.skips(graph)).count())
             .saturating_add(inputs.saturating_mul(4))
             .saturating_add(results.saturating_mul(80))
     }
@@ -164,14 +175,16 @@ impl Runner {
         let share = admissions.iter().any(Result::is_ok).then(|| self.memory.take(footprint)).flatten();
         if share.is_none() {
             let stops = admissions.drain(..).map(|admission| admission.and(Err(self.too_large(footprint))));
-            return Ok(self.rows(case, &stops.collect::<Vec<_>>(), None));
+            let trial = Trial { case, graph: &graph, inputs: &Inputs(Vec::new()), seed: self.settings.seed };
+            return self.rows(trial, &stops.collect::<Vec<_>>(), None);
         }
 
         let (layout, seed) = (graph.result().layout, self.settings.seed);
         let inputs = Inputs::generate(&graph, case.id(), seed);
+        let trial = Trial { case, graph: &graph, inputs: &inputs, seed };
         std::thread::scope(|scope| {
-            let run = |arm: &Arm, admission: &Outcome<()>| match admission {
-                Ok(()) => arm.crew.run(case, &inputs, seed, layout.ty.bytes_for(layout.elements())),
+            let run = move |arm: &Arm, admission: &Outcome<()>| match admission {
+                Ok(()) => arm.run(trial),
                 Err(stop) => Ok(Err(stop.clone())),
             };
             let entries = || self.arms.iter().zip(&admissions);
@@ -182,18 +195,19 @@ impl Runner {
             entries().filter(|(_, admission)| admission.is_ok()).for_each(|(arm, _)| assessor.prepare(arm));
             let outcomes: Vec<Outcome<Output>> =
                 runs.into_iter().map(|run| run.join().expect("a run does not panic")).collect::<Result<_>>()?;
-            Ok(self.rows(case, &outcomes, Some(&mut assessor)))
+            self.rows(trial, &outcomes, Some(&mut assessor))
         })
     }
 
     fn rows<'a>(
         &'a self,
-        case: &Case,
+        trial: Trial,
         outcomes: &'a [Outcome<Output>],
         mut assessor: Option<&mut Assessor<'a>>,
-    ) -> Vec<Row> {
-        let field = Field { arms: &self.arms, outcomes };
-        let row = |(arm, outcome): (&'a Arm, &'a Outcome<Output>)| {
+    ) -> Result<Vec<Row>> {
+        let (field, case) = (Field { arms: &self.arms, outcomes }, trial.case);
+        let row = |(arm, own): (&'a Arm, &'a Outcome<Output>)| {
+            let outcome = field.outcome(arm, own);
             let mut variants = arm.crew.variant.name.clone();
             let mut row = match outcome {
                 Err(stop) => self.stopped_row(arm, case, stop),
@@ -201,19 +215,21 @@ impl Runner {
                     let (judgement, known) = assessor.as_mut().expect("an output has a reference").assess(arm, output);
                     let mut row = self.blank_row(arm, case).judged(judgement, known, &output.bytes);
                     row.trace.clone_from(&output.observed.trace);
+                    if own.is_ok() {
+                        arm.follow_up(trial, output, &mut row)?;
+                    }
                     // Stray writes race with the proper ones, so they explain differing bits too.
                     let is_explained =
                         output.observed.violation.is_some() || (row.verdict == Verdict::Fail && row.known.is_none());
-                    if let Some(partner) = field.disagreement(arm, case, output).filter(|_| !is_explained) {
-                        (row.verdict, row.known, row.witness) = (Verdict::Fail, None, None);
-                        row.reason = format!("its bits differ from those under {partner}");
-                        variants = format!("{variants},{partner}");
+                    if let Some((reason, partner)) = field.disagreement(arm, trial, output).filter(|_| !is_explained) {
+                        (row.verdict, row.known, row.witness, row.reason) = (Verdict::Fail, None, None, reason);
+                        variants.extend(partner.map(|partner| format!(",{partner}")));
                     }
                     row
                 }
             };
             row.effect = field.effect(arm, outcome.as_ref().ok());
-            self.with_command(row, &variants)
+            Ok(self.with_command(row, &variants))
         };
         self.arms.iter().zip(outcomes).filter(|(arm, _)| arm.is_reported).map(row).collect()
     }

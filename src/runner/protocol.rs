@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::routine::Routine;
 use crate::graph::NodeId;
 use crate::targets::cuda::Trace;
 use crate::targets::ggml::Inventory;
@@ -29,10 +30,10 @@ pub enum Request {
     Supports {
         case: String,
     },
-    /// The inputs follow. With `decoy_seed`, two calls on other data come first.
+    /// The inputs follow.
     Run {
         case: String,
-        decoy_seed: Option<u64>,
+        routine: Routine,
     },
     /// The inputs follow.
     Time {
@@ -64,10 +65,15 @@ pub enum Reply {
 }
 
 /// What a worker saw of a run, besides the result.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Observed {
     /// Memory that was touched but is not the op's, or the reverse.
     pub violation: Option<String>,
+    /// Calls on the same data that gave different bits.
+    pub variation: Option<String>,
+    /// The results of calls under other conditions, each with these, where they differ from the judged call's.
+    pub others: Vec<(String, Vec<u8>)>,
+    pub is_repacked: bool,
     pub can_capture: Option<bool>,
     pub trace: Option<Trace>,
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use super::execute;
 use super::protocol::{self, Observed, Reply, Request, WORKER_VARIABLE};
+use super::routine::NOT_REPACKED;
 use crate::case::Case;
 use crate::inputs::Inputs;
 use crate::platform;
@@ -58,13 +59,17 @@ impl State {
                 Reply::Ready
             }
             Request::Supports { case } => Reply::Support(target?.supports(&Case::parse(&case)?.graph())),
-            Request::Run { case, decoy_seed } => {
-                let (target, graph) = (target?, Case::parse(&case)?.graph());
+            Request::Run { case, routine } => {
+                let (target, case) = (target?, Case::parse(&case)?);
+                let graph = case.graph();
                 if let declined @ Support::No(_) = target.supports(&graph) {
                     return Ok(Reply::Support(declined));
                 }
-                let decoys = decoy_seed.map(|seed| Inputs::generate(&graph, &case, seed));
-                let (observed, bytes) = execute::run(target, &graph, &inputs, decoys, self.tracer.as_mut())?;
+                if routine.only_repacked && target.repacked(&graph).is_empty() {
+                    return Ok(Reply::Support(Support::No(NOT_REPACKED.to_owned())));
+                }
+                let (observed, bytes) =
+                    execute::run(target, (&case, &graph), &mut inputs, &routine, self.tracer.as_mut())?;
                 *result = bytes;
                 Reply::Ran(observed)
             }
@@ -79,7 +84,7 @@ impl State {
                     (Case::parse(&case)?.graph(), inputs.0.pop().context("the weights are missing")?);
                 let Gradients { bytes, violation } = target?.backward(&graph, &by, &inputs, &weights)?;
                 *result = bytes;
-                Reply::Ran(Observed { violation, can_capture: None, trace: None })
+                Reply::Ran(Observed { violation, ..Observed::default() })
             }
         })
     }

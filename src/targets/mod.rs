@@ -13,6 +13,12 @@ use serde::{Deserialize, Serialize};
 use crate::graph::{Graph, NodeId};
 use crate::inputs::Inputs;
 
+/// Repeated, this is NaN in every float type.
+pub const NAN_BYTE: u8 = 0xff;
+
+/// Among a device's features, this makes it keep weights in its extra buffers.
+pub const REPACKED: &str = "repacked";
+
 /// Where a backend's code comes from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Source {
@@ -38,7 +44,7 @@ pub struct Device {
     pub capability: Option<f32>,
     /// Bytes a second that its memory can deliver.
     pub peak_bandwidth: Option<f64>,
-    /// The compile-time features that are on.
+    /// The compile-time features that are on, and perhaps [`REPACKED`].
     pub features: Vec<String>,
     /// Libraries and drivers, each with its version.
     pub versions: Vec<(String, String)>,
@@ -103,6 +109,16 @@ pub enum Support {
     No(String),
 }
 
+/// Where a graph's tensors go, other than each between guards in memory of its own.
+#[derive(Clone, Copy)]
+pub enum Placement<'a> {
+    /// At the addresses that the next load, of `successor`, gives its nodes and their data, as when a model's graph is
+    /// built again for the next token. With `moves_inputs`, the data of the inputs lie elsewhere.
+    Before { successor: &'a Graph, moves_inputs: bool },
+    /// As in a model: the f32 inputs are results of earlier ops, and ggml's graph allocator reuses their memory.
+    Allocator,
+}
+
 pub trait Target {
     fn supports(&mut self, graph: &Graph) -> Support;
 
@@ -112,6 +128,16 @@ pub trait Target {
     /// From now on, `hook` computes every graph in the backend's place.
     fn intercept(&mut self, _hook: ggml::Hook) -> Result<()> {
         bail!("faults can be planted only in a backend of ggml")
+    }
+
+    /// `None` if the target does not support the graph, or has no such placement.
+    fn load_as<'a>(&'a mut self, _graph: &'a Graph, _placement: Placement) -> Result<Option<Box<dyn Loaded + 'a>>> {
+        Ok(None)
+    }
+
+    /// The inputs of a supported graph that get a layout of the backend's own. They cannot be read back.
+    fn repacked(&mut self, _graph: &Graph) -> Vec<NodeId> {
+        Vec::new()
     }
 
     /// The f32 inputs by which a supported graph can be differentiated. An error says why there are none.
@@ -144,6 +170,12 @@ pub trait Loaded {
     /// Makes each later call run the graph up to `times` times, and returns how often it will.
     fn repeat(&mut self, _times: usize) -> Result<usize> {
         Ok(1)
+    }
+
+    /// Runs the graph in a work buffer full of NaN, and counts the bytes that it wrote past the end of that.
+    /// `None` if the target cannot, or the graph needs no work buffer.
+    fn compute_in_dirty_scratch(&mut self) -> Result<Option<usize>> {
+        Ok(None)
     }
 
     /// Says where the memory around the tensors was written to, if it was.

@@ -53,12 +53,50 @@ static void hide_last_visible_key(struct ggml_tensor *mask) {
     }
 }
 
+// As ggml-cuda does, it knows a graph again by the address of its first node. Returns how often it has seen it.
+static int count_call(struct ggml_cgraph *graph) {
+    static struct ggml_tensor *key;
+    static int calls;
+    calls = key == ggml_graph_node(graph, 0) ? calls + 1 : 1;
+    key = ggml_graph_node(graph, 0);
+    FILE *log = getenv("CALL_LOG") ? fopen(getenv("CALL_LOG"), "a") : NULL;
+    if (log) {
+        fputc('.', log);
+        fclose(log);
+    }
+    return calls;
+}
+
+// Gives the sources of `node` some of what they had at the first call.
+static void keep_sources(struct ggml_tensor *node, int call) {
+    static struct ggml_tensor kept[GGML_MAX_SRC];
+    for (int index = 0; index < GGML_MAX_SRC && node->src[index]; index++) {
+        struct ggml_tensor *source = node->src[index];
+        if (call == 1) kept[index] = *source;
+        if (planted("stale-shape")) memcpy(source->ne, kept[index].ne, sizeof source->ne);
+        if (planted("stale-address")) source->data = kept[index].data;
+        if (planted("stale-offset")) source->data = (char *)source->view_src->data + kept[index].view_offs;
+    }
+}
+
+static bool shares_memory_with_another_node(struct ggml_cgraph *graph, struct ggml_tensor *result) {
+    for (int index = 0; index + 1 < ggml_graph_n_nodes(graph); index++) {
+        if (ggml_graph_node(graph, index)->data == result->data) return true;
+    }
+    return false;
+}
+
 enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph *graph) {
     static void *first_result;
     struct ggml_tensor *result = ggml_graph_node(graph, -1);
     float *values = result->data;
     if (result->ne[0] == FATAL_WIDTH) die();
+    if (planted("abort-short") && result->src[0]->ne[0] == 128) GGML_ABORT("planted abort");
     if (planted("skip")) return GGML_STATUS_SUCCESS;
+
+    int call = count_call(graph);
+    struct ggml_tensor first_source = *result->src[0], *second = result->src[1], second_source = second ? *second : *result;
+    keep_sources(result, call);
 
     struct ggml_tensor *spoiled = planted("drop-term") ? result->src[1] : planted("drop-key") ? result->src[3] : NULL;
     void *original = spoiled ? copy_of(spoiled) : NULL;
@@ -68,13 +106,19 @@ enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_
     compute_function compute = dlsym(dlopen(REAL_BASE, RTLD_NOW), "ggml_backend_graph_compute");
     enum ggml_status status = compute(backend, graph);
 
+    *result->src[0] = first_source;
+    if (second) *second = second_source;
     if (spoiled) memcpy(spoiled->data, original, ggml_nbytes(spoiled));
     free(original);
     for (int64_t index = 0; planted("scale") && index < ggml_nelements(result); index++) values[index] *= 128.0f / 127;
     if (planted("overrun")) values[ggml_nelements(result)] = 0;
     if (planted("change-input")) *(char *)result->src[0]->data ^= 1;
     if (planted("vary") && getenv("GGML_CUDA_DISABLE_GRAPHS")) values[0] = nextafterf(values[0], 0);
-    if (planted("stale")) {
+    if (planted("flicker") && call % 2 == 0) values[0] = nextafterf(values[0], 0);
+    if (planted("zero-times-gap")) values[0] += 0 * ((float *)second->data)[second->ne[0]];
+    if (planted("alias") && shares_memory_with_another_node(graph, result)) values[0] = NAN;
+    for (int64_t index = 0; planted("halve-single") && result->ne[1] == 1 && index < result->ne[0]; index++) values[index] /= 2;
+    if (planted("stale") || (planted("stale-replay") && call > 2)) {
         first_result = first_result ? first_result : copy_of(result);
         memcpy(values, first_result, ggml_nbytes(result));
     }

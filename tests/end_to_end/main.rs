@@ -1,8 +1,10 @@
 //! The `ggml-conform` command, as people use it.
 
 mod builds;
+mod calls;
 mod command;
 mod compare;
+mod cpu_variants;
 mod gpu;
 mod install;
 mod planted;
@@ -43,6 +45,8 @@ fn main() -> ExitCode {
         (builds::TESTS, shared),
         (planted::TESTS, shared),
         (compare::TESTS, shared),
+        (calls::TESTS, shared),
+        (cpu_variants::TESTS, shared),
         (gpu::TESTS, gpu::is_present()),
         (gpu::BUILD_TESTS, gpu::is_present() && gpu::cuda_build().is_some()),
     ];

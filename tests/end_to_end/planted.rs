@@ -22,29 +22,37 @@ crate::tests![
     a_killed_supervisor_leaves_no_process,
 ];
 
+/// Makes a library that stands in for `real`.
+pub fn compile(source: &str, defines: &[String], real: &Path, library: &Path) {
+    let mut compile = Command::new("cc");
+    compile.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/end_to_end").join(source));
+    compile.args(["-shared", "-fPIC", "-Wall", "-Werror", "-o"]).arg(library);
+    compile.arg("-I").arg(shared().unwrap().join("include")).args(defines);
+    compile.arg(real).arg(format!("-Wl,-rpath,{}", real.parent().unwrap().display())).args(["-ldl", "-lm"]);
+    assert!(compile.status().unwrap().success());
+}
+
 pub static FAULTY_BUILD: LazyLock<PathBuf> = LazyLock::new(|| {
     // nextest runs each test in a process of its own, so the folder must be this process's alone.
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep();
     let real = library("libggml-base.so");
-    let mut compile = Command::new("cc");
-    compile.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/end_to_end/faulty_base.c"));
-    compile.args(["-shared", "-fPIC", "-Wall", "-Werror", "-o"]).arg(folder.join("libggml-base.so"));
-    compile.arg("-I").arg(shared().unwrap().join("include")).arg(format!("-DREAL_BASE={real:?}"));
-    compile.arg(&real).arg(format!("-Wl,-rpath,{}", real.parent().unwrap().display())).args(["-ldl", "-lm"]);
-    assert!(compile.status().unwrap().success());
+    compile("faulty_base.c", &[format!("-DREAL_BASE={real:?}")], &real, &folder.join("libggml-base.so"));
     std::os::unix::fs::symlink(library("libggml-cpu.so"), folder.join("libggml-cpu.so")).unwrap();
     folder
 });
 
-fn faulty(fault: &str, flags: &str) -> Command {
+pub fn faulty(fault: &str, flags: &str) -> Command {
     let mut command = command(flags);
+    if !flags.contains("--variant") {
+        command.args(["--variant", "default"]);
+    }
     command.args(["--output", "csv", "--ggml"]).arg(&*FAULTY_BUILD).env("FAULT", fault);
     command
 }
 
 /// Every case is fine without the fault, and fails with it for a reason that no finding excuses.
 #[track_caller]
-fn expect_caught(fault: &str, flags: &str, message: &str) {
+pub fn expect_caught(fault: &str, flags: &str, message: &str) {
     Run::of(&mut faulty("none", flags)).exits(0);
     for row in Run::of(&mut faulty(fault, flags)).exits(1).rows() {
         assert!(
@@ -112,7 +120,8 @@ fn a_dying_backend_costs_one_row() {
 }
 
 fn a_stale_replay_fails_under_graphs_on() {
-    let run = Run::of(&mut faulty("stale", "-o MUL_MAT() --variant default,graphs-on")).exits(1);
+    // A large case has no decoys but under that variant.
+    let run = Run::of(&mut faulty("stale", "-o MUL_MAT(m=2048) --variant default,graphs-on")).exits(1);
     assert_eq!(run.column("verdict"), ["pass", "fail"]);
 }
 

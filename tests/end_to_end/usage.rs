@@ -32,7 +32,7 @@ fn mistakes_name_the_cause_and_the_choices() {
 }
 
 fn a_run_in_which_nothing_ran_is_no_success() {
-    let run = run("-b CPU -o MUL_MAT_ID(bad_ids=1) --output csv").exits(2);
+    let run = run("-b CPU -o MUL_MAT_ID(bad_ids=1) --variant default --output csv").exits(2);
     assert_eq!(run.column("verdict"), ["unsupported"]);
     assert!(run.err.contains("no case ran"));
 }
@@ -72,8 +72,11 @@ fn support_answers_yes_or_no() {
 }
 
 fn id_and_seed_fix_the_output() {
-    let hashes =
-        |flags| run(&format!("-b CPU -o MUL_MAT_ID --suite quick --output csv {flags}")).exits(0).column("output_hash");
+    let hashes = |flags| {
+        run(&format!("-b CPU -o MUL_MAT_ID --suite quick --variant default --output csv {flags}"))
+            .exits(0)
+            .column("output_hash")
+    };
     let first = hashes("-j 1");
     assert_eq!(first, hashes("-j 4"));
     assert_ne!(first[0], hashes("--seed 1")[0]);
@@ -100,7 +103,7 @@ fn a_failure_tells_how_to_repeat_it() {
 }
 
 fn a_case_beyond_the_memory_is_inconclusive() {
-    let run = run(&format!("{SMALL},MUL_MAT(m=1000000,n=1000000) --output csv")).exits(0);
+    let run = run(&format!("{SMALL},MUL_MAT(m=1000000,n=1000000) --variant default --output csv")).exits(0);
     assert_eq!(run.column("verdict"), ["pass", "inconclusive"]);
     assert!(run.column("error_message")[1].contains("MiB"));
 }
@@ -126,6 +129,6 @@ fn own_grids_variants_and_findings_are_read() {
     files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
     let flags = "-b CPU --cases grid.toml --variant-file variants.toml --known known.toml --output csv";
     let run = Run::of(command(flags).current_dir(folder.path())).exits(0);
-    assert_eq!(run.column("variant"), ["default", "mine", "default", "mine"]);
+    assert_eq!(run.column("variant"), ["default", "repack", "threads-1", "threads-3", "threads-8", "mine"].repeat(2));
     assert!(run.err.contains("known gone no longer reproduces"), "{}", run.err);
 }

@@ -110,6 +110,8 @@ pub fn read(cells: &Cells, mode: Mode) -> Result<Row> {
         trace: trace(cells)?,
         timing: timing(cells)?,
         drift: drift(cells)?,
+        batch_variance: cells.real("batch_variance")?,
+        threads: cells.count("threads")?,
         example_of: cells.list("example_of"),
         position: cells.count("position")?,
         change: None,

@@ -152,11 +152,15 @@ api! {
     ggml_get_first_tensor(Handle) -> Tensor;
     ggml_get_next_tensor(Handle, Tensor) -> Tensor;
     ggml_nbytes(Tensor) -> usize;
+    ggml_is_quantized(i32) -> bool;
     ggml_op_desc(Tensor) -> *const c_char;
     ggml_new_graph(Handle) -> Handle;
     ggml_build_forward_expand(Handle, Tensor);
     ggml_graph_n_nodes(Handle) -> i32;
     ggml_graph_node(Handle, i32) -> Tensor;
+    ggml_gallocr_new(Handle) -> Handle;
+    ggml_gallocr_alloc_graph(Handle, Handle) -> bool;
+    ggml_gallocr_free(Handle);
     ggml_backend_reg_name(Handle) -> *const c_char;
     ggml_backend_reg_dev_count(Handle) -> usize;
     ggml_backend_reg_dev_get(Handle, usize) -> Handle;
@@ -172,6 +176,7 @@ api! {
     ggml_backend_buft_alloc_buffer(Handle, usize) -> Handle;
     ggml_backend_buffer_get_base(Handle) -> Handle;
     ggml_backend_buffer_set_usage(Handle, i32);
+    ggml_backend_buffer_clear(Handle, u8);
     ggml_backend_buffer_reset(Handle);
     ggml_backend_buffer_free(Handle);
     ggml_backend_tensor_alloc(Handle, Tensor, Handle) -> i32;

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::Ggml;
 use super::api::{Handle, Tensor, function, symbol};
+use super::arrangement::Arrangement;
 use super::builder::{Builder, Built};
 use super::memory::Placed;
 use crate::formats::Type;
@@ -110,7 +111,8 @@ impl Ggml {
         let (backend, buffers) = (self.backend, self.buffers.clone());
         let (builder, mut built) = self.build(graph)?;
         let backward = builder.differentiate(&mut built, by)?;
-        let mut placed = Placed::new(builder, built, graph, backend, buffers)?;
+        let arrangement = Arrangement::new(&builder, &built, graph, buffers.kind, Vec::new());
+        let mut placed = Placed::new(builder, built, graph, backend, buffers, &arrangement)?;
         placed.fill_with_nan();
         graph.inputs().try_for_each(|(input, _)| placed.write(input, inputs.bytes(input)))?;
         placed.set(backward.weights, weights);

@@ -4,10 +4,12 @@ use std::cell::Cell;
 
 use anyhow::{Result, ensure};
 
-use super::api::{Api, Handle};
-use crate::targets::{OutOfMemory, cuda};
+use super::api::{Api, Handle, Tensor, USAGE_WEIGHTS};
+use crate::targets::{NAN_BYTE, OutOfMemory, cuda};
 
 const KEPT_BYTES: usize = 32 << 20;
+/// Filled with NaN, so that reading past the end of repacked weights shows.
+const SLACK_BYTES: usize = 1024;
 
 pub struct Buffers {
     pub kind: Handle,
@@ -44,6 +46,21 @@ impl Buffers {
         // SAFETY: the buffer is live.
         usage.inspect(|&usage| unsafe { (api.ggml_backend_buffer_set_usage)(handle, usage) });
         Ok(Buffer { handle, is_kept })
+    }
+
+    /// A new buffer for one tensor of weights, which is placed in it.
+    pub fn for_weights(api: &Api, kind: Handle, weights: Tensor) -> Result<Buffer> {
+        // SAFETY: the buffer type and the tensor are live, and the buffer has the size that the type asks for.
+        unsafe {
+            let bytes = (api.ggml_backend_buft_get_alloc_size)(kind, weights);
+            let handle = (api.ggml_backend_buft_alloc_buffer)(kind, bytes + SLACK_BYTES);
+            ensure!(!handle.is_null(), OutOfMemory);
+            (api.ggml_backend_buffer_clear)(handle, NAN_BYTE);
+            (api.ggml_backend_buffer_set_usage)(handle, USAGE_WEIGHTS);
+            let status = (api.ggml_backend_tensor_alloc)(handle, weights, (api.ggml_backend_buffer_get_base)(handle));
+            ensure!(status == 0, "the backend could not place a tensor");
+            Ok(Buffer { handle, is_kept: false })
+        }
     }
 
     /// # Safety

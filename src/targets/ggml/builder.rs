@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use anyhow::{Context, Result, ensure};
 
 use super::api::{Api, Handle, InitParams, RawTensor, Symbol, TYPE_I8, Tensor, function, string, symbol};
-use crate::graph::{Graph, Input, Kind, Layout, View};
+use crate::graph::{Graph, Input, Kind, Layout, NodeId, View};
 
 /// A value that C takes as Rust lays it out.
 pub trait Argument: Copy {}
@@ -142,10 +142,16 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// `padded_rows` gives the multiple to which this build needs an input's rows padded.
-    pub(super) fn build(&self, graph: &Graph, mut padded_rows: impl FnMut(&Input) -> usize) -> Result<Built> {
-        let mut tensors: Vec<Tensor> = Vec::new();
-        for node in &graph.nodes {
+    /// `padded_rows` gives the multiple to which this build needs an input's rows padded. In place of the `copied`
+    /// inputs, the ops get copies, which are made before all else.
+    pub(super) fn build(
+        &self,
+        graph: &Graph,
+        copied: &[NodeId],
+        mut padded_rows: impl FnMut(&Input) -> usize,
+    ) -> Result<Built> {
+        let (mut tensors, mut used) = (Vec::new(), Vec::<Tensor>::new());
+        for (id, node) in graph.nodes.iter().enumerate() {
             let mut layout = node.layout;
             let tensor = match &node.kind {
                 Kind::Input(input) => {
@@ -153,9 +159,9 @@ impl<'a> Builder<'a> {
                     layout = Layout::contiguous(layout.ty, [ne0, rows.next_multiple_of(padded_rows(input)), ne2, ne3])?;
                     self.tensor(layout.ty.ggml_id(), layout.ne)
                 }
-                Kind::View { of, how } => self.view(tensors[*of], *how, &layout)?,
+                Kind::View { of, how } => self.view(used[*of], *how, &layout)?,
                 Kind::Op { op, sources } => {
-                    let tensor = op.emit(self, &sources.iter().map(|&source| tensors[source]).collect::<Vec<_>>())?;
+                    let tensor = op.emit(self, &sources.iter().map(|&source| used[source]).collect::<Vec<_>>())?;
                     let name = self.op_name(tensor);
                     ensure!(name == op.name(), "the build makes a {name} node for {}", op.name());
                     tensor
@@ -163,11 +169,14 @@ impl<'a> Builder<'a> {
             };
             self.check_layout(tensor, &layout)?;
             tensors.push(tensor);
+            used.push(if copied.contains(&id) { self.node(symbol!(ggml_cont), (tensor,))? } else { tensor });
         }
         // SAFETY: the context is live, and the tensors are its own.
         let graph = unsafe {
             let graph = (self.api.ggml_new_graph)(self.context);
-            (self.api.ggml_build_forward_expand)(graph, tensors[tensors.len() - 1]);
+            for &node in copied.iter().chain([&(used.len() - 1)]) {
+                (self.api.ggml_build_forward_expand)(graph, used[node]);
+            }
             graph
         };
         Ok(Built { tensors, graph })

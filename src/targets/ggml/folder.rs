@@ -113,6 +113,11 @@ impl Libraries {
         component(&self.plugin).and_then(|name| name.split('-').next()).unwrap_or_default()
     }
 
+    /// The `haswell` of a CPU plugin that is one of several.
+    pub fn instruction_set(&self) -> Option<&str> {
+        component(&self.plugin)?.strip_prefix("cpu-")
+    }
+
     /// The function that starts a backend which was built for linking, not as a plugin.
     pub(super) fn linked_entry_point(&self) -> String {
         let name = match self.family() {

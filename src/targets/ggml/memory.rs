@@ -6,15 +6,15 @@ use std::rc::Rc;
 use anyhow::{Result, bail, ensure};
 
 use super::api::{Handle, STATUS_ALLOC_FAILED, Tensor, USAGE_WEIGHTS};
+use super::arrangement::{Allocator, Arrangement, Slot};
 use super::buffers::{Buffer, Buffers};
 use super::builder::{Builder, Built};
+use super::scratch::Scratch;
 use super::staging::{STAGED_BYTES, Staging};
 use crate::graph::{Graph, NodeId};
-use crate::targets::{Loaded, OutOfMemory};
+use crate::targets::{Loaded, NAN_BYTE, OutOfMemory};
 
 const GUARD_BYTES: usize = 1024;
-/// Repeated, this is NaN in every float type.
-const NAN_BYTE: u8 = 0xff;
 
 /// NaN in every float type, so that reading a guard shows too. Each guard has another, or a loop that runs
 /// over the end of its source and its result would copy one onto the other unseen.
@@ -41,6 +41,8 @@ pub struct Placed<'a> {
     owners: Vec<Tensor>,
     guards: Vec<Guard>,
     staging: Option<RefCell<Staging>>,
+    allocator: Option<Allocator<'a>>,
+    pub scratch: Option<Scratch>,
 }
 
 impl<'a> Placed<'a> {
@@ -50,13 +52,10 @@ impl<'a> Placed<'a> {
         graph: &'a Graph,
         backend: Handle,
         pool: Rc<Buffers>,
+        arrangement: &Arrangement,
     ) -> Result<Self> {
-        let constants: Vec<Tensor> =
-            graph.inputs().filter(|(_, input)| input.constant).map(|(node, _)| built.tensors[node]).collect();
-        let (mut owners, views): (Vec<_>, Vec<_>) =
-            builder.tensors().into_iter().partition(|&tensor| builder.raw(tensor).view_src == Tensor::NONE);
-        owners.retain(|owner| !constants.contains(owner));
-
+        let (api, mut views) = (builder.api, builder.tensors());
+        views.retain(|&tensor| builder.raw(tensor).view_src != Tensor::NONE);
         let mut placed = Self {
             builder,
             built,
@@ -67,33 +66,46 @@ impl<'a> Placed<'a> {
             owners: Vec::new(),
             guards: Vec::new(),
             staging: None,
+            allocator: None,
+            scratch: None,
         };
-        placed.allocate(&owners, None)?;
-        placed.allocate(&constants, Some(USAGE_WEIGHTS))?;
+        placed.allocate(&arrangement.slots, None)?;
+        placed.allocate(&arrangement.constants, Some(USAGE_WEIGHTS))?;
+        for &(weights, kind) in &arrangement.repacked {
+            placed.buffers.push(Buffers::for_weights(api, kind, weights)?);
+        }
+        if arrangement.uses_allocator {
+            placed.allocator = Some(Allocator::place(api, placed.pool.kind, placed.built.graph)?);
+            return Ok(placed);
+        }
         for view in views {
             // SAFETY: the tensor that it views has memory by now.
-            ensure!(
-                unsafe { (placed.builder.api.ggml_backend_view_init)(view) } == 0,
-                "the backend could not set up a view"
-            );
+            ensure!(unsafe { (api.ggml_backend_view_init)(view) } == 0, "the backend could not set up a view");
         }
         Ok(placed)
     }
 
     /// Guards start at a tensor's last byte. ggml's own allocator would leave the alignment gap unwatched.
-    fn allocate(&mut self, tensors: &[Tensor], usage: Option<i32>) -> Result<()> {
-        let (api, Some(&first)) = (self.builder.api, tensors.first()) else { return Ok(()) };
+    fn allocate(&mut self, slots: &[Slot], usage: Option<i32>) -> Result<()> {
+        let tensors = || slots.iter().filter_map(|slot| slot.tensor);
+        let (api, Some(first)) = (self.builder.api, tensors().next()) else { return Ok(()) };
         // SAFETY: the backend and the tensors are live, and every offset lies inside the buffer.
         unsafe {
             let kind = self.pool.kind;
             let alignment = (api.ggml_backend_buft_get_alignment)(kind).max(1);
             let mut end = GUARD_BYTES.next_multiple_of(alignment);
-            let (mut places, mut gaps) = (Vec::new(), vec![(0..end, "before", first)]);
-            for &tensor in tensors {
-                places.push((tensor, end..end + (api.ggml_nbytes)(tensor)));
-                let used = end + (api.ggml_backend_buft_get_alloc_size)(kind, tensor);
+            let (mut places, mut gaps, mut zeroed) = (Vec::new(), vec![(0..end, "before", first)], Vec::new());
+            for slot in slots {
+                let (start, used) = (end, end + slot.bytes);
                 end = (used + GUARD_BYTES).next_multiple_of(alignment);
+                let Some(tensor) = slot.tensor else { continue };
+                let filled = start + (api.ggml_nbytes)(tensor);
+                places.push((tensor, start..filled));
                 gaps.push((used..end, "after", tensor));
+                // Kernels read whole tiles of quantised rows, and count on the zeros that ggml pads them with.
+                if (api.ggml_is_quantized)(self.builder.raw(tensor).ty) {
+                    zeroed.push(filled..used);
+                }
             }
 
             // Some backends ask more room for any tensor than it fills, the last guard included.
@@ -103,7 +115,7 @@ impl<'a> Placed<'a> {
             let base = (api.ggml_backend_buffer_get_base)(buffer);
             let place =
                 |tensor, offset| (api.ggml_backend_tensor_alloc)(buffer, tensor, base.wrapping_byte_add(offset)) == 0;
-            self.owners.extend(tensors);
+            self.owners.extend(tensors());
             let first_guard = self.guards.len();
             for (gap, side, beside) in gaps {
                 let tensor = self.builder.bytes(gap.len());
@@ -114,7 +126,7 @@ impl<'a> Placed<'a> {
             if self.pool.is_plain && usage.is_none() && end <= STAGED_BYTES {
                 let whole = self.builder.bytes(end);
                 ensure!(place(whole, 0), "the backend could not place a tensor");
-                self.staging = Some(RefCell::new(Staging::new(whole, end, places)));
+                self.staging = Some(RefCell::new(Staging::new(whole, end, places, zeroed)));
             }
             self.guards[first_guard..].iter().for_each(|guard| self.set(guard.tensor, &guard.fill));
         }
@@ -159,6 +171,10 @@ impl<'a> Placed<'a> {
 
 impl Loaded for Placed<'_> {
     fn write(&mut self, node: NodeId, bytes: &[u8]) -> Result<()> {
+        // The allocator gives no memory to a node that the result does not need.
+        if self.builder.raw(self.built.tensors[node]).buffer.is_null() {
+            return Ok(());
+        }
         let (ours, theirs) = self.matrix_bytes(node);
         let pad = |matrix: &[u8]| [matrix, &vec![0; theirs - ours]].concat();
         if ours == theirs {
@@ -191,6 +207,13 @@ impl Loaded for Placed<'_> {
 
     fn repeat(&mut self, times: usize) -> Result<usize> {
         self.builder.repeat(self.built.graph, times)
+    }
+
+    fn compute_in_dirty_scratch(&mut self) -> Result<Option<usize>> {
+        let Some(scratch) = self.scratch else { return Ok(None) };
+        self.staging.iter().for_each(|staging| staging.borrow_mut().hand_over(self.builder.api));
+        // SAFETY: every tensor of the graph has memory, and only the CPU backend has a `Scratch`.
+        unsafe { scratch.compute(self.built.graph) }
     }
 
     fn damaged_guard(&mut self) -> Result<Option<String>> {

@@ -1,6 +1,7 @@
 //! Real ggml as a target: the bundled CPU backend, or any backend of a user's build.
 
 mod api;
+mod arrangement;
 mod backward;
 mod buffers;
 mod builder;
@@ -11,6 +12,7 @@ mod memory;
 mod overwrite;
 mod registry;
 mod repeat;
+mod scratch;
 mod staging;
 mod to_float;
 
@@ -26,14 +28,17 @@ pub use folder::Libraries;
 pub use intercept::{Hook, Seen, Submission};
 pub use inventory::{Inventory, TypeEntry};
 
-use super::{Device, Gradients, Loaded, Offer, Source, Support, Target};
+use super::{Device, Gradients, Loaded, Offer, Placement, REPACKED, Source, Support, Target};
+use crate::formats::Type;
 use crate::graph::{Graph, Input, NodeId};
 use crate::inputs::Inputs;
 use api::{Handle, function};
+use arrangement::Arrangement;
 use buffers::Buffers;
 use builder::Built;
 use memory::Placed;
 use registry::Registry;
+use scratch::Scratch;
 
 /// In 16-byte units: room for a context, and as much again for it to move in.
 const CONTEXT_UNITS: usize = 1 << 16;
@@ -53,6 +58,7 @@ pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
         // SAFETY: this is the signature of that extension.
         unsafe { function::<unsafe extern "C" fn(Handle, i32)>(address)(backend, threads.try_into()?) };
     }
+    let repacks = device.features.iter().any(|feature| feature == REPACKED);
     let arena = vec![0; 2 * CONTEXT_UNITS];
     Ok(Box::new(Ggml {
         buffers: Rc::new(Buffers::new(
@@ -60,6 +66,8 @@ pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
             backend,
             staging::PLAIN_BACKENDS.contains(&device.backend.as_str()),
         )),
+        extra_kinds: if repacks { arrangement::extra_buffer_kinds(&registry, handle) } else { Vec::new() },
+        scratch: Scratch::find(registry.plugin, threads.try_into()?).filter(|_| device.backend == "CPU"),
         registry,
         source: device.source.clone(),
         device: handle,
@@ -76,6 +84,9 @@ struct Ggml {
     device: Handle,
     backend: Handle,
     buffers: Rc<Buffers>,
+    /// Empty unless weights are to be repacked.
+    extra_kinds: Vec<Handle>,
+    scratch: Option<Scratch>,
     arena: Vec<u128>,
     contexts: usize,
     /// Whether the build holds each marker of an old convention.
@@ -86,8 +97,11 @@ impl Ggml {
     fn build(&mut self, graph: &Graph) -> Result<(Builder<'_>, Built)> {
         // ggml-cuda keys its captured graphs by the first node's address, so each case gets another one.
         self.contexts += 1;
-        let builder =
-            Builder::new(&self.registry.api, &mut self.arena[self.contexts % CONTEXT_UNITS..][..CONTEXT_UNITS]);
+        self.build_at(self.contexts, graph, &[])
+    }
+
+    fn build_at(&mut self, context: usize, graph: &Graph, copied: &[NodeId]) -> Result<(Builder<'_>, Built)> {
+        let builder = Builder::new(&self.registry.api, &mut self.arena[context % CONTEXT_UNITS..][..CONTEXT_UNITS]);
         let padded_rows = |input: &Input| match (input.legacy_padding, &self.source) {
             (Some(padding), Source::Libraries(libraries))
                 if *self.markers.entry(padding.marker).or_insert_with(|| libraries.contain(padding.marker)) =>
@@ -96,8 +110,22 @@ impl Ggml {
             }
             _ => 1,
         };
-        let built = builder.build(graph, padded_rows)?;
+        let built = builder.build(graph, copied, padded_rows)?;
         Ok((builder, built))
+    }
+
+    fn arrange(
+        &mut self,
+        context: usize,
+        graph: &Graph,
+        copied: &[NodeId],
+    ) -> Result<(Builder<'_>, Built, Arrangement)> {
+        let (device, kind, extra_kinds) = (self.device, self.buffers.kind, self.extra_kinds.clone());
+        let (builder, built) = self.build_at(context, graph, copied)?;
+        let mut repacked = builder.repackable(&built, graph, device, &extra_kinds);
+        repacked.retain(|(weights, _)| copied.iter().all(|&input| built.tensors[input] != *weights));
+        let arrangement = Arrangement::new(&builder, &built, graph, kind, repacked);
+        Ok((builder, built, arrangement))
     }
 }
 
@@ -113,9 +141,50 @@ impl Target for Ggml {
     }
 
     fn load<'a>(&'a mut self, graph: &'a Graph) -> Result<Box<dyn Loaded + 'a>> {
-        let (backend, buffers) = (self.backend, self.buffers.clone());
-        let (builder, built) = self.build(graph)?;
-        Ok(Box::new(Placed::new(builder, built, graph, backend, buffers)?))
+        let (backend, buffers, scratch) = (self.backend, self.buffers.clone(), self.scratch);
+        self.contexts += 1;
+        let (builder, built, arrangement) = self.arrange(self.contexts, graph, &[])?;
+        let mut placed = Placed::new(builder, built, graph, backend, buffers, &arrangement)?;
+        placed.scratch = scratch;
+        Ok(Box::new(placed))
+    }
+
+    fn load_as<'a>(&'a mut self, graph: &'a Graph, placement: Placement) -> Result<Option<Box<dyn Loaded + 'a>>> {
+        let (device, backend, buffers, context) = (self.device, self.backend, self.buffers.clone(), self.contexts + 1);
+        let (mut copied, mut later) = (Vec::new(), None);
+        match placement {
+            Placement::Before { successor, .. } => later = Some(self.arrange(context, successor, &[])?.2),
+            Placement::Allocator => {
+                self.contexts = context;
+                let is_activation = |(node, input): &(NodeId, &Input)| {
+                    let is_written = graph.ops().any(|(op, ..)| graph.nodes[op].storage == *node);
+                    graph.layout(*node).ty == Type::F32 && !input.constant && !is_written
+                };
+                copied.extend(graph.inputs().filter(is_activation).map(|(node, _)| node));
+            }
+        }
+        let Ok((builder, built, mut arrangement)) = self.arrange(context, graph, &copied) else { return Ok(None) };
+        if builder.declined(device, built.graph).is_some() {
+            return Ok(None);
+        }
+        let inputs: Vec<Tensor> = graph.inputs().map(|(node, _)| built.tensors[node]).collect();
+        later.inspect(|later| arrangement.match_addresses(later));
+        match placement {
+            Placement::Before { moves_inputs: true, .. } => arrangement.move_away(&inputs),
+            Placement::Before { .. } => {}
+            Placement::Allocator => arrangement.leave_to_allocator_all_but(&inputs),
+        }
+        Ok(Some(Box::new(Placed::new(builder, built, graph, backend, buffers, &arrangement)?)))
+    }
+
+    fn repacked(&mut self, graph: &Graph) -> Vec<NodeId> {
+        if self.extra_kinds.is_empty() {
+            return Vec::new();
+        }
+        let Ok((_, built, arrangement)) = self.arrange(self.contexts, graph, &[]) else { return Vec::new() };
+        let is_repacked =
+            |node: &NodeId| arrangement.repacked.iter().any(|(weights, _)| *weights == built.tensors[*node]);
+        graph.inputs().map(|(node, _)| node).filter(is_repacked).collect()
     }
 
     fn intercept(&mut self, hook: Hook) -> Result<()> {

@@ -13,6 +13,8 @@ const HOST_BACKENDS: [&str; 3] = ["CPU", "BLAS", "ZenDNN"];
 
 pub struct Registry {
     pub api: Api,
+    /// The library that holds the backend.
+    pub plugin: Library,
     handle: Handle,
     pub score: i32,
 }
@@ -37,13 +39,17 @@ impl Registry {
         // SAFETY: the callback has the type that ggml expects, and uses no user data.
         unsafe { (api.ggml_log_set)(log, std::ptr::null_mut()) };
 
-        let (score, entry) = match source {
+        let (plugin, score, entry) = match source {
             Source::Libraries(libraries) => {
                 let plugin = Library::load(&libraries.plugin)?;
                 let linked = || plugin.find_named(&libraries.linked_entry_point());
-                (plugin.find_named("ggml_backend_score"), plugin.find_named("ggml_backend_init").or_else(linked))
+                (
+                    plugin,
+                    plugin.find_named("ggml_backend_score"),
+                    plugin.find_named("ggml_backend_init").or_else(linked),
+                )
             }
-            _ => (None, base.find(symbol!(ggml_backend_cpu_reg))),
+            _ => (base, None, base.find(symbol!(ggml_backend_cpu_reg))),
         };
         // SAFETY: these are the signatures of ggml's plugin interface.
         let score = score.map_or(1, |address| unsafe { function::<unsafe extern "C" fn() -> i32>(address)() });
@@ -55,7 +61,7 @@ impl Registry {
             function::<unsafe extern "C" fn() -> Handle>(entry.context("it has no entry point of a ggml backend")?)()
         };
         ensure!(!handle.is_null(), "the backend did not start");
-        Ok(Some(Self { api, handle, score }))
+        Ok(Some(Self { api, plugin, handle, score }))
     }
 
     pub fn extension(&self, name: &CStr) -> Option<*const c_void> {

@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use super::api::{Api, Tensor};
+use crate::targets::NAN_BYTE;
 
 /// Above this, the extra copy costs more than the transfers that it saves.
 pub const STAGED_BYTES: usize = 4 << 20;
@@ -27,9 +28,11 @@ pub struct Staging {
 }
 
 impl Staging {
-    /// What no tensor covers is zero, as backends expect of their padding.
-    pub fn new(whole: Tensor, bytes: usize, places: Vec<(Tensor, Range<usize>)>) -> Self {
-        Self { whole, places, image: vec![0; bytes], newer: Newer::Host }
+    /// What no tensor covers is NaN, but for the `zeroed` ranges.
+    pub fn new(whole: Tensor, bytes: usize, places: Vec<(Tensor, Range<usize>)>, zeroed: Vec<Range<usize>>) -> Self {
+        let mut image = vec![NAN_BYTE; bytes];
+        zeroed.into_iter().for_each(|range| image[range].fill(0));
+        Self { whole, places, image, newer: Newer::Host }
     }
 
     /// The tensor's bytes. For a tensor that is not staged, it hands the buffer over instead.

@@ -1,0 +1,86 @@
+//! The calls that a case gets besides the judged one, each against the fault that it is there for.
+
+use crate::command::{Run, run};
+use crate::planted::{expect_caught, faulty};
+
+crate::tests![
+    a_stale_result_fails_without_a_variant,
+    bits_that_vary_fail_unless_the_profile_says_why,
+    a_large_case_gets_one_call_unless_the_variant_is_thorough,
+    a_replay_must_follow_its_sources,
+    a_forerunner_that_crashes_is_not_the_cases_fault,
+    a_known_hang_is_not_waited_for,
+    the_gaps_of_a_view_hold_nan,
+    a_fusion_must_survive_the_graph_allocator,
+    batch_variance_is_measured_and_not_judged,
+];
+
+fn a_stale_result_fails_without_a_variant() {
+    expect_caught("stale", "-o MUL_MAT()", "elements wrong");
+    expect_caught("stale-replay", "-o MUL_MAT()", "a first call gives other bits than this one, which came after");
+}
+
+fn bits_that_vary_fail_unless_the_profile_says_why() {
+    expect_caught("flicker", "-o MUL_MAT()", "its bits vary: its first and second call");
+    expect_caught("flicker", "-o MUL_MAT() --variant threads-3", "its bits vary: two calls on its data differ in 1 of");
+
+    let profile = tempfile::NamedTempFile::new().unwrap();
+    let text = format!("{}\n[unrepeatable]\nMUL_MAT = 'atomics'", include_str!("../../references/profiles/cpu.toml"));
+    std::fs::write(&profile, text).unwrap();
+    Run::of(faulty("flicker", "-o MUL_MAT()").arg("--profile").arg(profile.path())).exits(0);
+}
+
+fn a_large_case_gets_one_call_unless_the_variant_is_thorough() {
+    let calls = |flags: &str| {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        Run::of(faulty("none", flags).env("CALL_LOG", log.path())).exits(0);
+        log.as_file().metadata().unwrap().len()
+    };
+    assert_eq!(calls("-o SQR()"), 5);
+    assert_eq!(calls("-o MUL_MAT(m=2048,n=8)"), 1);
+    expect_caught("flicker", "-o MUL_MAT(m=2048,n=8) --variant thorough", "its bits vary");
+}
+
+fn a_replay_must_follow_its_sources() {
+    expect_caught("stale-offset", "-o MUL_MAT(view=offset),SQR(view=offset)", "");
+    // A case has one forerunner, so each of these faults shows in some.
+    let cases: Vec<String> = (8..20).map(|m| format!("MUL_MAT(m={m})")).collect();
+    let failures = |fault| {
+        let verdicts = Run::of(&mut faulty(fault, &format!("-o {}", cases.join(",")))).exits(1).column("verdict");
+        verdicts.into_iter().map(|verdict| verdict == "fail")
+    };
+    assert!(failures("stale-shape").zip(failures("stale-address")).all(|(shape, address)| shape != address));
+}
+
+fn a_forerunner_that_crashes_is_not_the_cases_fault() {
+    let cases: Vec<String> = (8..14).map(|m| format!("MUL_MAT(m={m},k=256)")).collect();
+    Run::of(&mut faulty("abort-short", &format!("-o {}", cases.join(",")))).exits(0);
+    assert_eq!(Run::of(&mut faulty("abort-short", "-o MUL_MAT(k=128)")).exits(1).column("verdict"), ["crash"]);
+}
+
+fn a_known_hang_is_not_waited_for() {
+    let known = tempfile::NamedTempFile::new().unwrap();
+    let entry = "[[finding]]\nname = 'stuck'\nbackend = 'CPU'\nsummary = 's'\ncause = 'c'\nseen_on = ['x']\n\
+                 example = 'MUL_MAT(m=7)'\ncases = [{ ops = ['MUL_MAT'] }]\nthreads_above = 'm'\nhangs = true";
+    std::fs::write(&known, entry).unwrap();
+    let flags = "-o MUL_MAT(m=7) --variant threads-7,threads-8 --timeout 2";
+    let run = Run::of(faulty("hang", flags).arg("--known").arg(known.path())).exits(1);
+    assert_eq!(run.column("known"), ["", "stuck"]);
+    assert_eq!(run.column("error_message"), ["no answer in 2 s", "no answer in 1 s"]);
+}
+
+fn the_gaps_of_a_view_hold_nan() {
+    expect_caught("zero-times-gap", "-o MUL_MAT(k=256,k_v=288)", "");
+}
+
+fn a_fusion_must_survive_the_graph_allocator() {
+    expect_caught("alias", "-o RMS_NORM_MUL_ADD(),MUL_MAT_VEC_FUSION(type=q8_0)", "placed by ggml's graph allocator");
+}
+
+fn batch_variance_is_measured_and_not_judged() {
+    let variance = |run: Run| run.exits(0).column("batch_variance");
+    let cases = "-o MUL_MAT(n=8,dist=probe),MUL_MAT(n=1),SQR()";
+    assert_eq!(variance(run(&format!("-b CPU {cases} --variant default --output csv"))), ["0", "", ""]);
+    let halved = variance(Run::of(&mut faulty("halve-single", "-o MUL_MAT(n=8,dist=probe)")));
+    assert_eq!(halved, ["2.50e-1"]);
+}

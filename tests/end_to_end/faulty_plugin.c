@@ -1,0 +1,37 @@
+// Stands in for one of a build's CPU plugins, with the score SCORE, and passes everything on to the real one.
+// The plugin of the lowest score has the fault that the variable PLUGIN_FAULT names.
+
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ggml-cpu.h"
+
+typedef enum ggml_status (*compute_function)(struct ggml_cgraph *, struct ggml_cplan *);
+
+static bool planted(const char *fault) {
+    return SCORE == 1 && getenv("PLUGIN_FAULT") && strcmp(getenv("PLUGIN_FAULT"), fault) == 0;
+}
+
+int ggml_backend_score(void) {
+    return SCORE;
+}
+
+ggml_backend_reg_t ggml_backend_init(void) {
+    return ggml_backend_cpu_reg();
+}
+
+enum ggml_status ggml_graph_compute(struct ggml_cgraph *graph, struct ggml_cplan *plan) {
+    struct ggml_tensor *result = ggml_graph_node(graph, -1);
+    float *values = result->data, leftover = plan->work_data ? *(float *)plan->work_data : 0;
+
+    compute_function compute = dlsym(dlopen(REAL_PLUGIN, RTLD_NOW), "ggml_graph_compute");
+    enum ggml_status status = compute(graph, plan);
+
+    if (planted("always") || (planted("repacked") && result->src[0]->extra)) values[0] += 1;
+    if (planted("three-threads") && plan->n_threads == 3) values[0] += 1;
+    if (planted("leftover")) values[0] += 0 * leftover;
+    if (planted("work-overrun") && plan->work_size > 0) plan->work_data[plan->work_size] = 0;
+    return status;
+}
