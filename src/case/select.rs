@@ -66,10 +66,11 @@ impl Selection {
         model::supply(self.select(|wanted| test_file::cases(path, inventory, wanted, self.verbose))?, None)
     }
 
-    /// The same from a list.
-    pub fn among(&self, cases: Vec<Case>) -> Result<Vec<Case>> {
+    /// The same from a list. Cases that name a tensor need their model only if they `will_run`.
+    pub fn among(&self, cases: Vec<Case>, will_run: bool) -> Result<Vec<Case>> {
         let cases = self.select(|wanted| Ok(cases.into_iter().filter(|case| wanted(case.op())).collect()))?;
-        model::supply(cases, self.model.as_deref().map(Sources::open).transpose()?.as_ref())
+        let model = self.model.as_deref().map(Sources::open).transpose()?;
+        if will_run || model.is_some() { model::supply(cases, model.as_ref()) } else { Ok(cases) }
     }
 
     fn select(&self, pool: impl FnOnce(file::Wanted) -> Result<Vec<Case>>) -> Result<Vec<Case>> {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::given::Given;
 use crate::case::Selection;
@@ -53,6 +53,8 @@ impl Arms {
         }
         selection.params = selection.params.take().or(plan.params.clone());
         selection.cases = selection.cases.take().or(plan.cases.clone());
+        selection.model = selection.model.take().or(plan.model.clone());
+        selection.prefill = selection.prefill.or(plan.prefill);
         selection.suite = selection.suite.or(plan.suite);
         settings.seed = plan.seed.filter(|_| !self.given.has("seed")).unwrap_or(settings.seed);
         settings.threads = plan.threads.filter(|_| !self.given.has("threads")).unwrap_or(settings.threads);
@@ -89,8 +91,7 @@ impl Arms {
             if entrants.iter().any(|other| other.setup.name == setup.name) {
                 setup.name += &format!(" ({})", arm + 1);
             }
-            let context = format!("arm `{}`", setup.name);
-            entrants.push(origin.enter(setup).context(context)?);
+            entrants.push(origin.enter(setup)?);
         }
         Ok(entrants)
     }

@@ -10,11 +10,12 @@ use super::printer::Printing;
 use super::{FAILED, INTERRUPTED};
 use crate::case::{Case, Selection};
 use crate::compare::{Comparison, DEFAULT_MARGIN, Entrant, Require, Telling, check_margin};
+use crate::report::counted;
 use crate::runner::{self, Settings};
 
 /// The flags that a command which repeats one case does without.
-const NOT_REPEATED: [&str; 9] =
-    ["ops", "params", "suite", "cases", "output", "output_file", "verbose", "require", "jobs"];
+const NOT_REPEATED: &[&str] =
+    &["ops", "params", "suite", "cases", "test_file", "output", "output_file", "verbose", "require", "jobs"];
 
 #[derive(clap::Args)]
 #[command(
@@ -44,6 +45,10 @@ pub struct Options {
     #[command(flatten)]
     selection: Selection,
 
+    /// Take the cases from ops that llama.cpp exported from a model's graph, with the baseline's build
+    #[arg(long, value_name = "FILE", conflicts_with = "cases", help_heading = "Cases")]
+    test_file: Option<PathBuf>,
+
     #[command(flatten)]
     settings: Settings,
 
@@ -72,27 +77,32 @@ fn cases(entrants: &[Entrant], selection: &Selection) -> Result<Vec<Case>> {
     if recorded.is_empty() || selection.suite.is_some() || selection.cases.is_some() {
         return selection.cases();
     }
-    selection.among(recorded)
+    selection.among(recorded, entrants.iter().any(|entrant| entrant.record.is_none()))
 }
 
 pub fn run(options: Options) -> Result<u8> {
-    let Options { arms, results, require, margin, printing, verbose, mut selection, mut settings } = options;
+    let Options { arms, results, require, margin, printing, verbose, mut selection, test_file, mut settings } = options;
     selection.verbose = verbose;
     let (plan, entrants) = arms.enter(&results, &mut settings, &mut selection)?;
     let margin = check_margin(margin.or(plan.margin).unwrap_or(DEFAULT_MARGIN))?;
     let is_named = [arms.given.has("seed") || plan.seed.is_some(), arms.given.has("threads") || plan.threads.is_some()];
     follow_records(&entrants, &mut settings, is_named)?;
-    let cases = cases(&entrants, &selection)?;
+    let cases = match test_file {
+        Some(path) => selection.exported_cases(&path, &runner::inventory(&settings.of_arm(&entrants[0].setup, 0))?)?,
+        None => cases(&entrants, &selection)?,
+    };
 
     let printer = printing.open()?;
     ctrlc::set_handler(runner::interrupt)?;
     let comparison = Comparison::run(&settings, entrants, cases, margin)?;
-    let command = arms.given.command_line::<Options>("compare", &NOT_REPEATED);
+    let command = arms.given.command_line::<Options>("compare", NOT_REPEATED);
     let mut page = comparison.page(Telling { verbose, command: &command });
     let require = require.or(plan.require).unwrap_or_default();
-    let is_met = comparison.overall.meets(require);
+    let unproven = if require == Require::Identical { comparison.one_sided() } else { 0 };
+    let is_met = comparison.overall.meets(require) && unproven == 0;
     if !is_met && require == Require::Identical {
-        page.item("FAILED: the arms were required to be identical");
+        let gap = format!(", and {} ran on one arm only", counted(unproven, "case"));
+        page.item(format!("FAILED: the arms were required to be identical{}", if unproven > 0 { &gap } else { "" }));
     }
     printer.print(&page, || comparison.csv(), || comparison.json())?;
     Ok(match is_met {

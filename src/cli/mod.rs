@@ -9,7 +9,6 @@ mod given;
 mod harness;
 mod inspect;
 mod list;
-mod model;
 mod perf;
 mod printer;
 mod report;

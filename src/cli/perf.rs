@@ -58,6 +58,8 @@ pub fn race(Options { arms, rounds, mut run, .. }: Options) -> Result<u8> {
     let is_plain = run.shard.is_none() && !run.resume && run.reporting.baseline.is_empty();
     ensure!(is_plain, "--shard, --resume and --baseline are for one build, and not for several arms");
     let (_, mut entrants) = arms.enter(&[], &mut run.settings, &mut run.selection)?;
+    // A plan's `trace` is meant for `compare`, and would slow every launch.
+    run.settings.trace = arms.given.has("trace");
     entrants.iter_mut().for_each(|entrant| let_threads_spin(&mut entrant.setup));
     let cases = run.cases()?;
     let printer = Printer::open(layout, run.reporting.output_file.as_deref())?;

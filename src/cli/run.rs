@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{FAILED, INTERRUPTED, Options};
 use crate::case::{Case, Scope};
-use crate::report::{Mode, Report, Row, Summary, counted, log};
+use crate::report::{Mode, ModelSummary, Report, Row, Summary, counted, log};
 use crate::runner::{self, Runner};
 
 /// Logs get a line of progress this often. Terminals get a bar.
@@ -76,7 +76,7 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
 
     let mut progress = Progress::new(cases.len())?;
     let mut report = Report::new(mode, &plan, destination, progress.bar.clone())?;
-    report.summary.model = super::model::survey(&runner, &cases)?;
+    report.summary.model = ModelSummary::survey(&cases, |case| runner.support(case))?;
     if let Some(path) = &options.reporting.output_file {
         let done = report.keep_journal(path, options.resume, &cases)?;
         cases.drain(..done);

@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use super::change::{Change, Rule, severity};
 use super::digest::Digest;
 use super::shared::{self, Arm, Heading};
-use super::{Entrant, Overall, Setup, cross};
+use super::{Entrant, Overall, Setup, cross, tensors};
 use crate::case::Case;
 use crate::precision::{Finding, Profile};
-use crate::report::{Row, counted};
+use crate::report::{ModelSummary, Row, counted};
 use crate::runner::{self, Settings};
 
 /// One case on every arm.
@@ -76,13 +76,15 @@ pub struct Comparison {
     pub entries: Vec<Entry>,
     /// One for each arm after the first.
     pub candidates: Vec<Digest>,
+    /// With a model, lines about the tensors whose op each arm declines.
+    pub declined: Vec<String>,
     pub overall: Overall,
 }
 
 impl Comparison {
     pub fn run(settings: &Settings, entrants: Vec<Entrant>, cases: Vec<Case>, margin: f64) -> Result<Self> {
         let rule = Rule { margin, strict: settings.strict, elements: 0, may_vary: false };
-        let (arms, mut entries) = gather(settings, &entrants, cases, rule)?;
+        let Gathered { arms, mut entries, declined } = gather(settings, &entrants, cases, rule)?;
         let variability = Variability::of(settings, &arms[0].subject.device.backend)?;
         for entry in &mut entries {
             entry.rule.may_vary = variability.covers(entry);
@@ -107,12 +109,20 @@ impl Comparison {
         heading.warnings.extend(gaps(&entrants, &candidates, settings.threads));
         heading.warnings.extend(is_cut_short.then(|| "the run was interrupted".to_owned()));
         let overall = candidates.iter().map(|digest| digest.overall).max().unwrap_or(Overall::Inconclusive);
-        Ok(Self { heading, margin, entries, candidates, overall })
+        Ok(Self { heading, margin, entries, candidates, declined, overall })
     }
 
     /// The cases on which the baseline did not repeat itself.
     pub fn unsteady(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().filter(|entry| entry.change_of_control().is_difference())
+    }
+
+    /// How many cases have a result from only one of the baseline and a candidate, although neither declined them.
+    pub fn one_sided(&self) -> usize {
+        let is_one_sided = |entry: &Entry, arm: usize| {
+            entry.change(arm) == Change::NotCompared && [0, arm].iter().flat_map(|&arm| &entry.rows[arm]).any(Row::ran)
+        };
+        self.entries.iter().filter(|entry| (1..entry.rows.len()).any(|arm| is_one_sided(entry, arm))).count()
     }
 
     /// The names of the arms, with those together that differ in no case.
@@ -129,14 +139,22 @@ impl Comparison {
     }
 }
 
+struct Gathered {
+    arms: Vec<Arm>,
+    entries: Vec<Entry>,
+    declined: Vec<String>,
+}
+
 /// Runs the arms that were not recorded, with the baseline once more after them.
-fn gather(settings: &Settings, entrants: &[Entrant], cases: Vec<Case>, rule: Rule) -> Result<(Vec<Arm>, Vec<Entry>)> {
+fn gather(settings: &Settings, entrants: &[Entrant], cases: Vec<Case>, rule: Rule) -> Result<Gathered> {
     let live = entrants.iter().chain(&entrants[..1]).filter(|entrant| entrant.record.is_none());
     let setups: Vec<Setup> = live.map(|entrant| entrant.setup.clone()).collect();
+    let mut model = ModelSummary::default();
     let (results, subjects) = if setups.is_empty() {
         (cases.into_iter().map(|case| (case, Vec::new())).collect(), Vec::new())
     } else {
         let lineup = Arc::new(shared::start(settings, &setups)?);
+        model = tensors::survey(&lineup, &setups, &cases)?;
         let working = Arc::clone(&lineup);
         let test = move |case: &Case| Ok((case.clone(), working.test(case)?));
         (shared::each_case("comparing", cases, settings.jobs(), test)?, lineup.subjects())
@@ -155,14 +173,16 @@ fn gather(settings: &Settings, entrants: &[Entrant], cases: Vec<Case>, rule: Rul
         let control = fresh.next().or_else(|| entrants[0].control.as_ref()?.row(&case));
         Entry { rule: Rule { elements: case.graph().result().layout.elements(), ..rule }, case, rows, control }
     };
-    Ok((entrants.iter().map(arm).collect(), results.into_iter().map(entry).collect()))
+    let (arms, entries): (Vec<_>, Vec<_>) =
+        (entrants.iter().map(arm).collect(), results.into_iter().map(entry).collect());
+    Ok(Gathered { declined: tensors::declined(model, &arms, &entries), arms, entries })
 }
 
 /// Warnings of what the verdict does not cover.
 fn gaps(entrants: &[Entrant], candidates: &[Digest], threads: u16) -> Vec<String> {
     let mut warnings = Vec::new();
     for record in entrants.iter().flat_map(Entrant::records) {
-        warnings.extend(record.warning.clone());
+        warnings.extend(record.warnings.clone());
         if ![0, threads].contains(&record.threads) {
             let threads = counted(record.threads.into(), "backend thread");
             warnings.push(format!("{} was recorded with {threads}, which can change results", record.path.display()));

@@ -15,6 +15,7 @@ mod setup;
 mod shared;
 mod show;
 mod table;
+mod tensors;
 mod warnings;
 
 use std::fmt;

@@ -23,6 +23,8 @@ pub struct Plan {
     pub ops: Vec<String>,
     pub params: Option<String>,
     pub cases: Option<PathBuf>,
+    pub model: Option<PathBuf>,
+    pub prefill: Option<u32>,
     pub seed: Option<u64>,
     pub threads: Option<u16>,
     pub trace: bool,
@@ -51,7 +53,9 @@ impl Plan {
         ensure!(self.arm.len() >= 2, "a plan needs two [[arm]] tables or more, and this has {}", self.arm.len());
         ensure!(self.threads.is_none_or(|threads| (1..=512).contains(&threads)), "`threads` must be from 1 to 512");
         self.margin.map(check_margin).transpose()?;
-        self.cases = self.cases.map(|cases| Setup::locate(folder, &cases));
+        let is_prefill = |tokens| (2..=1 << 16).contains(&tokens);
+        ensure!(self.prefill.is_none_or(is_prefill), "`prefill` must be from 2 to 65536");
+        [self.cases, self.model] = [self.cases, self.model].map(|path| Some(Setup::locate(folder, &path?)));
 
         let mut entrants: Vec<Entrant> = Vec::new();
         for (number, Located { line, value: mut arm }) in (1..).zip(std::mem::take(&mut self.arm)) {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::Setup;
 use crate::case::Case;
 use crate::judge::Verdict;
-use crate::report::{Mode, Row, Saved, Subject, counted};
+use crate::report::{Gap, Mode, Row, Saved, Subject, counted};
 use crate::text::unknown;
 
 pub struct Record {
@@ -20,7 +20,7 @@ pub struct Record {
     pub cases: Vec<Case>,
     /// By the case's id as this release spells it.
     rows: HashMap<String, Row>,
-    pub warning: Option<String>,
+    pub warnings: Vec<String>,
 }
 
 /// The one of `choices` that is `wanted`, or else the only or the usual one.
@@ -39,7 +39,10 @@ impl Record {
     }
 
     fn of(saved: Saved, path: &Path, setup: &Setup) -> Result<Self> {
-        let Saved { mode, plan, rows, .. } = saved;
+        let Saved { mode, plan, rows, gaps } = saved;
+        if let Some(cut) = gaps.iter().find(|gap| matches!(gap, Gap::Cut(_))) {
+            bail!("{cut}");
+        }
         ensure!(matches!(mode, Mode::Test | Mode::Perf), "it is from `{}`; record an arm with `test`", mode.name());
         let devices: Vec<&str> = plan.subjects.iter().map(|subject| subject.device.name.as_str()).collect();
         let device = choose("device", setup.device.as_deref(), "", &devices)?;
@@ -48,7 +51,9 @@ impl Record {
         let variant = choose("variant", setup.variant.as_deref(), "default", &variants)?;
 
         let (mut cases, mut kept, mut unread) = (Vec::new(), HashMap::new(), Vec::new());
-        for row in rows.into_iter().filter(|row| row.device == device && row.variant == variant) {
+        let is_wanted =
+            |row: &Row| row.device.eq_ignore_ascii_case(device) && row.variant.eq_ignore_ascii_case(variant);
+        for row in rows.into_iter().filter(is_wanted) {
             if row.output_hash.is_none() && (row.metrics.is_some() || row.verdict == Verdict::Pass) {
                 bail!("{} has no output_hash; record an arm with `--output csv` or `json`", row.case_id());
             }
@@ -60,11 +65,12 @@ impl Record {
                 Err(error) => unread.push(error),
             }
         }
-        let warning = unread.first().map(|error| {
+        let unread = unread.first().map(|error| {
             format!("{} has {} that this release cannot read: {error:#}", path.display(), counted(unread.len(), "case"))
         });
+        let warnings = gaps.iter().map(Gap::to_string).chain(unread).collect();
         let subject = Subject { variants: vec![variant.to_owned()], ..subject.clone() };
-        Ok(Self { path: path.to_owned(), subject, seed: plan.seed, threads: plan.threads, cases, rows: kept, warning })
+        Ok(Self { path: path.to_owned(), subject, seed: plan.seed, threads: plan.threads, cases, rows: kept, warnings })
     }
 
     pub fn row(&self, case: &Case) -> Option<Row> {

@@ -82,6 +82,10 @@ impl Comparison {
             self.show_cases(&mut page, arm, telling);
             digest.cause.iter().for_each(|cause| show_cause(&mut page, &digest.arm, cause));
         }
+        if !self.declined.is_empty() {
+            page.heading("Tensors whose op is declined");
+            page.verbatim(self.declined.iter().map(|line| format!("  {line}\n")).collect::<String>());
+        }
         page.heading(format!("Result: {}", self.overall));
         let groups: Vec<String> = self.groups().iter().map(|group| group.join(" = ")).collect();
         page.item(format!("groups of identical arms: {}", groups.join(" | ")));
@@ -122,6 +126,7 @@ impl Comparison {
         }
         let header = ["op", "differ", "closer", "further", "worse", "gained", "lost", "types", "results", "only where"];
         page.table(&header, digest.ops.iter().map(op_row).collect());
+        digest.tensors.iter().for_each(|line| page.item(line));
         digest.kernels.iter().take(telling.most()).for_each(|change| page.item(change.to_string()));
         telling.note_rest(page, digest.kernels.len());
     }

@@ -107,6 +107,7 @@ impl Comparison {
             "groups": self.groups(),
             "unsteady": self.unsteady().map(|entry| entry.case.id()).collect::<Vec<_>>(),
             "candidates": self.candidates,
+            "declined": self.declined,
         });
         to_json(&self.heading, &summary, self.rows())
     }

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
+use anyhow::Result;
+
 use super::{ByTensor, Row, escape};
 use crate::case::{Case, Place};
 use crate::judge::Verdict;
@@ -28,6 +30,18 @@ impl ModelSummary {
     pub fn new(cases: &[Case]) -> Self {
         let places = cases.iter().filter_map(|case| Some((case.id().to_owned(), case.place()?))).collect();
         Self { places, devices: BTreeMap::new() }
+    }
+
+    /// Asks whether the devices would take each of the model's products with F32 required, which not every suite runs.
+    pub fn survey(cases: &[Case], support: impl Fn(&Case) -> Result<Vec<Row>>) -> Result<Self> {
+        let mut summary = Self::new(cases);
+        let plain = cases.iter().filter(|case| case.place().is_some_and(|place| place.condition.is_empty()));
+        for case in plain.filter_map(Case::requiring_f32) {
+            if let Some(place) = case.place() {
+                summary.add_support(&place, &support(&case)?);
+            }
+        }
+        Ok(summary)
     }
 
     /// Takes the rows of one case.

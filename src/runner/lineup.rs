@@ -84,6 +84,11 @@ impl Lineup {
         Row { device: self.subjects[arm].device.name.clone(), command: String::new(), ..row }
     }
 
+    /// One row per arm, with `pass` for support.
+    pub fn support(&self, case: &Case) -> Result<Vec<Row>> {
+        Ok(self.runner.support(case)?.into_iter().enumerate().map(|(arm, row)| self.named(row, arm)).collect())
+    }
+
     /// One row per arm.
     pub fn test(&self, case: &Case) -> Result<Vec<Row>> {
         Ok(self.runner.test(case)?.into_iter().enumerate().map(|(arm, row)| self.named(row, arm)).collect())

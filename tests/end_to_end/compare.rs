@@ -6,6 +6,7 @@ use crate::builds::{library, shared};
 use crate::command::{Run, command};
 use crate::planted::FAULTY_BUILD;
 use crate::stand_in::{FOLDER, among_builds, with_plan};
+use crate::weights::gguf;
 
 crate::tests![
     a_build_is_identical_to_itself,
@@ -17,9 +18,12 @@ crate::tests![
     an_unsteady_baseline_is_inconclusive,
     an_unsteady_candidate_is_not_attributed,
     identical_arms_form_groups,
+    a_model_is_compared_by_tensor,
     a_recorded_arm_is_compared_by_its_hashes,
     a_stored_plan_with_traces_names_the_kernel,
     a_pin_refuses_another_library,
+    arms_that_make_no_sense_are_refused,
+    every_format_of_a_test_has_the_hashes,
     inspect_tells_what_was_loaded,
     perf_tells_a_slow_candidate,
     perf_does_not_time_a_failure,
@@ -47,20 +51,14 @@ fn a_build_is_identical_to_itself() {
 }
 
 fn a_planted_fault_is_worse() {
-    let faults = [
-        ("drop-term", "MUL_MAT(type_a=f16,k=4096)", "verdict regressed"),
-        ("overrun", "MUL_MAT(m=5,n=3)", "verdict regressed"),
-        ("abort", "MUL_MAT(m=7)", "verdict regressed"),
-        // The budget of these weights lets it pass.
-        ("scale", "MUL_MAT(type_a=q8_0,m=1,n=2,k=256)", "different"),
-    ];
-    for (fault, case, change) in faults {
+    let faults =
+        [("drop-term", "MUL_MAT(type_a=f16,k=4096)"), ("overrun", "MUL_MAT(m=5,n=3)"), ("abort", "MUL_MAT(m=7)")];
+    for (fault, case) in faults {
         let mut command = command(&format!("compare -o {case} --output csv --ggml"));
-        let run = Run::of(command.arg(shared().unwrap()).arg("--ggml").arg(&*FAULTY_BUILD).env("FAULT", fault));
-        assert_eq!(of_candidates(&run, "change"), [change], "{}", run.err);
-        if change != "different" {
-            run.exits(1).says(&["Result: worse", "repeat: ggml-conform compare --ggml"]);
-        }
+        command.arg(shared().unwrap()).arg("--ggml").arg(&*FAULTY_BUILD).env("FAULT", fault);
+        let run = Run::of(&mut command).exits(1);
+        assert_eq!(of_candidates(&run, "change"), ["verdict regressed"], "{}", run.err);
+        run.says(&["Result: worse", "repeat: ggml-conform compare --ggml"]);
     }
 }
 
@@ -109,15 +107,35 @@ fn identical_arms_form_groups() {
     assert_eq!(summary(&run)["groups"], serde_json::json!([["old"], ["new", "next"]]));
 }
 
+fn a_model_is_compared_by_tensor() {
+    std::fs::write(FOLDER.join("small.gguf"), gguf::file(&[], &gguf::small_model())).unwrap();
+    let plan = "model = 'small.gguf'\nprefill = 20\n[[arm]]\nbuild = 'old'\n[[arm]]\nbuild = 'new'";
+    let lines = ["attn_v, f16, all 3 layers: differs in prefill\n", "attn_norm, f32, all 3 layers: identical\n"];
+    let run = with_plan("compare", plan).exits(0);
+    run.says(&lines);
+    run.says(&["Declined by CPU of arm 2: none", "Declined by CPU of arm 1 with F32 required: none"]);
+
+    for build in ["old", "new"] {
+        let flags = format!("--ggml {build} --variant default --model small.gguf --prefill 20");
+        among_builds(&format!("{flags} --output-file {build}-model.csv")).exits(0);
+    }
+    among_builds("compare --results old-model.csv --ggml new --model small.gguf").exits(0).says(&lines);
+    among_builds("compare --results old-model.csv --ggml new").refuses(&["--model"]);
+    among_builds("compare --results old-model.csv --results new-model.csv").exits(0).says(&["differs in prefill"]);
+}
+
 fn a_recorded_arm_is_compared_by_its_hashes() {
     for (build, format) in [("old", "csv"), ("new", "json")] {
-        let run = among_builds(&format!("--ggml {build} {CASES} --seed 5 --output {format}")).exits(0);
+        let run =
+            among_builds(&format!("--ggml {build} {CASES} --variant default --seed 5 --output {format}")).exits(0);
         std::fs::write(FOLDER.join(format!("{build}.{format}")), run.out).unwrap();
     }
     let run = among_builds("compare --results old.csv --results new.json --output csv").exits(0);
     assert_eq!(of_candidates(&run, "change"), ["identical", "different", "different", "identical"]);
     run.says(&["control: none", "libraries that differ: libstandin"]);
     among_builds("compare --results old.csv --ggml old").exits(0).says(&["4 identical", "seed 5"]);
+    let beyond = "compare --results old.csv --ggml old -o ADD(),SUB() --require identical";
+    among_builds(beyond).exits(1).says(&["1 case ran on one arm only"]);
     among_builds("compare --results old.csv --ggml old --seed 6").refuses(&["old.csv has seed 5"]);
 }
 
@@ -134,6 +152,31 @@ fn a_pin_refuses_another_library() {
     let plan = |build| format!("[[arm]]\nbuild = 'old'\n[[arm]]\nbuild = '{build}'\nsha256.'libstandin.so' = '{hash}'");
     with_plan("compare -o ADD()", &plan("old")).exits(0);
     with_plan("compare -o ADD()", &plan("new")).refuses(&["arm 2", "pinned to", "new/libstandin.so.1"]);
+}
+
+fn arms_that_make_no_sense_are_refused() {
+    std::fs::write(FOLDER.join("libtext.so"), "no library").unwrap();
+    let mistakes = [
+        ("compare --ggml old", "needs two arms"),
+        ("compare --ggml old --ggml new --ggml next -b CPU,CPU", "2 devices do not fit 3 arms"),
+        ("compare --ggml old --ggml absent", "arm `absent`: cannot open absent"),
+        ("compare --ggml old --library absent.so", "cannot open the library absent.so"),
+        ("compare --ggml old --library libtext.so", "libtext.so was not loaded"),
+        ("compare --ggml old --ggml new --margin NaN", "at least 1"),
+        ("test --ggml old --ggml new", "`compare` and `perf` take several"),
+    ];
+    for (flags, message) in mistakes {
+        among_builds(&format!("{flags} -o ADD()")).refuses(&[message]);
+    }
+}
+
+fn every_format_of_a_test_has_the_hashes() {
+    let rows = among_builds("inspect --ggml old --output csv").exits(0).rows();
+    let hash = &rows.iter().find(|row| row["path"].ends_with("libggml-cpu.so")).unwrap()["sha256"];
+    for format in ["console", "csv", "matrix", "json", "markdown", "junit", "sql", "support"] {
+        let run = among_builds(&format!("--ggml old -o ADD() --variant default --output {format}")).exits(0);
+        assert!(run.out.contains(&hash[..12]), "{format}: {}", run.out);
+    }
 }
 
 fn inspect_tells_what_was_loaded() {

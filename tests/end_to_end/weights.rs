@@ -1,7 +1,7 @@
 //! `--model`, on a small GGUF file.
 
 #[path = "../fixtures/gguf.rs"]
-mod gguf;
+pub mod gguf;
 
 use tempfile::TempDir;
 

@@ -25,6 +25,8 @@ pub struct Digest {
     /// Loaded by one of the two arms only, or with other contents.
     pub libraries: Vec<String>,
     pub ops: Vec<OpDigest>,
+    /// With a model, a line for the layers of each tensor that fared alike.
+    pub tensors: Vec<String>,
     pub kernels: Vec<KernelChange>,
     pub cause: Option<Cause>,
 }
@@ -105,6 +107,7 @@ impl Digest {
             libraries: if is_known { differing_libraries(loaded) } else { Vec::new() },
             ops: by_op.into_iter().filter_map(|(op, entries)| OpDigest::of(op, &entries, arm)).collect(),
             kernels: kernels::changes(entries.iter().filter(|entry| entry.change(arm).is_difference()), arm),
+            tensors: super::tensors::changes(entries, arm),
             cause: None,
         }
     }
