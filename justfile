@@ -24,6 +24,10 @@ lint:
     target/lint/bin/mypy references
     scripts/actionlint .github/workflows/*.yml
 
+# Rewrite docs/faults.md from references/known
+faults:
+    REWRITE_FAULTS=1 cargo test --locked --lib the_page_of_faults
+
 # Build the pinned ggml, or that in GGML_SOURCE, as shared libraries in target/ggml-cpu or target/ggml-cuda
 ggml backend="cpu" architectures="native":
     #!/bin/sh

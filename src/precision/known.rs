@@ -28,6 +28,9 @@ struct Entry {
     cause: String,
     seen_on: Vec<String>,
     example: String,
+    /// Only `docs/faults.md` shows these.
+    #[serde(default, rename = "flags")]
+    _flags: String,
     cases: Vec<BTreeMap<String, toml::Value>>,
     #[serde(default)]
     when: Vec<Condition>,

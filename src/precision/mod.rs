@@ -1,6 +1,8 @@
 //! What a backend may do to numbers (profiles), and what it is known to do although it may not (findings).
 
 mod arithmetic;
+#[cfg(test)]
+mod faults_page;
 mod known;
 mod profile;
 
