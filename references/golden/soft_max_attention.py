@@ -101,6 +101,29 @@ class Attention:
         return v.expect(np.einsum("shqk,shkc->sqhc", weights, values.repeat(group, axis=1)))
 
 
+def mask_forms() -> Iterator[Vector]:
+    """A mask for every other head, with spare rows, shared by the sequences, and hiding whole rows and columns."""
+    v = Vector(
+        "FLASH_ATTN_EXT(hsk=4,hsv=3,nh=2,nr23=[2,2],kv=7,nb=3,kv_view=0,"
+        "blind=1,stale=1,mask_heads=2,mask_pad=1,bcast=[0,0,0,1],operand=mask)"
+    )
+    queries = v.random("f32", [4, 3, 4, 2], -2, 2)
+    keys, values = (v.random("f16", [size, 7, 2, 2], -2, 2).repeat(2, axis=1) for size in (4, 3))
+    biases = v.rng.uniform(-2, 2, numpy_shape([7, 4, 2, 1]))
+    biases[..., 5] = biases[..., ::3, :] = -np.inf
+    mask = np.tile(v.given("f16", biases), (2, 2, 1, 1))[..., :3, :]
+    weights = np.zeros(mask.shape)
+    weights[..., 1:, :] = softmax((np.einsum("shqc,shkc->shqk", queries, keys) / 2 + mask)[..., 1:, :], axis=-1)
+    yield v.expect(np.einsum("shqk,shkc->sqhc", weights, values))
+
+    v = Vector("SOFT_MAX(ne=[3,2,2,1],mask=1,sinks=1,blind=1,mask_pad=2)")
+    logits = v.random("f32", [3, 2, 2])
+    biases = v.rng.uniform(-2, 2, numpy_shape([3, 4, 2, 1]))
+    biases[..., ::3, :] = -np.inf
+    mask = v.given("f32", biases)[..., :2, :]
+    yield v.expect(probabilities(logits, mask, 0, v.random("f32", [2], -3, 3)))
+
+
 def vectors() -> Iterator[Vector]:
     yield from soft_maxes()
     for attention in [
@@ -118,3 +141,4 @@ def vectors() -> Iterator[Vector]:
         Attention(hsk=64, hsv=32, nh=1, nr23=(2, 1), nb=1, kv=3, type_K="q4_1", type_V="q5_1", kv_view=1),
     ]:
         yield attention.vector()
+    yield from mask_forms()

@@ -13,7 +13,7 @@ use super::skipped::{self, Skipped};
 use super::{Case, Suite};
 use crate::text;
 
-const TABLES: [&str; 3] = ["[[grid]]", "[[sweep]]", "[[case]]"];
+const TABLES: [&str; 4] = ["[[grid]]", "[[sweep]]", "[[series]]", "[[case]]"];
 
 /// Whether an op is selected.
 pub type Wanted<'a> = &'a (dyn Fn(&str) -> bool + Sync);

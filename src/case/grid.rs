@@ -1,4 +1,4 @@
-//! The TOML files of `cases/`: grids, whose axes are crossed, sweeps over all ops, and single pinned cases.
+//! The TOML files of `cases/`: grids, whose axes are crossed, sweeps over all ops, series of sizes, and single pinned cases.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -9,6 +9,7 @@ use serde::Deserialize;
 use toml::{Table, Value as Toml};
 
 use super::limits::{MAX_CASES, MAX_LIST_DEPTH};
+use super::series::Series;
 use super::sweep::Sweep;
 use super::{Case, MAX_ID_BYTES, Value};
 use crate::data::{self, Located};
@@ -42,6 +43,8 @@ pub struct GridFile {
     pub(super) grid: Vec<Located<Grid>>,
     #[serde(default)]
     pub(super) sweep: Vec<Located<Sweep>>,
+    #[serde(default)]
+    pub(super) series: Vec<Located<Series>>,
     #[serde(default)]
     case: Vec<Pinned>,
 }
@@ -114,6 +117,9 @@ impl GridFile {
         }
         for sweep in self.sweep.iter().filter(|sweep| sweep.value.suite <= suite) {
             cases.extend(sweep.check(|sweep| sweep.cases(self, wanted))?);
+        }
+        for series in &self.series {
+            cases.extend(series.check(|series| series.cases(suite, wanted))?);
         }
         for pinned in self.case.iter().filter(|pinned| pinned.suite <= suite) {
             cases.extend(Some(pinned.id.check(|id| Case::parse(id))?).filter(|case| wanted(case.op())));

@@ -35,7 +35,7 @@ impl GridFile {
                 definitions.iter().try_for_each(|op| add(sweep.count(self, op)?))
             })?;
         }
-        Ok(())
+        self.series.iter().try_for_each(|series| series.check(|series| add(series.count())))
     }
 }
 

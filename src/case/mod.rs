@@ -12,6 +12,7 @@ mod renamed;
 mod scope;
 mod select;
 mod selector;
+mod series;
 mod shard;
 mod skipped;
 mod sweep;

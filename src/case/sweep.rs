@@ -32,18 +32,22 @@ pub struct Sweep {
 /// The changes to a sample, and the case that they make or the reason why there is none.
 type Attempt = (Point, Result<Case>);
 
-/// The cases of `cases/samples.toml`, or else the op's defaults.
-fn samples(definition: &'static Definition, suite: Suite) -> Result<Vec<Case>> {
-    let listed = SAMPLES.cases(suite, &|op| op == definition.name)?;
-    if listed.is_empty() { Ok(vec![Case::new(definition, &[])?]) } else { Ok(listed) }
-}
-
 impl Sweep {
     pub fn definitions(&self) -> Result<Vec<&'static Definition>> {
         let find = |names: &[String]| names.iter().map(|name| ops::find(name)).collect::<Result<Vec<_>>>();
         let (mut chosen, except) = (self.ops.as_deref().map_or_else(|| Ok(ops::all()), find)?, find(&self.except)?);
         chosen.retain(|op| except.iter().all(|other| other.name != op.name));
         Ok(chosen)
+    }
+
+    /// The cases of `cases/samples.toml`, and the defaults of the ops for which `quick` has none there.
+    fn samples(&self, definitions: &[&'static Definition]) -> Result<Vec<Case>> {
+        let listed = |suite| SAMPLES.cases(suite, &|op| definitions.iter().any(|chosen| chosen.name == op));
+        let quick = listed(Suite::Quick)?;
+        let unlisted = definitions.iter().filter(|op| quick.iter().all(|sample| sample.op() != op.name));
+        let mut samples = unlisted.map(|op| Case::new(op, &[])).collect::<Result<Vec<_>>>()?;
+        samples.extend(listed(self.samples.unwrap_or(self.suite))?);
+        Ok(samples)
     }
 
     /// The axes, in the terms of one sample.
@@ -64,35 +68,35 @@ impl Sweep {
 
     /// At most so many cases come from one op.
     pub fn count(&self, file: &GridFile, definition: &'static Definition) -> Result<usize> {
-        let samples = samples(definition, self.samples.unwrap_or(self.suite))?;
+        let samples = self.samples(&[definition])?;
         samples.iter().map(|sample| Ok(file.axes(definition, &self.axes_for(sample))?.count())).sum()
     }
 
-    fn attempts(&self, file: &GridFile, definition: &'static Definition) -> Result<Vec<Attempt>> {
-        let mut attempts = Vec::new();
-        for sample in samples(definition, self.samples.unwrap_or(self.suite))? {
-            let attempt = |changes: Point| {
-                let case = sample.with(&spell_point(&changes)).and_then(|case| match case.graph().breach {
-                    Some(reason) => bail!(reason),
-                    None => Ok(case),
-                });
-                (changes, case)
-            };
-            let axes = self.axes_for(&sample);
-            let axes = file.axes(definition, &axes)?;
-            let points = (0..axes.count()).into_par_iter().map(|number| axes.point(number).map(attempt));
-            attempts.extend(points.collect::<Result<Vec<_>>>()?);
-        }
-        Ok(attempts)
+    fn attempts(&self, file: &GridFile, sample: &Case) -> Result<Vec<Attempt>> {
+        let attempt = |changes: Point| {
+            let case = sample.with(&spell_point(&changes)).and_then(|case| match case.graph().breach {
+                Some(reason) => bail!(reason),
+                None => Ok(case),
+            });
+            (changes, case)
+        };
+        let axes = self.axes_for(sample);
+        let axes = file.axes(sample.definition, &axes)?;
+        (0..axes.count()).into_par_iter().map(|number| axes.point(number).map(attempt)).collect()
     }
 
     /// Points that have no meaning for a sample, or that ggml does not define on it, are left out.
     pub fn cases(&self, file: &GridFile, wanted: Wanted) -> Result<Vec<Case>> {
-        let definitions = self.definitions()?;
-        let of_op = |op: &&'static Definition| self.attempts(file, op).with_context(|| op.name);
+        let mut definitions = self.definitions()?;
+        let is_whole = definitions.iter().all(|op| wanted(op.name));
+        definitions.retain(|op| wanted(op.name));
+        if definitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let of_sample = |sample: &Case| self.attempts(file, sample).with_context(|| sample.op());
         let attempts: Vec<Vec<Attempt>> =
-            definitions.par_iter().filter(|op| wanted(op.name)).map(of_op).collect::<Result<_>>()?;
-        if attempts.len() == definitions.len() {
+            self.samples(&definitions)?.par_iter().map(of_sample).collect::<Result<_>>()?;
+        if is_whole {
             self.check_use(attempts.iter().flatten())?;
         }
         Ok(attempts.into_iter().flatten().filter_map(|(_, case)| case.ok()).collect())

@@ -10,6 +10,9 @@ use crate::precision::Arithmetic;
 /// The defect of a kernel, of any op, that ignores a stride. It reads the NaN in the gaps, or other rows.
 const MISREADS_VIEW: &str = "misreads-view";
 
+/// The defect of a kernel, of any op, that gives zero for some of the results that are NaN.
+const NAN_BECOMES_ZERO: &str = "nan-becomes-zero";
+
 /// The f64 result of a case, computed once, and its budget under any arithmetic.
 pub struct Oracle<'a> {
     graph: &'a Graph,
@@ -73,6 +76,14 @@ impl<'a> Oracle<'a> {
             }
         }
         budget
+    }
+
+    /// For a defect that no budget can allow, since it concerns results that are not finite.
+    pub fn undo_defect(&self, arithmetic: &Arithmetic, got: &mut [f64]) {
+        if arithmetic.has_defect(NAN_BECOMES_ZERO) {
+            let swallowed = got.iter_mut().zip(self.values()).filter(|(got, exact)| **got == 0.0 && exact.is_nan());
+            swallowed.for_each(|(got, exact)| *got = *exact);
+        }
     }
 
     fn composed_budget(&self, arithmetic: &Arithmetic) -> Budget {

@@ -26,6 +26,8 @@ struct Fault {
     flags: Option<String>,
     before_symbol: Option<String>,
     message: Option<String>,
+    #[serde(default)]
+    hangs: bool,
 }
 
 impl Fault {
@@ -34,9 +36,10 @@ impl Fault {
     }
 
     fn section(&self) -> (usize, String) {
-        let symptom = if self.message.is_some() { "crashes" } else { "wrong results" };
+        let stops = self.message.is_some() || self.hangs;
+        let symptom = if stops { "crashes and hangs" } else { "wrong results" };
         match (&self.before_symbol, self.was_run()) {
-            (None, true) => (usize::from(self.message.is_some()), format!("{}: {symptom}", self.backend)),
+            (None, true) => (usize::from(stops), format!("{}: {symptom}", self.backend)),
             (None, false) => (2, format!("{}: read in source and not run", self.backend)),
             (Some(_), _) => (3, format!("{}: fixed since", self.backend)),
         }

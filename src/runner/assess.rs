@@ -42,13 +42,14 @@ impl<'a> Assessor<'a> {
 
     fn judge(&mut self, arithmetic: Cow<'a, Arithmetic>, bytes: &'a [u8]) -> Judgement {
         let index = self.standard(arithmetic);
-        let Standard { budget, judged, .. } = &mut self.standards[index];
+        let Standard { arithmetic, budget, judged } = &mut self.standards[index];
         if let Some((_, judgement)) = judged.iter().find(|(other, _)| *other == bytes) {
             return judgement.clone();
         }
         let (Layout { ty, ne, .. }, values) = (*self.layout, self.oracle.values());
         let mut got = vec![0.0; values.len()];
         ty.decode(bytes, &mut got);
+        self.oracle.undo_defect(arithmetic, &mut got);
         let judgement = Expectation { shape: ne, format: ty.float(), values, budget }.judge(&got);
         judged.push((bytes, judgement.clone()));
         judgement

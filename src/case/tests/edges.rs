@@ -35,7 +35,8 @@ fn id_with((op, params): &(&Definition, Params), changes: &[(usize, Value)]) -> 
 /// Values of the same kind as `value`, at the edges of what can be typed.
 fn edge_values(value: &Value) -> Vec<Value> {
     const INTEGERS: [i64; 9] = [-(1 << 40), -1, 0, 1, 2, 3, 256, 1 << 31, 1 << 40];
-    const WORDS: &str = ",f32,max,bicubic,bilinear|antialias,positive,constant,outliers,burst,offset,probe,dominant";
+    const WORDS: &str = ",f32,max,bicubic,bilinear|antialias,positive,constant,outliers,burst,offset,probe,dominant,\
+                         gaps,reversed,transposed,nan,inf,-inf,zeros,denormals,a";
     match value {
         Value::Integer(_) => INTEGERS.map(Value::Integer).into(),
         Value::Real(_) => [-3e38, -1.0, 0.0, 1e-45, 1e-30, 0.1, 1e30, 3e38].map(Value::Real).into(),

@@ -11,12 +11,12 @@ fn select(text: &str, selection: Selection) -> Result<Vec<String>> {
     Ok(cases.into_iter().map(|case| case.id).collect())
 }
 
-fn expand(text: &str) -> Result<Vec<String>> {
+pub fn expand(text: &str) -> Result<Vec<String>> {
     select(text, Selection::default())
 }
 
 #[track_caller]
-fn assert_cases(ids: Result<Vec<String>>, expected: &[&str]) {
+pub fn assert_cases(ids: Result<Vec<String>>, expected: &[&str]) {
     let (mut ids, mut expected) = (ids.unwrap(), expected.iter().map(|id| case(id).id).collect::<Vec<_>>());
     ids.sort();
     expected.sort();

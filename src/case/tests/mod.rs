@@ -6,6 +6,7 @@ mod input_bytes;
 mod lists;
 mod models;
 mod selectors;
+mod sweeps;
 mod variants;
 
 use std::io::Write;

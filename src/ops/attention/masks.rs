@@ -1,5 +1,6 @@
 //! What SOFT_MAX and FLASH_ATTN_EXT share: masks, ALiBi slopes, sinks, and the softmax itself.
 
+use crate::graph::{Operand, row_number};
 use crate::inputs::indices::below;
 use crate::inputs::{Fill, uniform};
 use crate::precision::Functions;
@@ -53,6 +54,17 @@ pub fn causal(queries: usize, graded: bool) -> Fill {
             };
         }
     })
+}
+
+/// Whether a mask with `blind` hides every key from this query.
+pub fn is_blind(query: usize, sequence: usize) -> bool {
+    (query + sequence).is_multiple_of(3)
+}
+
+/// A mask repeats along heads and sequences, and may have more rows than there are queries.
+pub fn row(mask: &Operand, [query, head, sequence]: [usize; 3]) -> usize {
+    let shape = mask.shape();
+    row_number(shape, [query, head % shape[2], sequence % shape[3]])
 }
 
 pub fn sinks() -> Fill {

@@ -8,7 +8,7 @@ use super::masks::{self, Slope, softmax};
 use crate::budget::{Allowance, Budget, F32_ROUNDING, Moments, Sum};
 use crate::case::Params;
 use crate::formats::{Float, Type};
-use crate::graph::{Graph, Layout, NodeId, Operand, row_index, row_number, scaled};
+use crate::graph::{Graph, Layout, NodeId, Operand, row_index, scaled};
 use crate::ops::{Context, Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
@@ -16,7 +16,7 @@ use crate::targets::ggml::{Builder, Tensor};
 pub const CASES: &[Definition] = &[Definition {
     name: "SOFT_MAX",
     forms: &["type=f32,ne=[10,5,4,3],mask=0,sinks=0,m_prec=f32,nr23=[1,1],scale=1.0,max_bias=0.0,inplace=0"],
-    extras: "",
+    extras: "blind=0,mask_pad=0",
     build,
 }];
 
@@ -28,12 +28,23 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
         has_sinks: params.flag("sinks")?,
         in_place: params.flag("inplace")?,
     };
-    ensure!(op.masked || op.max_bias == 0.0, "`max_bias` needs a mask");
-    let (mask_shape, [repeat2, repeat3]) = (params.shape("ne")?, params.list("nr23")?);
+    let (blind, mask_pad) = (params.flag("blind")?, params.size("mask_pad")?);
+    ensure!(
+        op.masked || (op.max_bias == 0.0 && !blind && mask_pad == 0),
+        "`max_bias`, `blind` and `mask_pad` need a mask"
+    );
+    ensure!(op.has_sinks || !blind, "`blind` needs `sinks`: a softmax of nothing is not defined");
+    let (mut mask_shape, [repeat2, repeat3]) = (params.shape("ne")?, params.list("nr23")?);
     let shape = scaled(mask_shape, [1, 1, repeat2, repeat3]);
+    mask_shape[1] += mask_pad;
     let mut sources = vec![graph.input("a", params.float_type("type")?, shape, params.signal()?.fill())?];
     if op.masked {
-        sources.push(graph.input("mask", params.float_type("m_prec")?, mask_shape, masks::patchwork(true))?);
+        let fill = masks::patchwork(true).then(move |row, values| {
+            if blind && masks::is_blind(row.index[0], row.index[2]) {
+                values.fill(f64::NEG_INFINITY);
+            }
+        });
+        sources.push(graph.input("mask", params.float_type("m_prec")?, mask_shape, fill)?);
     }
     if op.has_sinks {
         sources.push(graph.input("sinks", Type::F32, [shape[2], 1, 1, 1], masks::sinks())?);
@@ -84,12 +95,10 @@ impl SoftMax {
             values.iter_mut().for_each(|value| *value *= factor);
             values
         };
-        let mask_row =
-            |mask: &Operand| row_number(mask.shape(), [query, head % mask.shape()[2], sequence % mask.shape()[3]]);
         Logits {
             scaled: read(&sources[0], row, self.scale.into()),
             biases: if self.masked {
-                read(&sources[1], mask_row(&sources[1]), slope.value())
+                read(&sources[1], masks::row(&sources[1], [query, head, sequence]), slope.value())
             } else {
                 vec![0.0; shape[0]]
             },

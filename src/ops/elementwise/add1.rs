@@ -5,17 +5,20 @@ use anyhow::Result;
 use super::binary::Binary;
 use super::operand;
 use crate::case::Params;
+use crate::formats::Type;
 use crate::graph::{Graph, Layout, Operand};
 use crate::inputs::Fill;
 use crate::ops::{Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
-pub const CASES: &[Definition] = &[Definition { name: "ADD1", forms: &["type=f32,ne=[10,5,4,3]"], extras: "", build }];
+pub const CASES: &[Definition] =
+    &[Definition { name: "ADD1", forms: &["type=f32,ne=[10,5,4,3]"], extras: "b_f32=0", build }];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let a = operand::input(params, graph, params.signal()?.fill())?;
-    let scalar = graph.input("scalar", params.ty("type"), [1; 4], Fill::uniform(0.5, 1.0))?;
+    let ty = if params.flag("b_f32")? { Type::F32 } else { params.ty("type") };
+    let scalar = graph.input("scalar", ty, [1; 4], Fill::uniform(0.5, 1.0))?;
     graph.map(Add1, &[a, scalar], false).map(drop)
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::budget::{Allowance, Budget};
 use crate::case::Params;
-use crate::formats::Float;
+use crate::formats::{Float, Type};
 use crate::graph::{Graph, Layout, NodeId, Operand, scaled};
 use crate::inputs::Fill;
 use crate::ops::movement::repeat::repeated_picks;
@@ -13,18 +13,21 @@ use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
 const FORMS: &[&str] = &["type=f32,ne=[10,10,1,1],nr=[1,1,1,1],nf=1,perm1=0,src_overlap=0"];
+const EXTRAS: &str = "b_f32=0";
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "ADD", forms: FORMS, extras: "", build: |params, graph| build(Binary::Add, params, graph) },
-    Definition { name: "MUL", forms: FORMS, extras: "", build: |params, graph| build(Binary::Mul, params, graph) },
-    Definition { name: "SUB", forms: FORMS, extras: "", build: |params, graph| build(Binary::Sub, params, graph) },
-    Definition { name: "DIV", forms: FORMS, extras: "", build: |params, graph| build(Binary::Div, params, graph) },
+    Definition { name: "ADD", forms: FORMS, extras: EXTRAS, build: |params, graph| build(Binary::Add, params, graph) },
+    Definition { name: "MUL", forms: FORMS, extras: EXTRAS, build: |params, graph| build(Binary::Mul, params, graph) },
+    Definition { name: "SUB", forms: FORMS, extras: EXTRAS, build: |params, graph| build(Binary::Sub, params, graph) },
+    Definition { name: "DIV", forms: FORMS, extras: EXTRAS, build: |params, graph| build(Binary::Div, params, graph) },
 ];
 
 fn build(op: Binary, params: &Params, graph: &mut Graph) -> Result<()> {
     let (ty, shape) = (params.float_type("type")?, params.shape("ne")?);
     let (permuted, overlapping) = (params.flag("perm1")?, params.flag("src_overlap")?);
     ensure!(!(permuted && overlapping), "`perm1` and `src_overlap` exclude each other");
+    let b_type = if params.flag("b_f32")? { Type::F32 } else { ty };
+    ensure!(b_type == ty || !overlapping, "`b_f32` and `src_overlap` exclude each other");
     let a = graph.input("a", ty, scaled(shape, params.shape("nr")?), params.signal()?.fill())?;
 
     // Overlapping operands are the first and the last two thirds of `a`.
@@ -36,7 +39,7 @@ fn build(op: Binary, params: &Params, graph: &mut Graph) -> Result<()> {
             graph.window(a, two_thirds, third * graph.layout(a).nb[3])?
         } else {
             let axes = if permuted { [1, 2, 0, 3] } else { [0, 1, 2, 3] };
-            let stored = graph.input("b", ty, axes.map(|axis| shape[axis]), op.second_operand())?;
+            let stored = graph.input("b", b_type, axes.map(|axis| shape[axis]), op.second_operand())?;
             graph.permute(stored, axes)?
         };
         result = op.apply(graph, result, b)?;

@@ -111,3 +111,13 @@ impl Terms {
         self.views && (0..4).all(|axis| self.free_strides.contains(&axis) || view.is_packed_on(axis))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_rules_name_ops_that_exist() {
+        // TO_FLOAT runs as a CUSTOM node.
+        let names = super::RULES.iter().flat_map(|rule| &rule.ops).filter(|name| *name != "CUSTOM");
+        names.for_each(|name| assert_eq!(crate::ops::find(name).unwrap().name, name));
+    }
+}

@@ -8,6 +8,7 @@ use crate::budget::Allowance;
 use crate::formats::Type;
 use crate::graph::{Graph, Layout, NodeId, Operand, Shape, row_index};
 use crate::inputs::{Fill, Row, probes};
+use crate::ops::attention::masks::is_blind;
 use crate::ops::{Context, Op, Reference};
 use crate::targets::ggml::{Builder, Tensor};
 
@@ -19,10 +20,6 @@ const BLIND_IS_NAN: &str = "blind-rows-are-nan";
 
 fn is_stale(key: usize) -> bool {
     key % 8 == 5
-}
-
-fn is_blind(query: usize, sequence: usize) -> bool {
-    (query + sequence).is_multiple_of(3)
 }
 
 #[derive(Clone, Copy)]
@@ -111,9 +108,10 @@ impl Op for WithHidden {
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (hidden, shape, cache) = (self.hidden, result.ne, CleanCache::new(sources, self.hidden));
+        let masks = sources[3].shape()[3];
         let sees_nothing = move |element: &usize| {
             let [_, query, sequence] = row_index(shape, element / shape[0]);
-            hidden.blind && is_blind(query, sequence)
+            hidden.blind && is_blind(query, sequence % masks)
         };
         let Reference { mut values, model } = self.op.reference(&cache.among(sources), result);
         (0..values.len()).filter(sees_nothing).for_each(|element| values[element] = 0.0);

@@ -90,10 +90,15 @@ pub fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     };
     let causal = params.flag("causal")?;
     let hidden = Hidden { blind: params.flag("blind")?, stale: params.flag("stale")? };
-    let needs_mask = op.max_bias != 0.0 || causal || hidden.is_any();
-    ensure!(op.masked || !needs_mask, "`max_bias`, `causal`, `blind` and `stale` need a mask");
+    let [mask_heads, mask_pad] = params.sizes(["mask_heads", "mask_pad"])?;
+    let needs_mask = op.max_bias != 0.0 || causal || hidden.is_any() || (mask_heads, mask_pad) != (1, 0);
+    ensure!(
+        op.masked || !needs_mask,
+        "`max_bias`, `causal`, `blind`, `stale`, `mask_heads` and `mask_pad` need a mask"
+    );
 
     let heads = key_heads.saturating_mul(group);
+    ensure!(heads.is_multiple_of(mask_heads), "`mask_heads` must divide the {heads} heads of the queries");
     crate::ops::check_work([heads, sequences, queries, keys])?;
     let (query_fill, key_fill) = query_and_key_fills(signal.dist, storage, keys, group);
     let in_cells = |fill| hidden.cells(fill, move |row| storage.logical_index(row)[0]);
@@ -112,7 +117,8 @@ pub fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     if op.masked {
         let graded = !matches!(signal.dist, Distribution::Constant | Distribution::Probe);
         let fill = if causal { masks::causal(queries, op.max_bias > 0.0) } else { masks::patchwork(graded) };
-        let mask = graph.input("mask", Type::F16, [keys, queries, 1, sequences], hidden.mask(fill))?;
+        let shape = [keys, queries + mask_pad, mask_heads, sequences];
+        let mask = graph.input("mask", Type::F16, shape, hidden.mask(fill))?;
         graph.input_mut(mask).legacy_padding = Some(LegacyPadding { marker: "GGML_KQ_MASK_PAD", rows: 64 });
         sources.push(mask);
     }

@@ -1,5 +1,6 @@
 //! FLASH_ATTN_EXT: `softmax(cap(scale · q·k) + slope · mask) · v`, with `cap(s) = softcap · tanh(s / softcap)`.
-//! Consecutive query heads share a head of keys and values. The result is `[channel, head, query, sequence]`.
+//! Consecutive query heads share a head of keys and values, and the mask repeats along heads and
+//! sequences. The result is `[channel, head, query, sequence]`.
 
 mod hidden;
 mod inputs;
@@ -7,7 +8,7 @@ mod inputs;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::masks::{Slope, softmax};
+use super::masks::{self, Slope, softmax};
 use crate::budget::attention::{Channel, Channels, Logits, Query, Weighting};
 use crate::budget::dot::{Column, WeightRow};
 use crate::budget::{Allowance, Budget, Moments};
@@ -23,7 +24,7 @@ pub const CASES: &[Definition] = &[Definition {
     name: "FLASH_ATTN_EXT",
     forms: &["hsk=128,hsv=128,nh=4,nr23=[1,1],kv=256,nb=8,mask=1,sinks=0,max_bias=0.0,logit_softcap=0.0,prec=f32,\
               type_K=f16,type_V=f16,permute=[0,1,2,3],kv_view=1,v_is_view_of_k=0"],
-    extras: "causal=0,blind=0,stale=0",
+    extras: "causal=0,blind=0,stale=0,mask_heads=1,mask_pad=0",
     build: inputs::build,
 }];
 
@@ -57,7 +58,7 @@ impl Attention {
     fn weigh(self, sources: &[Operand], row: usize, scores: &mut [f64], biases: &mut [f64]) -> Query {
         let [query, head, sequence] = row_index(sources[0].shape(), row);
         if self.masked {
-            sources[3].read_rows(row_number(sources[3].shape(), [query, 0, sequence]), biases);
+            sources[3].read_rows(masks::row(&sources[3], [query, head, sequence]), biases);
         } else {
             biases.fill(0.0);
         }
