@@ -7,6 +7,7 @@ mod case;
 mod cli;
 mod compare;
 mod data;
+mod explain;
 mod formats;
 mod fuzz;
 mod gguf;

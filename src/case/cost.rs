@@ -1,6 +1,6 @@
 //! An estimate of the time that a case takes, from shapes alone, so that all machines agree.
 
-use super::Case;
+use super::{Case, Extent};
 
 /// Costs are in tensor elements, each of which is made, moved and judged. This is what any case costs.
 const OVERHEAD: u64 = 20_000;
@@ -9,9 +9,16 @@ const FLOPS_PER_ELEMENT: u64 = 64;
 
 impl Case {
     pub fn cost(&self) -> u64 {
-        let graph = self.graph();
+        let (graph, calls) = match self.extent() {
+            Extent::Stepped(series) => (series.step, series.steps as u64),
+            _ => (self.graph(), 1),
+        };
         let elements = graph.owners().map(|(_, node)| node.layout.elements() as u64);
-        elements.chain([graph.flops() as u64 / FLOPS_PER_ELEMENT]).fold(OVERHEAD, u64::saturating_add)
+        elements
+            .chain([graph.flops() as u64 / FLOPS_PER_ELEMENT])
+            .fold(0, u64::saturating_add)
+            .saturating_mul(calls)
+            .saturating_add(OVERHEAD)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Cases, their ids, and the grids and flags that select them.
 
 mod cost;
+mod extent;
 mod file;
 mod grid;
 mod limits;
@@ -24,6 +25,7 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+pub use extent::{Extent, Growth};
 pub use grid::Suite;
 pub use model::Place;
 pub use params::{Params, Value};
@@ -72,7 +74,9 @@ impl Definition {
             assignments(text).map(move |(name, text)| Param { name, value: Value::infer(name, text), shown })
         };
         self.forms.iter().map(move |form| {
-            let ours = [SIGNAL, self.extras, ops::sweep::PARAMS].into_iter().flat_map(|text| read(text, false));
+            let ours = [SIGNAL, self.extras, ops::sweep::PARAMS, extent::PARAMS]
+                .into_iter()
+                .flat_map(|text| read(text, false));
             Params(read(form, true).chain(ours).collect())
         })
     }
@@ -186,12 +190,12 @@ impl Case {
         ops::sweep::is_asked_for(&self.params)
     }
 
-    fn try_graph(&self) -> Result<Graph> {
+    fn graph_for(&self, params: &Params) -> Result<Graph> {
         let mut graph = Graph::default();
-        (self.definition.build)(&self.params, &mut graph)?;
+        (self.definition.build)(params, &mut graph)?;
         match self.export.as_deref() {
             Some((export, template)) => export.lay_out(template, graph),
-            None => ops::sweep::apply(&self.params, graph),
+            None => ops::sweep::apply(params, graph),
         }
     }
 

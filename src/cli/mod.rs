@@ -4,6 +4,7 @@ mod arms;
 mod compare;
 mod completions;
 mod coverage;
+mod explain;
 mod fuzz;
 mod given;
 mod harness;
@@ -65,6 +66,8 @@ enum Command {
     Fuzz(fuzz::Options),
     /// Plant faults in a backend, and show which of them the suites catch
     Selftest(selftest::Options),
+    /// Show where one case is wrong, from which amplitude, and which number format errs like that
+    Explain(explain::Options),
     /// Show saved results in any format, without running anything
     Report(report::Options),
     /// Print the script that completes commands and flags in a shell
@@ -157,6 +160,7 @@ fn execute(cli: Cli) -> Result<u8> {
         Command::Fuzz(options) => return fuzz::run(options),
         Command::Selftest(options) => return selftest::run(options),
         Command::Completions(options) => return completions::run(&options),
+        Command::Explain(options) => return explain::run(&options),
         Command::Report(options) => return report::run(&options),
     };
     options.share_flags();

@@ -123,7 +123,7 @@ impl Corpus {
             if is_narrowed { Selection { ops: ops.clone(), ..Selection::default() }.cases()? } else { Vec::new() };
 
         let family = |op: &String| {
-            let of_op = |case: &&Case| case.op() == op;
+            let of_op = |case: &&Case| case.op() == op && !case.is_extended();
             let defined = selected.iter().filter(of_op).filter(|case| case.graph().breach.is_none());
             let sized: Vec<(usize, &Case)> = defined.map(|case| (size(case), case)).collect();
             let limit = sized.iter().map(|(size, _)| *size).min()?.max(MAX_SIZE);

@@ -4,12 +4,14 @@ mod layout;
 mod operand;
 mod oracle;
 pub mod strided;
+mod tiling;
 
 use anyhow::{Result, ensure};
 
 pub use layout::{Layout, Shape, check_permutation, row_index, row_number, scaled};
 pub use operand::Operand;
 pub use oracle::Oracle;
+pub use tiling::Tiling;
 
 use crate::formats::Type;
 use crate::inputs::Fill;

@@ -3,6 +3,7 @@
 mod pattern;
 mod ranking;
 mod residual;
+mod shares;
 mod statistics;
 #[cfg(test)]
 mod tests;

@@ -6,7 +6,7 @@ use super::{Expectation, Judgement, Verdict, pattern};
 use crate::budget::Ranking;
 
 #[derive(Clone, Copy)]
-enum Flaw {
+pub enum Flaw {
     OutOfRange,
     Repeated,
     OutOfOrder,
@@ -39,13 +39,17 @@ fn flaws(keys: &[f64], ordered: bool, expected: &[f64], got: &[f64]) -> Vec<Opti
     expected.iter().zip(got).map(flaw).collect()
 }
 
-pub fn judge(expectation: &Expectation, ranking: &Ranking, got: &[f64]) -> Judgement {
+pub fn all_flaws(expectation: &Expectation, ranking: &Ranking, got: &[f64]) -> Vec<Option<Flaw>> {
     let Ranking { ref keys, candidates, picks, ordered } = *ranking;
     let of_row = |((keys, expected), got): ((&[f64], &[f64]), &[f64])| {
         if expected == got { vec![None; picks] } else { flaws(keys, ordered, expected, got) }
     };
     let rows = keys.chunks(candidates).zip(expectation.values.chunks(picks)).zip(got.chunks(picks));
-    let flaws: Vec<Option<Flaw>> = rows.flat_map(of_row).collect();
+    rows.flat_map(of_row).collect()
+}
+
+pub fn judge(expectation: &Expectation, ranking: &Ranking, got: &[f64]) -> Judgement {
+    let (Ranking { keys, candidates, picks, .. }, flaws) = (ranking, all_flaws(expectation, ranking, got));
     let Some((first, flaw)) = flaws.iter().enumerate().find_map(|(index, flaw)| Some((index, (*flaw)?))) else {
         let metrics = expectation.metrics(expectation.values, 0.0);
         return Judgement { verdict: Verdict::Pass, metrics, reason: String::new(), witness: None };

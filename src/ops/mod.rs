@@ -4,6 +4,7 @@ pub mod attention;
 pub mod elementwise;
 pub mod exported;
 pub mod formula;
+pub mod lookups;
 pub mod movement;
 pub mod products;
 pub mod recurrent;

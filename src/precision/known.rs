@@ -70,6 +70,7 @@ enum Symptom {
 pub struct Finding {
     pub name: String,
     pub summary: String,
+    pub cause: String,
     /// A case that shows the fault. If it passes, the entry no longer reproduces.
     pub example: String,
     backend: String,
@@ -137,10 +138,11 @@ impl Finding {
         if let Some(name) = &entry.threads_above {
             ensure!(example.integer(name).is_some(), "`threads_above`: `{name}` is no whole number of its `example`");
         }
-        let Entry { name, summary, backend, when, before_symbol, threads_above, .. } = entry;
+        let Entry { name, summary, cause, backend, when, before_symbol, threads_above, .. } = entry;
         Ok(Self {
             name,
             summary,
+            cause,
             example: example.id().to_owned(),
             backend,
             when,

@@ -165,6 +165,10 @@ impl Crew {
         self.orders.sanitizer.is_some()
     }
 
+    pub fn run_extended(&self, case: &Case, inputs: &Inputs, bytes: usize) -> Result<Outcome<Output>> {
+        self.compute(&Request::RunExtended { case: case.id().to_owned() }, &inputs.0, bytes)
+    }
+
     pub fn differentiable(&self, case: &Case) -> Result<Outcome<Vec<NodeId>>> {
         let outcome = self.ask(&Request::Differentiable { case: case.id().to_owned() }, &[], 0)?;
         Ok(outcome.and_then(|(reply, _)| if let Reply::Differentiable(by) = reply { Ok(by) } else { Err(garbled()) }))

@@ -27,6 +27,10 @@ impl Runner {
             let reason = "gradients are not checked under `view`, `bcast`, `overwrite` or `special`".to_owned();
             return Ok(Err(Stop { verdict: Verdict::Unsupported, reason }));
         }
+        if case.is_extended() {
+            let reason = "gradients are not checked under `grow` or `write_back`".to_owned();
+            return Ok(Err(Stop { verdict: Verdict::Unsupported, reason }));
+        }
         if let Err(error) = gradient::admits(graph) {
             return Ok(Err(Stop { verdict: Verdict::Unsupported, reason: error.to_string() }));
         }

@@ -5,12 +5,14 @@ mod arm;
 mod assess;
 mod crew;
 mod discover;
+mod drift;
 mod execute;
 mod follow_up;
 mod forerun;
 mod gate;
 mod grad;
 mod gradient;
+mod huge;
 mod lineup;
 mod log;
 mod perf;
@@ -21,6 +23,7 @@ mod routine;
 mod sanitizer;
 mod schedule;
 mod settings;
+mod single;
 mod watchdog;
 mod worker;
 
@@ -30,6 +33,7 @@ pub use discover::{Survey, inventory};
 pub use lineup::Lineup;
 pub use schedule::in_order;
 pub use settings::Settings;
+pub use single::{Evidence, Observation};
 pub use watchdog::{end_workers, interrupt, interrupted};
 pub use worker::serve_if_worker;
 
@@ -169,6 +173,9 @@ impl Runner {
 
     /// One row per arm.
     pub fn test(&self, case: &Case) -> Result<Vec<Row>> {
+        if case.is_extended() {
+            return self.test_in_turn(case);
+        }
         let graph = case.graph();
         let mut admissions = self.admissions(case, &graph)?;
         let footprint = self.footprint(&graph);

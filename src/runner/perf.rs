@@ -19,7 +19,7 @@ impl Runner {
         let (graph, arms, mut inputs) = (case.graph(), self.reported().collect::<Vec<_>>(), None);
         for index in (0..rounds).flat_map(|_| 0..arms.len()) {
             let (arm, (row, times)) = (arms[index], &mut timed[index]);
-            if row.output_hash.is_none() || row.fails_run(self.settings.strict) {
+            if row.output_hash.is_none() || case.is_extended() || row.fails_run(self.settings.strict) {
                 continue;
             }
             let inputs = inputs.get_or_insert_with(|| Inputs::generate(&graph, case.id(), self.settings.seed));

@@ -48,6 +48,10 @@ pub enum Request {
         case: String,
         by: Vec<NodeId>,
     },
+    /// A case with `grow` or `write_back`. The inputs of its tile or its series follow.
+    RunExtended {
+        case: String,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -74,6 +74,9 @@ impl State {
                 Reply::Ran(observed)
             }
             Request::Time { case } => Reply::Seconds(execute::time(target?, &Case::parse(&case)?.graph(), &inputs)?),
+            Request::RunExtended { case } => {
+                Reply::Ran(super::single::run_extended(target?, &Case::parse(&case)?, &inputs, result)?)
+            }
             Request::Inventory(source) => Reply::Inventory(Inventory::of(&source)?),
             Request::Differentiable { case } => match target?.differentiable(&Case::parse(&case)?.graph()) {
                 Ok(by) => Reply::Differentiable(by),

@@ -164,6 +164,16 @@ pub trait Loaded {
 
     fn read(&mut self, node: NodeId) -> Result<Vec<u8>>;
 
+    /// Writes `length` bytes, which `make` gives for any offset. A target that can takes them a part at a time.
+    fn write_in_parts(&mut self, node: NodeId, length: usize, make: &dyn Fn(usize, &mut [u8])) -> Result<()> {
+        write_at_once(self, node, length, make)
+    }
+
+    /// Shows `take` each `part` bytes in turn, with their offset.
+    fn read_in_parts(&mut self, node: NodeId, part: usize, take: &mut dyn FnMut(usize, &[u8])) -> Result<()> {
+        read_at_once(self, node, part, take)
+    }
+
     /// Runs the graph and waits for it.
     fn compute(&mut self) -> Result<()>;
 
@@ -183,6 +193,30 @@ pub trait Loaded {
 
     /// Whether the graph can be captured and replayed, if the target tells.
     fn can_capture(&self) -> Option<bool>;
+}
+
+/// How much of a huge tensor is moved at a time.
+pub const PART_BYTES: usize = 1 << 20;
+
+fn write_at_once(
+    loaded: &mut (impl Loaded + ?Sized),
+    node: NodeId,
+    length: usize,
+    make: &dyn Fn(usize, &mut [u8]),
+) -> Result<()> {
+    let mut bytes = vec![0; length];
+    make(0, &mut bytes);
+    loaded.write(node, &bytes)
+}
+
+fn read_at_once(
+    loaded: &mut (impl Loaded + ?Sized),
+    node: NodeId,
+    part: usize,
+    take: &mut dyn FnMut(usize, &[u8]),
+) -> Result<()> {
+    loaded.read(node)?.chunks(part).enumerate().for_each(|(number, bytes)| take(number * part, bytes));
+    Ok(())
 }
 
 /// An error that makes a case `inconclusive`. Any other makes it a `crash`.

@@ -85,6 +85,7 @@ static bool shares_memory_with_another_node(struct ggml_cgraph *graph, struct gg
     }
     return false;
 }
+#include "faulty_extended.h"
 
 enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph *graph) {
     static void *first_result;
@@ -104,7 +105,8 @@ enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_
     if (planted("drop-key")) hide_last_visible_key(spoiled);
 
     compute_function compute = dlsym(dlopen(REAL_BASE, RTLD_NOW), "ggml_backend_graph_compute");
-    enum ggml_status status = compute(backend, graph);
+    enum ggml_status status = compute_with_wrap(compute, backend, graph);
+    round_with_bias(result);
 
     *result->src[0] = first_source;
     if (second) *second = second_source;

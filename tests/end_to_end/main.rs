@@ -5,6 +5,8 @@ mod calls;
 mod command;
 mod compare;
 mod cpu_variants;
+mod explain;
+mod extended;
 mod gpu;
 mod install;
 mod planted;
@@ -47,6 +49,8 @@ fn main() -> ExitCode {
         (compare::TESTS, shared),
         (calls::TESTS, shared),
         (cpu_variants::TESTS, shared),
+        (explain::TESTS, bundled),
+        (extended::TESTS, shared),
         (gpu::TESTS, gpu::is_present()),
         (gpu::BUILD_TESTS, gpu::is_present() && gpu::cuda_build().is_some()),
     ];

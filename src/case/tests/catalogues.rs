@@ -64,8 +64,8 @@ fn known_findings_name_paths_of_their_profiles() {
 }
 
 #[test]
-fn the_example_of_every_known_finding_is_in_the_full_suite() {
-    let ids: HashSet<String> = suite(Suite::Full).into_iter().map(|case| case.id).collect();
+fn the_example_of_every_known_finding_is_in_the_nightly_suite() {
+    let ids: HashSet<String> = suite(Suite::Nightly).into_iter().map(|case| case.id).collect();
     let findings = Finding::catalogue(&[]).unwrap();
     let strays = findings.iter().filter(|finding| !ids.contains(&finding.example));
     let strays: Vec<String> = strays.map(|finding| format!("{}: {}", finding.name, finding.example)).collect();

@@ -19,7 +19,7 @@ use crate::targets::ggml::{Builder, Tensor};
 pub const CASES: &[Definition] = &[Definition {
     name: "GATED_DELTA_NET",
     forms: &["type=f32,head_count=4,head_size=16,n_seq_tokens=1,n_seqs=1,v_repeat=1,permuted=0,kda=0,K=1"],
-    extras: "g_min=-0.5",
+    extras: "g_min=-0.5,write_back=none,steps=8192",
     build,
 }];
 

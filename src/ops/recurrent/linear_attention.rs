@@ -17,14 +17,25 @@ use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
 const FORMS: &[&str] = &["type=f32,head_count=32,head_size=64,n_seq_tokens=32,n_seqs=1"];
+const EXTRAS: &str = "write_back=none,steps=8192";
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "RWKV_WKV6", forms: FORMS, extras: "", build: |params, graph| build(Rule::Wkv6, params, graph) },
-    Definition { name: "RWKV_WKV7", forms: FORMS, extras: "", build: |params, graph| build(Rule::Wkv7, params, graph) },
+    Definition {
+        name: "RWKV_WKV6",
+        forms: FORMS,
+        extras: EXTRAS,
+        build: |params, graph| build(Rule::Wkv6, params, graph),
+    },
+    Definition {
+        name: "RWKV_WKV7",
+        forms: FORMS,
+        extras: EXTRAS,
+        build: |params, graph| build(Rule::Wkv7, params, graph),
+    },
     Definition {
         name: "GATED_LINEAR_ATTN",
         forms: FORMS,
-        extras: "",
+        extras: EXTRAS,
         build: |params, graph| build(Rule::Gated, params, graph),
     },
 ];

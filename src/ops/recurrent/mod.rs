@@ -11,6 +11,7 @@ mod ssm_conv;
 mod ssm_scan;
 #[cfg(test)]
 mod tests;
+pub mod write_back;
 
 pub const FAMILY: super::Family = &[
     delta_net::CASES,

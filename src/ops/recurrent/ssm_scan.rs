@@ -20,7 +20,7 @@ use crate::ops::{Context, Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
-const EXTRAS: &str = "dt_max=2.0,spare_states=0";
+const EXTRAS: &str = "dt_max=2.0,spare_states=0,write_back=none,steps=8192";
 
 pub const CASES: &[Definition] = &[
     Definition {

@@ -12,7 +12,7 @@ use super::builder::{Builder, Built};
 use super::scratch::Scratch;
 use super::staging::{STAGED_BYTES, Staging};
 use crate::graph::{Graph, NodeId};
-use crate::targets::{Loaded, NAN_BYTE, OutOfMemory};
+use crate::targets::{Loaded, NAN_BYTE, OutOfMemory, PART_BYTES, read_at_once, write_at_once};
 
 const GUARD_BYTES: usize = 1024;
 
@@ -40,6 +40,7 @@ pub struct Placed<'a> {
     /// The tensors that have memory of their own, guards aside.
     owners: Vec<Tensor>,
     guards: Vec<Guard>,
+    repacked: Vec<Tensor>,
     staging: Option<RefCell<Staging>>,
     allocator: Option<Allocator<'a>>,
     pub scratch: Option<Scratch>,
@@ -65,6 +66,7 @@ impl<'a> Placed<'a> {
             buffers: Vec::new(),
             owners: Vec::new(),
             guards: Vec::new(),
+            repacked: arrangement.repacked.iter().map(|(weights, _)| *weights).collect(),
             staging: None,
             allocator: None,
             scratch: None,
@@ -167,6 +169,15 @@ impl<'a> Placed<'a> {
     fn matrix_bytes(&self, node: NodeId) -> (usize, usize) {
         (self.graph.layout(node).nb[2], self.builder.raw(self.built.tensors[node]).nb[2])
     }
+
+    /// Whether the device holds the node byte for byte as we do, so that any part of it can move alone.
+    fn moves_in_parts(&self, node: NodeId) -> bool {
+        let (ours, theirs) = self.matrix_bytes(node);
+        self.pool.is_plain
+            && self.staging.is_none()
+            && ours == theirs
+            && !self.repacked.contains(&self.built.tensors[node])
+    }
 }
 
 impl Loaded for Placed<'_> {
@@ -193,6 +204,34 @@ impl Loaded for Placed<'_> {
         } else {
             bytes.chunks(theirs).flat_map(|matrix| &matrix[..ours]).copied().collect()
         })
+    }
+
+    fn write_in_parts(&mut self, node: NodeId, length: usize, make: &dyn Fn(usize, &mut [u8])) -> Result<()> {
+        if !self.moves_in_parts(node) {
+            return write_at_once(self, node, length, make);
+        }
+        let (tensor, mut buffer) = (self.built.tensors[node], vec![0; PART_BYTES]);
+        for offset in (0..length).step_by(PART_BYTES) {
+            let part = &mut buffer[..PART_BYTES.min(length - offset)];
+            make(offset, part);
+            // SAFETY: as in `set`.
+            unsafe { (self.builder.api.ggml_backend_tensor_set)(tensor, part.as_ptr(), offset, part.len()) };
+        }
+        Ok(())
+    }
+
+    fn read_in_parts(&mut self, node: NodeId, part: usize, take: &mut dyn FnMut(usize, &[u8])) -> Result<()> {
+        if !self.moves_in_parts(node) {
+            return read_at_once(self, node, part, take);
+        }
+        let (tensor, length, mut buffer) = (self.built.tensors[node], self.graph.layout(node).end(), vec![0; part]);
+        for offset in (0..length).step_by(part) {
+            let part = &mut buffer[..part.min(length - offset)];
+            // SAFETY: as in `set`.
+            unsafe { (self.builder.api.ggml_backend_tensor_get)(tensor, part.as_mut_ptr(), offset, part.len()) };
+            take(offset, part);
+        }
+        Ok(())
     }
 
     fn compute(&mut self) -> Result<()> {
