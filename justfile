@@ -13,15 +13,25 @@ test: (ggml "cpu")
     cargo test --locked --test conformance -- -b CPU -o SCALE --suite quick --strict --baseline target/scale.csv --shard 1/1 --quiet
     LD_LIBRARY_PATH="$(scripts/nvrtc)${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" cargo test --locked --lib -- --include-ignored
 
+# Take a plan through a dry run, then run a short comparison against a real llama-server. Needs micromamba
+test-models:
+    cargo run --locked --quiet -- compare-models cases/models/examples/new-build.toml --dry-run
+    scripts/models/check short
+
+# Reproduce docs/model-results.md with real servers and SmolLM2-135M. Needs micromamba
+models *plans="builds settings damaged ollama":
+    scripts/models/check {{ plans }}
+
 # Check the formatting, the lints and the slim build
 lint:
     cargo fmt --check
     cargo clippy --locked --all-targets -- -D warnings
     cargo clippy --locked --all-targets --no-default-features -- -D warnings
-    test -x target/lint/bin/mypy || (python3 -m venv target/lint && target/lint/bin/pip install -q ruff mypy -r references/golden/requirements.txt)
-    target/lint/bin/ruff check references
-    target/lint/bin/ruff format --check references
-    target/lint/bin/mypy references
+    test -x target/lint/bin/pip || python3 -m venv target/lint
+    target/lint/bin/pip install -q ruff mypy -r references/golden/requirements.txt -r scripts/models/requirements.txt
+    target/lint/bin/ruff check references scripts/models
+    target/lint/bin/ruff format --check references scripts/models
+    target/lint/bin/mypy references scripts/models
     scripts/actionlint .github/workflows/*.yml
 
 # Rewrite docs/faults.md from references/known

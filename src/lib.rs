@@ -14,6 +14,7 @@ mod gguf;
 mod graph;
 mod inputs;
 mod judge;
+mod models;
 mod ops;
 mod platform;
 mod precision;

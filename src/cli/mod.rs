@@ -2,6 +2,7 @@
 
 mod arms;
 mod compare;
+mod compare_models;
 mod completions;
 mod coverage;
 mod explain;
@@ -68,6 +69,8 @@ enum Command {
     Selftest(selftest::Options),
     /// Show where one case is wrong, from which amplitude, and which number format errs like that
     Explain(explain::Options),
+    /// Compare servers on a real model, by a rule that is fixed before the run
+    CompareModels(compare_models::Options),
     /// Show saved results in any format, without running anything
     Report(report::Options),
     /// Print the script that completes commands and flags in a shell
@@ -133,7 +136,9 @@ impl Options {
 ///
 /// Call it first thing in `main`: workers are copies of the running program.
 pub fn main() -> ExitCode {
-    runner::serve_if_worker().unwrap_or_else(|| exit_code(execute(parse(std::env::args_os().collect()))))
+    runner::serve_if_worker()
+        .or_else(crate::models::serve_if_helper)
+        .unwrap_or_else(|| exit_code(execute(parse(std::env::args_os().collect()))))
 }
 
 /// The command may stand anywhere among the flags, as in `test-backend-ops`.
@@ -161,6 +166,7 @@ fn execute(cli: Cli) -> Result<u8> {
         Command::Selftest(options) => return selftest::run(options),
         Command::Completions(options) => return completions::run(&options),
         Command::Explain(options) => return explain::run(&options),
+        Command::CompareModels(options) => return compare_models::run(&options),
         Command::Report(options) => return report::run(&options),
     };
     options.share_flags();

@@ -31,6 +31,9 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<u8> {
+    if let Some(status) = super::compare_models::report_files(&options.files, &options.reporting, options.verbose) {
+        return status;
+    }
     let Saved { mode, mut plan, mut rows, gaps } = Saved::read_all(&options.files)?;
     if options.strict && !std::mem::replace(&mut plan.strict, true) {
         let of_subjects = plan.subjects.iter_mut().map(|subject| &mut subject.command);

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub use change::{DEFAULT_MARGIN, check_margin};
 pub use comparison::Comparison;
-pub use dependencies::expose_dependencies;
+pub use dependencies::{differing_libraries, expose_dependencies};
 pub use entrant::Entrant;
 pub use plan::Plan;
 pub use setup::{Factor, Setup};

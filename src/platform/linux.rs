@@ -40,6 +40,14 @@ fn names_in(folder: &str) -> impl Iterator<Item = String> + use<> {
     std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok())
 }
 
+pub fn children_of(process: u32) -> Vec<u32> {
+    let parent_of = |child: u32| -> Option<u32> {
+        let status = std::fs::read_to_string(format!("/proc/{child}/stat")).ok()?;
+        status.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
+    };
+    names_in("/proc").filter_map(|name| name.parse().ok()).filter(|child| parent_of(*child) == Some(process)).collect()
+}
+
 pub fn has_nvidia_gpu() -> bool {
     names_in("/dev").any(|name| name.strip_prefix("nvidia").is_some_and(|number| number.parse::<u32>().is_ok()))
         // WSL has no such nodes, and gets this library from the Windows driver.

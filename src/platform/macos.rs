@@ -34,6 +34,14 @@ pub fn mapped_libraries(process: u32) -> io::Result<BTreeSet<PathBuf>> {
     }
 }
 
+pub fn children_of(process: u32) -> Vec<u32> {
+    let mut children = [0u32; 64];
+    let bytes = size_of_val(&children) as libc::c_int;
+    // SAFETY: the size is that of the array.
+    unsafe { libc::proc_listchildpids(process as libc::pid_t, children.as_mut_ptr().cast(), bytes) };
+    children.into_iter().filter(|child| *child != 0).collect()
+}
+
 pub fn has_nvidia_gpu() -> bool {
     false
 }

@@ -19,6 +19,8 @@ pub use loader::{is_named_like_library, is_system_library, preload};
 pub use system::LIBRARY_PATH;
 /// The return addresses on this thread's stack, where the system tells them.
 pub use system::callers;
+/// The processes that a process has started, where the system tells them.
+pub use system::children_of;
 /// `aborted` or `segmentation fault`, if a process ended so.
 pub use system::crash_name;
 /// Crashes are everyday results here, and a dump or a dialog for each would bury the machine.

@@ -135,6 +135,10 @@ pub fn mapped_libraries(process: u32) -> io::Result<BTreeSet<PathBuf>> {
     Ok(modules.filter_map(|module| module_path(process.as_raw_handle(), module)?.canonicalize().ok()).collect())
 }
 
+pub fn children_of(_process: u32) -> Vec<u32> {
+    Vec::new()
+}
+
 pub fn callers() -> Vec<*mut c_void> {
     let mut frames = [null_mut(); 48];
     // SAFETY: the length is that of the array.

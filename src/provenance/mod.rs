@@ -16,7 +16,6 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 pub use library::Library;
-#[allow(unused_imports, reason = "compare-models follows")]
 pub use library::{hex, sha256_of_file};
 pub use linkage::{Linkage, loader_name};
 pub use overrides::override_files;

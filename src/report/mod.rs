@@ -31,7 +31,7 @@ pub use output::{Report, Reporting};
 pub use plan::{Plan, Subject};
 pub use row::{Effect, Row, Timing};
 pub use saved::{Gap, Saved};
-pub use sink::{OutputFile, Sink, Stdout, log};
+pub use sink::{OutputFile, Sink, Stdout, log, open_locked};
 pub use summary::Summary;
 pub use tensors::ByTensor;
 

@@ -9,6 +9,7 @@ mod explain;
 mod extended;
 mod gpu;
 mod install;
+mod models;
 mod planted;
 mod results;
 mod stand_in;
@@ -44,6 +45,7 @@ fn main() -> ExitCode {
         (results::shards::TESTS, bundled),
         (results::files::TESTS, bundled),
         (results::page::TESTS, results::has_browser()),
+        (models::TESTS, true),
         (builds::TESTS, shared),
         (planted::TESTS, shared),
         (compare::TESTS, shared),
