@@ -38,6 +38,16 @@ lint:
 faults:
     REWRITE_FAULTS=1 cargo test --locked --lib the_page_of_faults
 
+# Build the slim release archive with its SHA-256 in target/dist, and check what it needs to start
+release:
+    scripts/release
+
+# Type-check the slim build for Windows and macOS. Rust must have the standard libraries of both
+platforms:
+    for target in x86_64-pc-windows-msvc aarch64-apple-darwin; do \
+        cargo check --locked --no-default-features --target $target --config "target.$target.mimalloc.rustc-link-lib=[]" || exit; \
+    done
+
 # Build the pinned ggml, or that in GGML_SOURCE, as shared libraries in target/ggml-cpu or target/ggml-cuda
 ggml backend="cpu" architectures="native":
     #!/bin/sh

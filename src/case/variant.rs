@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::Case;
 use crate::compare::Setup;
+use crate::data::Located;
 use crate::precision::Environment;
 use crate::targets::Device;
 use crate::{data, text};
@@ -16,7 +17,7 @@ const MAX_THREADS: u16 = 512;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    variant: Vec<Variant>,
+    variant: Vec<Located<Variant>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -61,12 +62,13 @@ pub struct Variant {
 impl Variant {
     /// The built-in variants, and those of the user's file, which replace them by name.
     pub fn catalogue(file: Option<&Path>) -> Result<Vec<Self>> {
-        let mut variants = toml::from_str::<File>(data::VARIANTS)?.variant;
+        let built_in = data::parse::<File>(data::VARIANTS)?.variant;
+        let mut variants: Vec<Self> = built_in.into_iter().map(|variant| variant.value).collect();
         let Some(path) = file else { return Ok(variants) };
         for variant in data::parse_file::<File>(path)?.variant {
-            variant.check().with_context(|| path.display().to_string())?;
-            variants.retain(|other| other.name != variant.name);
-            variants.push(variant);
+            variant.check(Self::check).with_context(|| path.display().to_string())?;
+            variants.retain(|other| !other.name.eq_ignore_ascii_case(&variant.value.name));
+            variants.push(variant.value);
         }
         for partner in variants.iter().filter_map(|variant| variant.same_bits_as.as_ref()) {
             Self::find(partner, &variants).with_context(|| format!("{}: `same_bits_as`", path.display()))?;
@@ -132,7 +134,7 @@ impl Variant {
     }
 
     pub fn is_default_for(&self, device: &Device) -> bool {
-        self.backends.is_empty() || self.backends.contains(&device.backend)
+        self.backends.is_empty() || self.backends.iter().any(|backend| backend.eq_ignore_ascii_case(&device.backend))
     }
 
     /// Whether the backend runs as it does without a variant, however often.

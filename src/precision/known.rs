@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::{Arithmetic, Condition, Environment, Profile, Requests};
 use crate::case::{Case, Selector};
-use crate::data;
+use crate::data::{self, Located};
 use crate::targets::Device;
 use crate::text::unknown;
 
@@ -16,7 +16,7 @@ use crate::text::unknown;
 #[serde(deny_unknown_fields)]
 struct File {
     #[serde(default)]
-    finding: Vec<Entry>,
+    finding: Vec<Located<Entry>>,
 }
 
 #[derive(Deserialize)]
@@ -95,13 +95,13 @@ impl Finding {
 
     fn built_in() -> Result<Vec<Self>> {
         let files: Vec<File> = data::KNOWN.files().map(data::parse_embedded).collect::<Result<_>>()?;
-        files.into_iter().flat_map(|file| file.finding).map(Self::validate).collect()
+        files.into_iter().flat_map(|file| file.finding).map(|entry| Self::validate(entry.value)).collect()
     }
 
     fn from_file(path: &std::path::Path) -> Result<Vec<Self>> {
-        let findings = data::parse_file::<File>(path)?.finding.into_iter().map(|entry| {
-            let finding = Self::validate(entry)?;
-            finding.check_paths().map(|()| finding)
+        let findings = data::parse_file::<File>(path)?.finding.into_iter().map(|Located { line, value: entry }| {
+            let finding = Self::validate(entry).and_then(|finding| finding.check_paths().map(|()| finding));
+            finding.with_context(|| format!("line {line}"))
         });
         findings.collect::<Result<_>>().with_context(|| path.display().to_string())
     }
@@ -167,7 +167,7 @@ impl Finding {
     }
 
     pub fn concerns(&self, device: &Device, environment: &Environment) -> bool {
-        self.backend == device.backend
+        self.backend.eq_ignore_ascii_case(&device.backend)
             && (self.when.is_empty() || Condition::any_holds(&self.when, device, environment))
             && self.before_symbol.as_ref().is_none_or(|symbol| !device.mentions(symbol))
     }

@@ -50,7 +50,8 @@ impl Profile {
 
     pub fn for_backend(backend: &str) -> Result<Self> {
         let profiles = Self::built_in()?;
-        let named = profiles.iter().find(|profile| profile.backends.iter().any(|name| name == backend));
+        let named =
+            profiles.iter().find(|profile| profile.backends.iter().any(|name| name.eq_ignore_ascii_case(backend)));
         named
             .or_else(|| profiles.iter().find(|profile| profile.backends.is_empty()))
             .cloned()

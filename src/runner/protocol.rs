@@ -109,6 +109,7 @@ pub fn receive<T: DeserializeOwned>(stream: &mut impl Read, limit: usize) -> io:
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::{damaged, seeded};
     use proptest::prelude::*;
 
     #[test]
@@ -121,7 +122,37 @@ mod tests {
         assert!(receive::<Reply>(&mut &bytes[..], 3).is_err());
     }
 
+    fn sent(observed: Observed, tensors: &[Vec<u8>]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        send(&mut bytes, &Reply::Ran(observed), tensors).unwrap();
+        bytes
+    }
+
     proptest! {
+        #![proptest_config(ProptestConfig { cases: 8 * seeded().cases, ..seeded() })]
+
+        #[test]
+        fn what_was_sent_arrives_and_leaves_the_next_message(
+            violation in any::<Option<String>>(),
+            tensors in prop::collection::vec(any::<Vec<u8>>(), 0..4),
+        ) {
+            let bytes = sent(Observed { violation: violation.clone(), ..Observed::default() }, &tensors).repeat(2);
+            let mut stream = &bytes[..];
+            let (reply, received) = receive::<Reply>(&mut stream, usize::MAX).unwrap();
+            prop_assert!(matches!(reply, Reply::Ran(observed) if observed.violation == violation));
+            prop_assert_eq!((received, stream.len()), (tensors, bytes.len() / 2));
+        }
+
+        #[test]
+        fn a_damaged_message_never_passes_the_limit(
+            bytes in damaged(sent(Observed { violation: Some("x".into()), ..Observed::default() }, &[vec![7; 4]])),
+        ) {
+            let followed = [bytes, vec![0; 300]].concat();
+            if let Ok((_, tensors)) = receive::<Reply>(&mut &followed[..], 4) {
+                prop_assert!(tensors.concat().len() <= 4);
+            }
+        }
+
         #[test]
         fn a_message_that_is_cut_short_is_an_error(text in ".{0,40}", share in 0.0..1.0f64) {
             let mut bytes = Vec::new();

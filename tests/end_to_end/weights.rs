@@ -11,6 +11,7 @@ crate::tests![
     a_model_is_reported_by_tensor,
     one_changed_weight_changes_the_cases_of_its_tensor_alone,
     a_fault_is_named_by_tensor_and_can_be_repeated,
+    what_a_gpu_declined_is_listed_with_f32_required_and_without,
     a_damaged_model_is_refused,
 ];
 
@@ -58,6 +59,27 @@ fn a_fault_is_named_by_tensor_and_can_be_repeated() {
     let words = shlex::split(out.lines().find_map(|line| line.strip_prefix("  repeat: ggml-conform")).unwrap());
     let again = Run::of(command("").args(words.unwrap()).current_dir(&folder)).exits(1).out;
     assert!(out.contains(again.lines().find(|line| line.contains("worst")).unwrap()), "{again}");
+}
+
+fn what_a_gpu_declined_is_listed_with_f32_required_and_without() {
+    let mut csv = "backend_name,backend_reg_name,op_name,op_params,verdict,error_message\n".to_owned();
+    for (params, verdict) in [
+        ("n=1,tensor=blk.0.attn_v.weight", "pass"),
+        ("n=9,tensor=blk.0.attn_v.weight", "unsupported"),
+        ("n=1,tensor=blk.0.attn_k.weight", "pass"),
+        ("n=1,prec_acc=f32,prec_src=f32,tensor=blk.0.attn_k.weight", "unsupported"),
+    ] {
+        csv += &format!("CUDA0,CUDA,MUL_MAT,\"type_a=f16,{params}\",{verdict},declined\n");
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, csv).unwrap();
+    let out = Run::of(command("report").arg(file.path())).out;
+    let on_the_cpu = "and so run on the CPU even if all layers are offloaded";
+    let expected = format!(
+        "Declined by CUDA0, {on_the_cpu}:\n  attn_v, f16, layer 0: declined in prefill\n\
+         Declined by CUDA0 with F32 required, {on_the_cpu}:\n  attn_k, f16, layer 0: declined in decode\n"
+    );
+    assert!(out.contains(&expected), "{out}");
 }
 
 fn a_damaged_model_is_refused() {
