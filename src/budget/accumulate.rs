@@ -15,6 +15,31 @@ pub struct Sum {
     pub grid: f64,
 }
 
+/// An accumulator in plain numbers. A loop that asks a format for them is not vectorised.
+#[derive(Clone, Copy)]
+pub struct Adder {
+    pub roundoff: f64,
+    pub overflow_threshold: f64,
+    subnormal_error: f64,
+    terms: f64,
+    truncates: bool,
+    is_wide: bool,
+}
+
+impl From<Accumulator> for Adder {
+    #[inline(always)]
+    fn from(Accumulator { format, terms, truncates }: Accumulator) -> Self {
+        Self {
+            roundoff: format.unit_roundoff(),
+            overflow_threshold: format.overflow_threshold(),
+            subnormal_error: format.subnormal_error(),
+            terms: terms.get().into(),
+            truncates,
+            is_wide: format == Float::F32,
+        }
+    }
+}
+
 impl Sum {
     /// A bound on every partial sum. They form a random walk that is tied to the total at its end,
     /// which passes a level B with probability exp(-2B(B - total) / energy); here that is e^-28.
@@ -24,16 +49,15 @@ impl Sum {
     }
 
     #[inline(always)]
-    pub fn is_exact_in(&self, format: Float) -> bool {
-        (self.grid >= 2.0 * format.subnormal_error()) & (self.peak() * format.unit_roundoff() <= self.grid)
+    pub fn is_exact_in(&self, adder: Adder) -> bool {
+        (self.grid >= 2.0 * adder.subnormal_error) & (self.peak() * adder.roundoff <= self.grid)
     }
 
     #[inline(always)]
-    pub fn allowance(&self, accumulator: Accumulator) -> Allowance {
-        let (format, peak) = (accumulator.format, self.peak());
-        let overflows = peak >= format.overflow_threshold();
-        let u = format.unit_roundoff();
-        let roundings = (self.terms / f64::from(accumulator.terms.get())).ceil();
+    pub fn allowance(&self, adder: impl Into<Adder>) -> Allowance {
+        let (adder, peak): (Adder, _) = (adder.into(), self.peak());
+        let (u, overflows) = (adder.roundoff, peak >= adder.overflow_threshold);
+        let roundings = (self.terms / adder.terms).ceil();
         let square = self.total * self.total;
         // Besides the running sum, each term is rounded once, and partial sums as they are combined.
         let variance = u * u / 3.0 * (roundings * (self.energy / 2.0 + square / 3.0) + 2.0 * (self.energy + square));
@@ -43,11 +67,11 @@ impl Sum {
         let sameness = if addend_spread > 2.0 * u * self.total { 2.0 * u * self.total / addend_spread } else { 1.0 };
         let drift = self.total * (roundings * u / 2.0 * sameness).min(1.0);
 
-        let truncation = if accumulator.truncates { roundings * u * peak } else { 0.0 };
-        let underflow = (self.terms * format.subnormal_error()).min(peak);
+        let truncation = if adder.truncates { roundings * u * peak } else { 0.0 };
+        let underflow = (self.terms * adder.subnormal_error).min(peak);
         let (bias, loss) =
-            if format == Float::F32 { (truncation + drift, underflow) } else { (truncation, underflow + drift) };
-        let [sigma, bias, loss] = if self.is_exact_in(format) { [0.0; 3] } else { [variance.sqrt(), bias, loss] };
+            if adder.is_wide { (truncation + drift, underflow) } else { (truncation, underflow + drift) };
+        let [sigma, bias, loss] = if self.is_exact_in(adder) { [0.0; 3] } else { [variance.sqrt(), bias, loss] };
         Allowance { sigma, bias, loss, overflows }
     }
 }

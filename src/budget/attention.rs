@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::accumulate::Adder;
 use super::dot::{Column, WeightRow};
 use super::table::Table;
 use super::{Allowance, F32_ROUNDING, Moments, SIGMAS, Sum, binary_grid};
@@ -59,9 +60,14 @@ pub struct Logits {
 }
 
 /// One query under one arithmetic. What does not depend on the channel is worked out once.
+#[derive(Clone, Copy)]
 pub struct Weighting {
     query: Query,
-    mix: Mix,
+    adder: Adder,
+    sums_in_f16: bool,
+    probability_roundoff: f64,
+    /// Of the format of the values: its roundoff, its subnormal error and its overflow threshold.
+    value_limits: [f64; 3],
     /// The relative error of values that do not fit their format.
     value_rounding: f64,
     /// What underflow may take from a weight.
@@ -104,7 +110,10 @@ impl Weighting {
         let underflow = mix.probabilities.subnormal_error().max(mix.accumulator.format.subnormal_error());
         Self {
             query,
-            mix: *mix,
+            adder: mix.accumulator.into(),
+            sums_in_f16: mix.accumulator.format == Float::F16,
+            probability_roundoff: mix.probabilities.unit_roundoff(),
+            value_limits: [mix.values.unit_roundoff(), mix.values.subnormal_error(), mix.values.overflow_threshold()],
             value_rounding: match value_type.float() {
                 Some(stored) if mix.values.is_as_precise_as(stored) => 0.0,
                 Some(_) => mix.values.unit_roundoff(),
@@ -120,12 +129,12 @@ impl Weighting {
     }
 
     /// Lets the allowances of this query's channels admit this arithmetic too.
-    pub fn widen(&self, allowances: &mut [Allowance], channels: &Channels, results: &[f64]) {
+    pub fn widen(self, allowances: &mut [Allowance], channels: &Channels, results: &[f64]) {
         channels.widen(
             allowances,
             results,
             #[inline(always)]
-            |channel, result| self.allowance(channel, result),
+            move |channel, result| self.allowance(channel, result),
         );
     }
 
@@ -133,6 +142,7 @@ impl Weighting {
     fn allowance(&self, channel: &Channel, result: f64) -> Allowance {
         let (p, size) = (&self.query.probabilities, result.abs());
         let energy = p.energy(&channel.values);
+        let [value_roundoff, value_underflow, value_overflow] = self.value_limits;
         // What all keys but the strongest can add to or take from the result.
         let minority = (1.0 - p.peak).max(0.0) * 2.0 * channel.values.peak;
 
@@ -144,21 +154,18 @@ impl Weighting {
 
         // The remaining errors are much the same for queries that share their values, so they are bounds.
         let scatter = SIGMAS * (energy / 3.0).sqrt();
-        let weights = self.mix.probabilities.unit_roundoff()
-            * (size + if self.query.is_flat { 0.0 } else { scatter.min(minority) });
-        let values_fit = channel.values.peak * self.mix.values.unit_roundoff() <= channel.grid;
+        let weights = self.probability_roundoff * (size + if self.query.is_flat { 0.0 } else { scatter.min(minority) });
+        let values_fit = channel.values.peak * value_roundoff <= channel.grid;
         let values = if values_fit { 0.0 } else { self.value_rounding } * (size + scatter);
         let summing = self.summing(channel, energy, size, minority);
 
         let per_key = self.underflow * (1.0 + channel.values.peak);
-        let lost = (p.peak * self.query.visible * per_key + self.mix.values.subnormal_error()).min(channel.values.peak);
+        let lost = (p.peak * self.query.visible * per_key + value_underflow).min(channel.values.peak);
         Allowance {
             sigma,
             bias: SIGMAS * (common + concentration * sigma) + weights + values + summing.bias + self.normalising * size,
             loss: lost + summing.loss,
-            overflows: self.scores_overflow
-                | summing.overflows
-                | (channel.values.peak >= self.mix.values.overflow_threshold()),
+            overflows: self.scores_overflow | summing.overflows | (channel.values.peak >= value_overflow),
         }
     }
 
@@ -166,8 +173,7 @@ impl Weighting {
     #[inline(always)]
     fn summing(&self, channel: &Channel, energy: f64, size: f64, minority: f64) -> Allowance {
         let Query { probabilities: p, visible, is_flat, .. } = self.query;
-        let (accumulator, unit) = (self.mix.accumulator, p.peak.max(f64::MIN_POSITIVE));
-        let u = accumulator.format.unit_roundoff();
+        let (u, unit) = (self.adder.roundoff, p.peak.max(f64::MIN_POSITIVE));
         let sum = Sum {
             terms: visible,
             energy: energy / unit / unit,
@@ -176,9 +182,9 @@ impl Weighting {
         };
         // A kernel may also divide first, and then even a tally is not exact in f32.
         let divided_first = Sum { grid: 0.0, ..sum }.allowance(Accumulator::default());
-        let adding = sum.allowance(accumulator).or(divided_first).times(unit);
+        let adding = sum.allowance(self.adder).or(divided_first).times(unit);
         // Under equal weights, equal values round the same way. That cancels only between values of one magnitude.
-        let drifts = is_flat & !channel.values.has_one_magnitude() & !sum.is_exact_in(Float::F32);
+        let drifts = is_flat & !channel.values.has_one_magnitude() & !sum.is_exact_in(Accumulator::default().into());
         let drift = if drifts { visible * F32_ROUNDING * sum.peak() / 2.0 * unit } else { 0.0 };
         let rescaling = SIGMAS * u * (self.rescalings / 3.0 * (energy + size * size)).sqrt();
         // Until the largest logit arrives, any key can have a weight of 1.
@@ -188,7 +194,7 @@ impl Weighting {
             sigma: 0.0,
             bias: (adding.limit() + drift + rescaling).min(minority) + 4.0 * u * size,
             loss: adding.loss.min(minority),
-            overflows: (accumulator.format == Float::F16) & (unweighted.peak() >= Float::F16.overflow_threshold()),
+            overflows: self.sums_in_f16 & (unweighted.peak() >= self.adder.overflow_threshold),
         }
     }
 }

@@ -5,6 +5,7 @@ use crate::formats::Float;
 use crate::precision::{Dot, Int8};
 use crate::simd::{self, tuned};
 
+#[derive(Clone, Copy)]
 pub struct Conversion {
     /// Of the deviations of the rounding errors.
     pub noise: Moments,
@@ -34,14 +35,14 @@ impl Conversion {
     }
 
     fn to_float(dot: &Dot, values: &[f64]) -> Self {
-        let (format, mut noise, mut all_normal) = (dot.activations, vec![0.0; values.len()], true);
-        let least = format.min_normal();
-        let peak = tuned!({
+        let (format, mut noise) = (dot.activations, vec![0.0; values.len()]);
+        let (peak, all_normal) = tuned!({
+            let (format, least, mut all_normal) = (format, format.min_normal(), true);
             for (noise, &value) in noise.iter_mut().zip(values) {
                 *noise = if format.holds_digits_of(value) { 0.0 } else { format.half_ulp(value) * 3f64.sqrt().recip() };
                 all_normal &= (value.abs() >= least) | (value == 0.0);
             }
-            simd::peak(values)
+            (simd::peak(values), all_normal)
         });
         let lost: Vec<f64> =
             if all_normal { Vec::new() } else { values.iter().map(|&value| underflow(dot, format, value)).collect() };

@@ -2,11 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::accumulate::Adder;
 use super::conversion::Conversion;
 use super::table::Table;
 use super::{Allowance, Moments, SIGMAS, Sum, binary_grid};
 use crate::formats::{Float, Group, Type};
-use crate::precision::{Accumulator, Dot};
+use crate::precision::Dot;
 use crate::simd::{self, tuned};
 
 /// What the model needs to know of a row of weights, whatever the arithmetic.
@@ -53,13 +54,14 @@ impl WeightRow {
 }
 
 /// One column of activations, as one arithmetic treats it. What does not depend on the row is worked out once.
+#[derive(Clone, Copy)]
 pub struct Column {
     values: Moments,
     grid: f64,
     conversion: Conversion,
     /// The sums of the activations that meet each group of weights.
     block_sums: Moments,
-    accumulator: Accumulator,
+    adder: Adder,
     is_quantised: bool,
     /// Relative errors: of weights that do not fit their format, of activations, and of their block sums.
     weight_rounding: f64,
@@ -105,7 +107,7 @@ impl Column {
             values: moments,
             grid: binary_grid(values),
             block_sums,
-            accumulator: dot.accumulator,
+            adder: dot.accumulator.into(),
             is_quantised: int8.is_some(),
             weight_rounding: if dot.weights == Float::F32 || type_fits { 0.0 } else { dot.weights.unit_roundoff() },
             activation_rounding: match int8 {
@@ -139,12 +141,12 @@ impl Column {
     }
 
     /// Lets the allowances of the products with `rows` admit this arithmetic too.
-    pub fn widen(&self, allowances: &mut [Allowance], rows: &WeightRows, results: &[f64]) {
+    pub fn widen(self, allowances: &mut [Allowance], rows: &WeightRows, results: &[f64]) {
         rows.widen(
             allowances,
             results,
             #[inline(always)]
-            |row, result| self.allowance(row, result),
+            move |row, result| self.allowance(row, result),
         );
     }
 
@@ -174,7 +176,7 @@ impl Column {
                 offset_error += SIGMAS * offsets.energy(noise).sqrt();
             }
         }
-        let summing = sum.allowance(self.accumulator);
+        let summing = sum.allowance(self.adder);
 
         let operand_variance = row.values.energy(noise) + weight_rounding * weight_rounding / 3.0 * energy;
         let sigma = (operand_variance + summing.sigma * summing.sigma).sqrt();

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::Allowance;
-use crate::simd::tuned;
+use crate::simd::{self, tuned};
 
 const WIDTH: usize = 16;
 
@@ -30,11 +30,21 @@ where
 
     /// Lets each of `allowances` also admit what `allowance` gives for its summary and its result.
     #[inline(always)]
-    pub fn widen(&self, allowances: &mut [Allowance], results: &[f64], allowance: impl Fn(&T, f64) -> Allowance) {
+    pub fn widen(
+        &self,
+        allowances: &mut [Allowance],
+        results: &[f64],
+        allowance: impl Fn(&T, f64) -> Allowance + Copy,
+    ) {
         let batches = self.batches.iter().zip(allowances.chunks_mut(WIDTH)).zip(results.chunks(WIDTH));
         tuned!(for ((batch, allowances), results) in batches {
-            let [mut exact, mut sigma, mut bias, mut loss, mut overflows] = [[0.0; WIDTH]; 5];
-            exact.iter_mut().zip(results).for_each(|(exact, result)| *exact = *result);
+            // A copy, which the compiler knows that it can read under any condition.
+            let allowance = allowance;
+            let [mut sigma, mut bias, mut loss, mut overflows] = [[0.0; WIDTH]; 4];
+            let exact: [f64; WIDTH] = match results.first_chunk() {
+                Some(whole) => *whole,
+                None => simd::array(|lane| results[lane.min(results.len() - 1)]),
+            };
             for lane in 0..WIDTH {
                 let mut fields = [0.0; FIELDS];
                 fields.iter_mut().zip(batch).for_each(|(field, lanes)| *field = lanes[lane]);

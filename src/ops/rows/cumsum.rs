@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::views;
 use crate::budget::{Allowance, F32_ROUNDING, Sum, binary_grid};
 use crate::case::Params;
-use crate::formats::{Float, Type};
+use crate::formats::Type;
 use crate::graph::{Graph, Layout, Operand};
 use crate::ops::{Definition, Op, Reference};
 use crate::precision::Accumulator;
@@ -31,7 +31,7 @@ fn allowances(terms: &[f64], prefixes: &[f64]) -> impl Iterator<Item = Allowance
     let largest = prefixes.iter().fold(0.0, |largest, prefix| prefix.abs().max(largest));
     let energy = terms.iter().map(|term| term * term).sum();
     let whole = Sum { terms: terms.len() as f64, energy, total: largest, grid: binary_grid(terms) };
-    let is_exact = whole.is_exact_in(Float::F32);
+    let is_exact = whole.is_exact_in(Accumulator::default().into());
     (1u32..).zip(terms.iter().zip(prefixes)).scan(0.0, move |energy, (count, (term, prefix))| {
         *energy += term * term;
         let sum = Sum { terms: count.into(), energy: *energy, total: prefix.abs(), grid: 0.0 };
