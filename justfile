@@ -29,10 +29,15 @@ lint:
     cargo clippy --locked --all-targets --no-default-features -- -D warnings
     test -x target/lint/bin/pip || python3 -m venv target/lint
     target/lint/bin/pip install -q ruff mypy -r references/golden/requirements.txt -r scripts/models/requirements.txt
-    target/lint/bin/ruff check references scripts/models
-    target/lint/bin/ruff format --check references scripts/models
-    target/lint/bin/mypy references scripts/models
+    target/lint/bin/ruff check references scripts
+    target/lint/bin/ruff format --check references scripts
+    target/lint/bin/mypy references scripts
     scripts/actionlint .github/workflows/*.yml
+
+# Time the suite against a test-backend-ops, on its libraries and cases. Flags: -b DEVICE, -j N..
+speed upstream *flags:
+    cargo build --locked
+    python3 scripts/speed.py target/debug/ggml-conform "$@"
 
 # Rewrite docs/faults.md from references/known
 faults:

@@ -39,6 +39,7 @@ where
         let batches = self.batches.iter().zip(allowances.chunks_mut(WIDTH)).zip(results.chunks(WIDTH));
         tuned!(for ((batch, allowances), results) in batches {
             // A copy, which the compiler knows that it can read under any condition.
+            #[expect(clippy::redundant_locals)]
             let allowance = allowance;
             let [mut sigma, mut bias, mut loss, mut overflows] = [[0.0; WIDTH]; 4];
             let exact: [f64; WIDTH] = match results.first_chunk() {

@@ -94,7 +94,7 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
         // Anything beside a timed case would slow it.
         Mode::Perf => (Runner::perf, 1),
     };
-    let ended = runner::in_order(cases, jobs, move |case| work(&runner, case), deliver);
+    let ended = runner::heaviest_first(cases, jobs, move |case| work(&runner, case), deliver);
     report.summary.is_interrupted = runner::interrupted();
     runner::end_workers();
     progress.bar.finish_and_clear();

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod loader;
+mod shared;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
@@ -15,6 +16,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use loader::{is_named_like_library, is_system_library, preload};
+pub use shared::{SharedMemory, map_shared, shared_file};
 /// The variable that tells the loader where libraries are.
 pub use system::LIBRARY_PATH;
 /// The return addresses on this thread's stack, where the system tells them.

@@ -65,7 +65,7 @@ impl Crew {
             let mut worker = Worker::spawn(&self.device.source, &self.variant, wrapper)?;
             let Orders { threads, trace, plant, .. } = self.orders.clone();
             let request = Request::Open { device: Box::new(self.device.clone()), threads, trace, plant };
-            match worker.ask(&request, &[], 0, START_TIMEOUT) {
+            match worker.share_memory(START_TIMEOUT).and_then(|()| worker.ask(&request, &[], 0, START_TIMEOUT)) {
                 Ok((Reply::Ready, _)) => Ok(worker),
                 Ok((Reply::OutOfMemory, _)) => bail!(OutOfMemory),
                 Ok((Reply::Error(reason), _)) => bail!(worker.with_log(&reason)),

@@ -11,7 +11,7 @@ use crate::case::Case;
 use crate::graph::{Graph, Kind, Layout, Node, NodeId};
 use crate::inputs::Inputs;
 use crate::targets::cuda::Tracer;
-use crate::targets::{Loaded, NAN_BYTE, Placement, Target};
+use crate::targets::{Loaded, NAN_BYTE, PART_BYTES, Placement, Target};
 
 /// Repeated, this is a signalling NaN in f32 and bf16, and a NaN in f16 that no conversion makes.
 const POISON: [u8; 2] = [0xa5, 0xff];
@@ -96,7 +96,12 @@ fn violation(
     let mut violations =
         Vec::from_iter(loaded.damaged_guard()?.map(|place| format!("it wrote out of bounds: {place}")));
     for (input, _) in graph.inputs().filter(|(input, _)| !repacked.contains(input)) {
-        violations.extend(changed_input(graph, input, inputs.bytes(input), loaded.read(input)?));
+        let (before, mut is_unchanged) = (inputs.bytes(input), true);
+        let mut compare = |offset, part: &[u8]| is_unchanged &= before[offset..].starts_with(part);
+        loaded.read_in_parts(input, PART_BYTES.min(before.len()), &mut compare)?;
+        if !is_unchanged {
+            violations.extend(changed_input(graph, input, before, loaded.read(input)?));
+        }
     }
     violations.extend(unwritten(&graph.result().layout, result));
     Ok((!violations.is_empty()).then(|| violations.join("; ")))
@@ -173,8 +178,10 @@ fn changed_input(graph: &Graph, input: NodeId, before: &[u8], mut after: Vec<u8>
 
 fn unwritten(layout: &Layout, result: &[u8]) -> Option<String> {
     layout.ty.float()?;
-    let is_poison = |element: &&[u8]| element.as_chunks().0.iter().all(|half| *half == POISON);
-    let count = result.chunks(layout.ty.block_bytes()).filter(is_poison).count();
+    let count = match layout.ty.block_bytes() {
+        2 => result.as_chunks().0.iter().filter(|element| **element == POISON).count(),
+        _ => result.as_chunks::<4>().0.iter().filter(|element| **element == [POISON; 2].as_flattened()).count(),
+    };
     (count > 0).then(|| format!("it left {count} elements of the result unwritten"))
 }
 

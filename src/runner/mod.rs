@@ -14,6 +14,7 @@ mod grad;
 mod gradient;
 mod huge;
 mod lineup;
+mod link;
 mod log;
 mod perf;
 mod plugins;
@@ -31,7 +32,7 @@ use anyhow::Result;
 
 pub use discover::{Survey, inventory};
 pub use lineup::Lineup;
-pub use schedule::in_order;
+pub use schedule::{heaviest_first, in_order};
 pub use settings::Settings;
 pub use single::{Evidence, Observation};
 pub use watchdog::{end_workers, interrupt, interrupted};
@@ -41,7 +42,6 @@ use crate::case::Case;
 use crate::graph::{Graph, Oracle};
 use crate::inputs::Inputs;
 use crate::judge::Verdict;
-use crate::platform;
 use crate::report::{Plan, Row, Subject};
 use across::Field;
 use arm::Arm;
@@ -70,7 +70,7 @@ impl Runner {
         Ok(Self {
             arms: Arm::start_all(settings)?,
             settings: settings.clone(),
-            memory: Gate::new(platform::memory() / 2),
+            memory: Gate::new(settings.max_memory()),
         })
     }
 
@@ -167,7 +167,7 @@ impl Runner {
 
     fn too_large(&self, footprint: usize) -> Stop {
         let [needed, limit] = [footprint, self.memory.capacity()].map(|bytes| bytes >> 20);
-        let reason = format!("it needs about {needed} MiB, and the limit is {limit} MiB, half of the machine's memory");
+        let reason = format!("it needs about {needed} MiB, and --max-memory is {limit} MiB");
         Stop { verdict: Verdict::Inconclusive, reason }
     }
 

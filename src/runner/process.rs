@@ -1,14 +1,15 @@
 //! A worker, as the supervisor sees it.
 
 use std::ffi::OsString;
-use std::io::{BufReader, ErrorKind};
+use std::io::ErrorKind;
 use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::link::{Link, WINDOW_BYTES, open_window};
 use super::log::Log;
-use super::protocol::{self, Reply, Request, WORKER_VARIABLE};
+use super::protocol::{Reply, Request, WORKER_VARIABLE};
 use super::watchdog;
 use crate::case::Variant;
 use crate::platform;
@@ -23,8 +24,7 @@ pub enum Loss {
 
 pub struct Worker {
     child: Child,
-    requests: Option<ChildStdin>,
-    replies: BufReader<ChildStdout>,
+    link: Link<ChildStdout, ChildStdin>,
     log: Log,
 }
 
@@ -60,12 +60,23 @@ impl Worker {
         platform::in_own_group(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log_stream));
         let mut child = command.spawn().with_context(|| format!("cannot start {}", words[0].display()))?;
         watchdog::watch(child.id(), log.clone());
-        let (requests, replies) = (child.stdin.take(), child.stdout.take().context("the worker has no output")?);
-        Ok(Self { child, requests, replies: BufReader::new(replies), log })
+        let (replies, requests) = child.stdout.take().zip(child.stdin.take()).context("the worker has no pipes")?;
+        Ok(Self { child, link: Link::new(replies, requests), log })
     }
 
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Offers the worker shared memory. Where the system or the worker refuses, tensors go through the pipes.
+    pub fn share_memory(&mut self, timeout: Duration) -> Result<(), Loss> {
+        let Ok((_open_meanwhile, path)) = platform::shared_file(WINDOW_BYTES as u64) else { return Ok(()) };
+        if let Some(window) = open_window(&path)
+            && let (Reply::Ready, _) = self.ask(&Request::Share(path), &[], 0, timeout)?
+        {
+            self.link.window = Some(window);
+        }
+        Ok(())
     }
 
     /// After a loss the worker is gone.
@@ -79,8 +90,8 @@ impl Worker {
         watchdog::allow(self.child.id(), Some(timeout));
         let mut exchange = || {
             self.log.clear()?;
-            protocol::send(self.requests.as_mut().ok_or(ErrorKind::BrokenPipe)?, request, tensors)?;
-            protocol::receive(&mut self.replies, result_bytes)
+            self.link.send(request, tensors)?;
+            self.link.receive(result_bytes)
         };
         match exchange() {
             Ok((reply, mut tensors)) if !self.log.is_flooded() => {
@@ -113,10 +124,10 @@ impl Worker {
 
     /// Lets the worker end by itself, so that its wrapper can write a report.
     pub fn finish(&mut self, timeout: Duration) {
-        if self.requests.take().is_some() {
+        if self.link.writer.take().is_some() {
             watchdog::allow(self.child.id(), Some(timeout));
             // The pipe closes when the wrapper has ended too. An error says the same.
-            let _ = std::io::copy(&mut self.replies, &mut std::io::sink());
+            let _ = std::io::copy(&mut self.link.reader, &mut std::io::sink());
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What the supervisor and a worker say to each other: a message, then tensors as raw bytes.
 
 use std::io::{self, Read, Write};
+use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,8 @@ const MAX_MESSAGE_BYTES: u64 = 1 << 24;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
+    /// A window of shared memory, for the messages after the reply.
+    Share(PathBuf),
     Probe(Source),
     Open {
         device: Box<Device>,

@@ -37,6 +37,10 @@ pub struct Settings {
     #[arg(short = 'j', value_name = "N")]
     jobs: Option<NonZeroUsize>,
 
+    /// The memory that cases may take at once, such as 8GiB [default: half of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = memory_size)]
+    max_memory: Option<usize>,
+
     /// How long the backend may take for one case
     #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = seconds)]
     pub timeout: Duration,
@@ -92,7 +96,16 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     time.filter(|time| !time.is_zero()).ok_or("expected a positive number of seconds")
 }
 
+fn memory_size(text: &str) -> Result<usize, &'static str> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| usize::try_from(size.as_u64()).ok());
+    bytes.filter(|bytes| *bytes >= 1 << 20).ok_or("expected a size of 1MiB or more with its unit, such as 8GiB")
+}
+
 impl Settings {
+    pub fn max_memory(&self) -> usize {
+        self.max_memory.unwrap_or_else(|| crate::platform::memory() / 2)
+    }
+
     pub fn builds(&self) -> impl Iterator<Item = &std::path::Path> {
         self.ggml.iter().map(PathBuf::as_path).filter(|folder| !folder.as_os_str().is_empty())
     }

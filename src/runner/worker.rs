@@ -2,10 +2,11 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::execute;
-use super::protocol::{self, Observed, Reply, Request, WORKER_VARIABLE};
+use super::link::{Link, open_window};
+use super::protocol::{Observed, Reply, Request, WORKER_VARIABLE};
 use super::routine::NOT_REPACKED;
 use crate::case::Case;
 use crate::inputs::Inputs;
@@ -25,16 +26,21 @@ pub fn serve_if_worker() -> Option<ExitCode> {
 }
 
 fn serve() -> Result<()> {
-    let (mut requests, mut replies) = platform::take_standard_streams()?;
+    let (requests, replies) = platform::take_standard_streams()?;
+    let mut link = Link::new(requests, replies);
     rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global()?;
     let mut state = State::default();
-    while let Ok((request, tensors)) = protocol::receive(&mut requests, usize::MAX) {
+    while let Ok((request, tensors)) = link.receive(usize::MAX) {
+        if let Request::Share(path) = &request {
+            link.window = open_window(path);
+            state.has_window = link.window.is_some();
+        }
         let mut result = Vec::new();
         let reply = state.answer(request, Inputs(tensors), &mut result).unwrap_or_else(|error| {
             if error.is::<OutOfMemory>() { Reply::OutOfMemory } else { Reply::Error(format!("{error:#}")) }
         });
         platform::flush_c_streams();
-        protocol::send(&mut replies, &reply, &[result])?;
+        link.send(&reply, &[result])?;
     }
     Ok(())
 }
@@ -43,12 +49,15 @@ fn serve() -> Result<()> {
 struct State {
     target: Option<Box<dyn Target>>,
     tracer: Option<Tracer>,
+    has_window: bool,
 }
 
 impl State {
     fn answer(&mut self, request: Request, mut inputs: Inputs, result: &mut Vec<u8>) -> Result<Reply> {
         let target = self.target.as_deref_mut().context("no device is open");
         Ok(match request {
+            Request::Share(_) if self.has_window => Reply::Ready,
+            Request::Share(_) => bail!("the window cannot be mapped"),
             Request::Probe(source) => Reply::Offer(source.probe()?),
             Request::Open { device, threads, trace, plant } => {
                 self.tracer = trace.then(Tracer::start).transpose()?;

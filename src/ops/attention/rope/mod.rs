@@ -104,7 +104,8 @@ impl Rope {
         let mut allowances: Vec<Allowance> = (0..result.len()).map(|index| context.budgets[0].at(index)).collect();
         each_head(context.sources[0].shape(), &mut allowances, &errors, |start, head, errors| {
             for &([first, second], (sin, cos), error) in errors {
-                let own = Allowance::bound(result[start + first].hypot(result[start + second]) * error);
+                let own =
+                    Allowance::bound((result[start + first].powi(2) + result[start + second].powi(2)).sqrt() * error);
                 let turned = |same: Allowance, other: Allowance| {
                     same.times(cos.abs() + error).plus(other.times(sin.abs() + error)).times(gain).plus(own)
                 };

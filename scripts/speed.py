@@ -1,0 +1,101 @@
+"""Times ggml-conform against a test-backend-ops, on that program's own libraries and cases."""
+
+import argparse
+import csv
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+GPU_ROWS = [("", 10), ("MUL_MAT,MUL_MAT_ID", 10), ("FLASH_ATTN_EXT", 10)]
+CPU_ROWS = [("MUL_MAT", 5)]
+ONE_CASE = "MUL_MAT(type_a=q4_0,m=16,n=1,k=256)"
+
+
+@dataclass
+class Run:
+    seconds: float
+    status: int
+    output: str
+
+    def computed(self) -> set[tuple[str, str]]:
+        """The cases of a CSV that the backend supported."""
+        lines = self.output.splitlines()
+        start = next((index for index, line in enumerate(lines) if "backend_name" in line), len(lines))
+        return {(row["op_name"], row["op_params"]) for row in csv.DictReader(lines[start:]) if row["supported"] == "1"}
+
+
+def timed(command: list[str]) -> Run:
+    start = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode not in (0, 1):
+        sys.exit(f"{' '.join(command)} ended with status {done.returncode}:\n{done.stderr[-2000:]}")
+    return Run(time.perf_counter() - start, done.returncode, done.stdout)
+
+
+def quickest(commands: list[list[str]]) -> Run:
+    return min(map(timed, commands), key=lambda run: run.seconds)
+
+
+def libraries_of(program: Path) -> Path:
+    linked = subprocess.run(["ldd", str(program)], capture_output=True, text=True, check=False).stdout
+    base = re.search(r"=> (/.*)/libggml-base\.so", linked)
+    if base is None:
+        sys.exit(f"{program} does not load a shared ggml; build it with -DBUILD_SHARED_LIBS=ON")
+    return Path(base[1])
+
+
+def show(work: str, result: str, target: str, status: int) -> None:
+    print(f"| {work} | {result}{', with failures' if status else ''} | {target} |", flush=True)
+
+
+def race(upstream: list[list[str]], ours: list[str], ops: str, target: int, cases: Path) -> Run:
+    theirs = quickest([[*command, "--output", "csv", *(["-o", ops] if ops else [])] for command in upstream])
+    if not theirs.computed():
+        sys.exit(f"{' '.join(upstream[0])} ran no case; check the device's name")
+    cases.write_text(theirs.output)
+    run = timed([*ours, "--cases", str(cases), "--variant", "default", "--output", "csv"])
+    counts = f"{len(run.computed()):,} of upstream's {len(theirs.computed()):,} cases"
+    result = f"{run.seconds:.1f} s against {theirs.seconds:.1f} s: {theirs.seconds / run.seconds:.1f} times faster"
+    show(f"{ops or 'All ops'}, {counts}", result, f"{target} times", run.status)
+    return run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("conform", help="the ggml-conform to time")
+    parser.add_argument("upstream", type=Path, help="a test-backend-ops with shared libraries")
+    parser.add_argument("-b", dest="device", default="CPU", help="CPU, or a GPU such as CUDA0")
+    parser.add_argument("-j", dest="jobs", type=int, nargs="+", help="upstream's -j values, of which the best counts")
+    arguments = parser.parse_args()
+    if not arguments.upstream.is_file():
+        parser.error(f"{arguments.upstream} is not a file")
+    program, device, cores = arguments.upstream.resolve(), arguments.device, os.cpu_count() or 1
+    is_cpu = device.upper() == "CPU"
+    tried = arguments.jobs or sorted({max(1, cores // 2), cores})
+    upstream = [[str(program), "-b", device, *(["-j", str(jobs)] if jobs > 1 else [])] for jobs in tried]
+    ours = [arguments.conform, "--ggml", str(libraries_of(program)), "-b", device]
+
+    print(f"| Work on {device}, {cores} cores | Wall time | Target |\n|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        for row, (ops, target) in enumerate(CPU_ROWS if is_cpu else GPU_ROWS):
+            cases = Path(folder, "cases.csv")
+            one = race(upstream, ours, ops, target, cases)
+            if row == 0 and not is_cpu:
+                every = timed([*ours, "--cases", str(cases), "--output", "csv"])
+                result = f"{every.seconds:.1f} s: {every.seconds / one.seconds:.1f} times one"
+                show("The same under all variants", result, "at most 2 times", every.status)
+
+    single = quickest([[*ours, "-o", ONE_CASE, "--variant", "default"]] * 5)
+    show("One case, best of 5", f"{single.seconds:.3f} s", "0.1 s" if is_cpu else "0.3 s after start-up", single.status)
+    for suite, limit in [("quick", "30 s"), ("full", "600 s" if is_cpu else "60 s")]:
+        run = timed([*ours, "--suite", suite, "--output", "csv"])
+        show(f"`{suite}`, {len(run.computed()):,} cases, all variants", f"{run.seconds:.1f} s", limit, run.status)
+
+
+if __name__ == "__main__":
+    main()
