@@ -64,7 +64,9 @@ impl Variability {
 
     fn covers(&self, entry: &Entry) -> bool {
         let known = entry.rows[0].as_ref().and_then(|row| row.known.as_ref());
-        self.profile.unrepeatable.contains_key(entry.case.op())
+        let graph = entry.case.graph();
+        let mut ops = graph.ops().map(|(_, op, _)| op.name()).chain([entry.case.op()]);
+        ops.any(|op| self.profile.unrepeatable.contains_key(op))
             || self.findings.iter().any(|finding| Some(&finding.name) == known)
             || entry.change_of_control() == Change::Unrepeatable
     }
@@ -84,7 +86,7 @@ pub struct Comparison {
 impl Comparison {
     pub fn run(settings: &Settings, entrants: Vec<Entrant>, cases: Vec<Case>, margin: f64) -> Result<Self> {
         let rule = Rule { margin, strict: settings.strict, elements: 0, may_vary: false };
-        let Gathered { arms, mut entries, declined } = gather(settings, &entrants, cases, rule)?;
+        let Gathered { arms, mut entries, declined, warnings } = gather(settings, &entrants, cases, rule)?;
         let variability = Variability::of(settings, &arms[0].subject.device.backend)?;
         for entry in &mut entries {
             entry.rule.may_vary = variability.covers(entry);
@@ -106,6 +108,7 @@ impl Comparison {
                 digest.cause = cross::find_cause(settings, pair, arm, &entries)?;
             }
         }
+        heading.warnings.extend(warnings);
         heading.warnings.extend(gaps(&entrants, &candidates, settings.threads));
         heading.warnings.extend(is_cut_short.then(|| "the run was interrupted".to_owned()));
         let overall = candidates.iter().map(|digest| digest.overall).max().unwrap_or(Overall::Inconclusive);
@@ -143,18 +146,20 @@ struct Gathered {
     arms: Vec<Arm>,
     entries: Vec<Entry>,
     declined: Vec<String>,
+    warnings: Vec<String>,
 }
 
 /// Runs the arms that were not recorded, with the baseline once more after them.
 fn gather(settings: &Settings, entrants: &[Entrant], cases: Vec<Case>, rule: Rule) -> Result<Gathered> {
     let live = entrants.iter().chain(&entrants[..1]).filter(|entrant| entrant.record.is_none());
     let setups: Vec<Setup> = live.map(|entrant| entrant.setup.clone()).collect();
-    let mut model = ModelSummary::default();
+    let (mut model, mut warnings) = (ModelSummary::default(), Vec::new());
     let (results, subjects) = if setups.is_empty() {
         (cases.into_iter().map(|case| (case, Vec::new())).collect(), Vec::new())
     } else {
         let lineup = Arc::new(shared::start(settings, &setups)?);
         model = tensors::survey(&lineup, &setups, &cases)?;
+        warnings.extend(lineup.idle_switches(&setups));
         let working = Arc::clone(&lineup);
         let test = move |case: &Case| Ok((case.clone(), working.test(case)?));
         (shared::each_case("comparing", cases, settings.jobs(), test)?, lineup.subjects())
@@ -175,7 +180,7 @@ fn gather(settings: &Settings, entrants: &[Entrant], cases: Vec<Case>, rule: Rul
     };
     let (arms, entries): (Vec<_>, Vec<_>) =
         (entrants.iter().map(arm).collect(), results.into_iter().map(entry).collect());
-    Ok(Gathered { declined: tensors::declined(model, &arms, &entries), arms, entries })
+    Ok(Gathered { declined: tensors::declined(model, &arms, &entries), arms, entries, warnings })
 }
 
 /// Warnings of what the verdict does not cover.

@@ -1,5 +1,7 @@
 //! Arms of several builds in one runner, so that the inputs and the reference of a case serve them all.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 
 use super::arm::Arm;
@@ -78,6 +80,19 @@ impl Lineup {
             subject.provenance.merge(arm.provenance(&self.runner.settings));
         }
         subjects
+    }
+
+    /// Warnings of variants and of ggml's switches that mean nothing to an arm's build. `setups` are the arms'.
+    pub fn idle_switches(&self, setups: &[Setup]) -> BTreeSet<String> {
+        let mut warnings = BTreeSet::new();
+        for (arm, Setup { name, variant, env, .. }) in self.runner.arms.iter().zip(setups) {
+            let variant = variant.iter().filter(|_| arm.ignores_variant);
+            // Other variables are read by libraries that the build loads, so its own files say nothing of them.
+            let unread = env.keys().filter(|name| name.starts_with("GGML_") && !arm.crew.device.mentions(name));
+            warnings
+                .extend(variant.chain(unread).map(|switch| format!("{switch} has no effect on the build of {name}")));
+        }
+        warnings
     }
 
     fn named(&self, row: Row, arm: usize) -> Row {

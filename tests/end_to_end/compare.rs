@@ -18,6 +18,7 @@ crate::tests![
     an_unsteady_baseline_is_inconclusive,
     an_unsteady_candidate_is_not_attributed,
     identical_arms_form_groups,
+    a_switch_that_the_build_lacks_is_pointed_out,
     a_model_is_compared_by_tensor,
     a_recorded_arm_is_compared_by_its_hashes,
     a_stored_plan_with_traces_names_the_kernel,
@@ -105,6 +106,14 @@ fn an_unsteady_candidate_is_not_attributed() {
 fn identical_arms_form_groups() {
     let run = among_builds(&format!("compare --ggml old --ggml new --ggml next {CASES} --output json")).exits(0);
     assert_eq!(summary(&run)["groups"], serde_json::json!([["old"], ["new", "next"]]));
+}
+
+fn a_switch_that_the_build_lacks_is_pointed_out() {
+    let run =
+        among_builds("compare --ggml old --variant GGML_CPU_DISABLE_FUSION=1,GGML_MISSPELT=1,cublas-f32 -o ADD()");
+    let run = run.exits(0);
+    run.says(&["GGML_MISSPELT has no effect", "cublas-f32 has no effect"]);
+    assert!(!run.out.contains("FUSION has no effect"), "{}", run.out);
 }
 
 fn a_model_is_compared_by_tensor() {

@@ -47,6 +47,7 @@ impl Race {
 
         let arm = |(entrant, subject): (Entrant, _)| Arm { setup: entrant.setup, results: None, subject };
         let mut heading = Heading::new(settings, entrants.into_iter().zip(lineup.subjects()).map(arm).collect());
+        heading.warnings.extend(lineup.idle_switches(&setups));
         heading.warnings.extend(runner::interrupted().then(|| "the run was interrupted".to_owned()));
         let has_failed = entries.iter().flat_map(|entry| &entry.0).any(|(row, _)| row.fails_run(settings.strict));
         let is_timed = |entry: &Entry| (1..heading.arms.len()).any(|arm| entry.times(arm).is_some());
