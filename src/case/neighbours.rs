@@ -98,6 +98,11 @@ impl Case {
             LazyLock::new(|| toml::from_str(data::BATCHES).expect("a test reads the file"));
         let label = BATCHES.columns.get(self.op()).filter(|_| !self.is_swept())?;
         let size = self.sizes().into_iter().find(|size| size.label() == *label)?;
-        self.with(&size.lowered(|_| 1)?).ok().filter(|alone| fits_within(&alone.graph(), graph))
+        self.with(&size.lowered(|_| 1)?).ok().filter(|alone| {
+            let small = alone.graph();
+            // Where the size is multiplied, as for a broadcast, several columns are left, and they pair up otherwise.
+            let mut sizes = small.result().layout.ne.into_iter().zip(graph.result().layout.ne);
+            fits_within(&small, graph) && sizes.all(|(size, whole)| size == whole || size == 1)
+        })
     }
 }

@@ -180,6 +180,10 @@ impl Finding {
         self.threads_above.as_ref().is_none_or(|name| case.integer(name).is_some_and(|count| threads as i64 > count))
     }
 
+    pub fn is_defect(&self) -> bool {
+        matches!(self.symptom, Symptom::Defect(_))
+    }
+
     pub fn is_hang(&self) -> bool {
         matches!(self.symptom, Symptom::Hang)
     }

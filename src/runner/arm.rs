@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::crew::{Crew, Orders, Outcome, Stop};
+use super::gate::{Gate, Share};
 use super::plugins::Plugins;
 use super::routine;
 use super::sanitizer::Sanitizer;
@@ -32,6 +33,8 @@ pub struct Arm {
     pub is_reported: bool,
     /// The variant whose output this arm takes when no weights are repacked, since it would compute the same.
     pub stand_in: Option<String>,
+    /// Shared by the CPU variants of a build whose threads spin while they wait for each other.
+    cores: Option<Arc<Gate>>,
     skips_large_cases: bool,
     threads: usize,
 }
@@ -126,8 +129,10 @@ impl Arm {
             }
         }
 
+        let cores = Arc::new(Gate::new(std::thread::available_parallelism().map_or(1, usize::from)));
         let start = |Post { device, variant, orders, workers, is_reported, stand_in, is_idle }| {
             let device = &device;
+            let spins = !device.is_gpu && device.features.iter().all(|feature| feature != "OPENMP");
             let profile = own_profile.clone().map_or_else(|| Profile::for_backend(&device.backend), Ok)?;
             let variant = variant.under(&settings.setup);
             let environment = variant.environment();
@@ -138,6 +143,7 @@ impl Arm {
                 ignores_variant: is_idle || variant.is_ignored_by(device),
                 is_reported,
                 stand_in,
+                cores: (variant.concerns_cpu() && spins).then(|| Arc::clone(&cores)),
                 threads: orders.threads,
                 skips_large_cases: chosen.is_empty() && variant.concerns_cpu(),
                 crew: Crew::start(device.clone(), variant, orders, workers)?,
@@ -152,6 +158,11 @@ impl Arm {
     /// The known findings that may explain a fault in the case.
     pub fn suspects(&self, case: &Case) -> impl Iterator<Item = &Arc<Finding>> {
         self.findings.iter().filter(|finding| finding.selects(case) && finding.strikes_with(self.threads, case))
+    }
+
+    /// Waits for a core for each thread, if more threads than cores would make every barrier last a time slice.
+    pub fn take_cores(&self) -> Option<Share<'_>> {
+        self.cores.as_ref().and_then(|cores| cores.take(self.threads.min(cores.capacity())))
     }
 
     pub fn skipped(&self) -> Stop {

@@ -60,19 +60,24 @@ impl Arm {
         Routine { only_repacked: self.stand_in.is_some(), patience: may_hang.then_some(KNOWN_HANG), ..routine }
     }
 
+    fn call(&self, case: &Case, graph: &Graph, inputs: &Inputs, routine: &Routine) -> Result<Outcome<Output>> {
+        let _cores = self.take_cores();
+        self.crew.run(case, graph, inputs, routine)
+    }
+
     pub fn run(&self, trial: Trial) -> Result<Outcome<Output>> {
         let routine = self.routine(trial);
-        let outcome = self.crew.run(trial.case, trial.graph, trial.inputs, &routine)?;
+        let outcome = self.call(trial.case, trial.graph, trial.inputs, &routine)?;
         // That a forerunner crashes by itself is no fault of this case.
         if let (Err(stop), Some(Forerunner::Shape(id))) = (&outcome, &routine.forerunner)
             && stop.verdict == Verdict::Crash
         {
             let (case, alone) = (Case::parse(id)?, Routine::default());
             let graph = case.graph();
-            let by_itself = self.crew.run(&case, &graph, &Inputs::generate(&graph, id, !trial.seed), &alone)?;
+            let by_itself = self.call(&case, &graph, &Inputs::generate(&graph, id, !trial.seed), &alone)?;
             if !by_itself.is_ok_and(|output| output.observed.violation.is_none()) {
                 let routine = Routine { forerunner: Some(Forerunner::Address), ..routine };
-                return self.crew.run(trial.case, trial.graph, trial.inputs, &routine);
+                return self.call(trial.case, trial.graph, trial.inputs, &routine);
             }
         }
         Ok(outcome)
@@ -93,8 +98,7 @@ impl Arm {
         let routine = self.routine(trial);
         let Some(history) = routine.history() else { return Ok(()) };
         let alone = Routine { poisons_gaps: routine.poisons_gaps, ..Routine::default() };
-        if self.crew.run(trial.case, trial.graph, trial.inputs, &alone)?.is_ok_and(|first| first.bytes != output.bytes)
-        {
+        if self.call(trial.case, trial.graph, trial.inputs, &alone)?.is_ok_and(|first| first.bytes != output.bytes) {
             row.reason += &format!("; a first call gives other bits than this one, which came after {history}");
         }
         Ok(())
@@ -104,7 +108,7 @@ impl Arm {
     fn batch_variance(&self, trial: Trial, batched: &Output) -> Result<Option<f64>> {
         let Some(case) = trial.case.first_column(trial.graph) else { return Ok(None) };
         let graph = case.graph();
-        let Ok(alone) = self.crew.run(&case, &graph, &corners(trial, &graph), &Routine::default())? else {
+        let Ok(alone) = self.call(&case, &graph, &corners(trial, &graph), &Routine::default())? else {
             return Ok(None);
         };
         let (whole, part) = (trial.graph.result().layout, graph.result().layout);
@@ -122,7 +126,7 @@ mod tests {
 
     #[test]
     fn the_reference_has_no_batch_variance() {
-        let mut ops = std::collections::BTreeSet::new();
+        let (mut ops, mut differing) = (std::collections::BTreeSet::new(), Vec::new());
         for case in Selection::default().cases().unwrap() {
             let graph = case.graph();
             let Some(alone) = case.first_column(&graph).filter(|_| routine::tensor_bytes(&graph) < 1 << 18) else {
@@ -134,14 +138,16 @@ mod tests {
             let places = Layout::contiguous("i8".parse().unwrap(), graph.result().layout.ne).unwrap();
             let places = Layout { ne: part.result().layout.ne, ..places };
             let scale = single.values().iter().fold(0.0, |largest: f64, value| largest.max(value.abs()));
-            for (place, value) in places.spans().flatten().zip(single.values()) {
+            let is_same = |(place, value): (usize, &f64)| {
                 let other = batched.values()[place];
-                assert!(value.to_bits() == other.to_bits() || (value - other).abs() <= 1e-6 * scale, "{}", case.id());
-            }
+                value.to_bits() == other.to_bits() || (value - other).abs() <= 1e-6 * scale
+            };
+            differing
+                .extend((!places.spans().flatten().zip(single.values()).all(is_same)).then(|| case.id().to_owned()));
             ops.insert(case.op());
         }
         let listed = crate::data::BATCHES.lines().filter_map(|line| Some(line.split_once(" = ")?.0));
-        assert_eq!(ops, listed.collect());
+        assert_eq!((ops, differing), (listed.collect(), Vec::new()));
     }
 
     #[test]

@@ -225,9 +225,10 @@ impl Runner {
                     if own.is_ok() {
                         arm.follow_up(trial, output, &mut row)?;
                     }
-                    // Stray writes race with the proper ones, so they explain differing bits too.
-                    let is_explained =
-                        output.observed.violation.is_some() || (row.verdict == Verdict::Fail && row.known.is_none());
+                    // Stray reads and writes race with the proper ones, so they explain differing bits too.
+                    let is_defect = |name: &String| arm.findings.iter().any(|it| it.name == *name && it.is_defect());
+                    let is_explained = output.observed.violation.is_some()
+                        || (row.verdict == Verdict::Fail && row.known.as_ref().is_none_or(is_defect));
                     if let Some((reason, partner)) = field.disagreement(arm, trial, output).filter(|_| !is_explained) {
                         (row.verdict, row.known, row.witness, row.reason) = (Verdict::Fail, None, None, reason);
                         variants.extend(partner.map(|partner| format!(",{partner}")));

@@ -7,8 +7,10 @@ use crate::command::{Run, command, run};
 crate::tests![the_kernel_set_keeps_f32_activations, the_trace_shows_replays, an_invalid_expert_gives_nan_within_bounds];
 
 /// These also need what `just ggml cuda` builds.
-pub const BUILD_TESTS: crate::Tests =
-    &[("gpu::attribution_names_the_compute_type", attribution_names_the_compute_type)];
+pub const BUILD_TESTS: crate::Tests = &[
+    ("gpu::attribution_names_the_compute_type", attribution_names_the_compute_type),
+    ("gpu::stock_cuda_passes_every_call_of_a_case", stock_cuda_passes_every_call_of_a_case),
+];
 
 pub fn cuda_build() -> Option<PathBuf> {
     std::env::var_os("GGML_CONFORM_TEST_CUDA_BUILD").map(PathBuf::from)
@@ -55,4 +57,12 @@ fn attribution_names_the_compute_type() {
     let (differing, others): (Vec<_>, Vec<_>) = rows.partition(|row| !row["explained_by"].is_empty());
     assert!(!differing.is_empty() && differing.iter().all(|row| row["cublas"] == "1"), "{differing:?}");
     assert!(others.iter().any(|row| row["cublas"] == "0" && row["change"] == "identical"));
+}
+
+fn stock_cuda_passes_every_call_of_a_case() {
+    let ops = "MUL_MAT,MUL_MAT_ID,MUL_MAT_VEC_FUSION,FLASH_ATTN_EXT,RMS_NORM_MUL_ADD,RMS_NORM_MUL_ROPE,TOPK_MOE";
+    let mut command = command(&format!("-b CUDA0 -o {ops} --suite quick --variant default,dirty-pool --output csv"));
+    let run = Run::of(command.arg("--ggml").arg(cuda_build().unwrap())).exits(0);
+    // One column takes a vector kernel, and a batch another.
+    assert!(run.column("batch_variance").iter().any(|variance| !["", "0"].contains(&variance.as_str())));
 }

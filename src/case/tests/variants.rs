@@ -30,6 +30,17 @@ fn a_variant_is_found_by_name_or_made_of_switches() {
 }
 
 #[test]
+fn thread_counts_and_plugins_are_named_by_pattern() {
+    assert_eq!(find("Threads-12").unwrap().threads, Some(12));
+    assert_refused(find("threads-70000"), "from 1 to 512");
+    assert_refused(find("threads-many"), "unknown variant");
+    let (plain, repacking) = (find("isa-haswell").unwrap(), find("isa-haswell-repack").unwrap());
+    assert_eq!((repacking.plugin.as_deref(), repacking.repack), (Some("haswell"), true));
+    assert!(plain.stands_in_for(&repacking));
+    assert!(["default", "isa-x64", "repack"].iter().all(|name| !find(name).unwrap().stands_in_for(&repacking)));
+}
+
+#[test]
 fn a_users_file_replaces_variants_by_name() {
     let load = |text| Variant::catalogue(Some(toml_file(text).path()));
     let catalogue = load("[[variant]]\nname = 'graphs-off'\nenv = { MINE = '1' }").unwrap();
@@ -37,6 +48,7 @@ fn a_users_file_replaces_variants_by_name() {
     assert_refused(load("[[variant]]\nname = 'a,b'"), "no name for a variant");
     assert_refused(load("[[variant]]\nname = 'a'\nunset = ['A B']"), "not the name of an environment variable");
     assert_refused(load("[[variant]]\nname = 'a'\nsame_bits_as = 'b'"), "same_bits_as");
+    assert_refused(load("[[variant]]\nname = 'a'\nafter = 'MULMAT()'"), "`after`");
     assert_refused(load("[[variant]]\nname = 'a'\nenvironment = {}"), "environment");
 }
 
