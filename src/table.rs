@@ -67,7 +67,7 @@ impl<'a> Table<'a> {
         let Self { text, lines_before, delimiter } = *self;
         let mut builder = csv::ReaderBuilder::new();
         let reader = builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
-        let is_filler = |cell: &str| bare(cell).chars().all(|character| "-: ".contains(character));
+        let is_filler = |cell: &str| bare(cell).chars().all(|character| "-:` ".contains(character));
         let has_content =
             move |record: &csv::StringRecord| !record.iter().all(is_filler) && !bare(&record[0]).starts_with('#');
         reader.into_records().flatten().filter(has_content).map(move |record| {

@@ -34,7 +34,9 @@ pub fn xml(text: &str) -> String {
 
 /// For a paragraph or a table's cell in GitHub's Markdown.
 pub fn markdown(text: &str) -> String {
-    let mut escaped = String::new();
+    // Any of these could start a list or a block of code.
+    let is_marker = |first: char| first.is_ascii_digit() || "-+= ".contains(first);
+    let mut escaped = if text.starts_with(is_marker) { "&#8288;" } else { "" }.to_owned();
     let mut before = ' ';
     for character in line(text).chars() {
         match character {
@@ -113,6 +115,7 @@ mod tests {
     #[test]
     fn markdown_has_no_markup_left() {
         assert_eq!(markdown("<b>|[x](y) _a_ MUL_MAT"), r"&lt;b&gt;\|\[x\](y) \_a_ MUL_MAT");
+        assert_eq!(markdown("1. a"), "&#8288;1. a");
         assert_eq!(markdown("@all"), r"\@&#8288;all");
         assert_eq!(markdown_block("a\n````\nb"), "`````text\na\n````\nb\n`````\n");
     }

@@ -80,11 +80,16 @@ function showErrors(rows) {
   byId("errors").replaceChildren(...(all.length ? [chart(series, "amax"), legend(series, all.length)] : nothing));
 }
 
-const driftSeries = (row) => ({
-  name: `${caseId(row)} on ${text("device", row)} under ${text("variant", row)}`,
-  points: data.drift[row].filter(([step]) => step > 0),
-  onclick: () => choose({ search: caseId(row), device: text("device", row), variant: text("variant", row) }),
-});
+// Ids are long, so a curve is named by what sets it apart from the `others`.
+function driftSeries(row, _index, others) {
+  const words = (of) => [...text("params", of).split(/,(?![^[]*\])/), text("device", of), text("variant", of)];
+  const isShared = (word) => others.every((other) => words(other).includes(word));
+  return {
+    name: [text("op", row), ...words(row).filter((word) => !isShared(word))].join(" "),
+    points: data.drift[row].filter(([step]) => step > 0),
+    onclick: () => choose({ search: caseId(row), device: text("device", row), variant: text("variant", row) }),
+  };
+}
 
 function showDrift(rows) {
   const last = (row) => data.drift[row].at(-1)[1];

@@ -35,7 +35,7 @@ function details(row) {
     errors: errors.filter(Boolean).join(", "),
     variant: `${text("variant", row)} (effect: ${text("effect", row)})`,
     kernels: text("kernels", row),
-    drift: data.drift[row] && chart([driftSeries(row)], "step"),
+    drift: data.drift[row] && chart([row].map(driftSeries), "step"),
     repeat: repeat(row),
   };
   const given = Object.entries(facts).filter(([, fact]) => fact);

@@ -18,6 +18,7 @@ const HEADING_BYTES: usize = 7_000;
 const COUNTS_BYTES: usize = 4_000;
 const CHANGES_BYTES: usize = 10_000;
 const MATRIX_BYTES: usize = 10_000;
+const TENSORS_BYTES: usize = 6_000;
 const FINDINGS_BYTES: usize = 6_000;
 const PROVENANCE_BYTES: usize = 10_000;
 
@@ -199,6 +200,12 @@ fn by_tensor(summary: &Summary) -> Section {
     Section::new(String::new(), blocks).folded("By tensor")
 }
 
+/// Empty unless the cases are those of a model.
+fn tensors(summary: &Summary) -> Section {
+    let text = clip(summary.model.to_string().trim(), TENSORS_BYTES * 3 / 4);
+    Section::new(String::new(), (!text.is_empty()).then(|| escape::markdown_block(&text))).folded("By tensor")
+}
+
 fn findings(plan: &Plan, summary: &Summary) -> Section {
     let items = plan.subjects.iter().flat_map(|subject| {
         let item =
@@ -228,7 +235,8 @@ impl Writer for Markdown<'_> {
         let heading = Section::new(String::new(), [self.heading(summary)]).within(HEADING_BYTES);
         let ([notable, quiet], changes) = (self.matrix(), summary.baseline.as_ref().map(changes).unwrap_or_default());
         let top = [heading, self.counts().within(COUNTS_BYTES), changes, notable.within(MATRIX_BYTES)].concat();
-        let bottom = findings(self.plan, summary).within(FINDINGS_BYTES) + &provenance(self.plan);
+        let (tensors, findings) = (tensors(summary), findings(self.plan, summary));
+        let bottom = [tensors.within(TENSORS_BYTES), findings.within(FINDINGS_BYTES), provenance(self.plan)].concat();
 
         // What matters less gets what the failures leave.
         let mut room = LIMIT - top.len() - bottom.len();

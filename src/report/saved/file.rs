@@ -191,11 +191,22 @@ impl File {
         if let Some(variant) = variant {
             variant.clone_into(&mut row.variant);
         }
+        self.respell(&mut row);
         if self.implied.subject(&row.device).is_none() {
             self.implied.subjects.push(self.implied_subject(&row));
         }
         self.entries.push(Entry { row, shard: row::shard(cells)?, line });
         Ok(())
+    }
+
+    /// Gives the device and the variant the letter case that they had first.
+    fn respell(&self, row: &mut Row) {
+        let mut subjects = self.plans.iter().chain([&self.implied]).flat_map(|plan| &plan.subjects);
+        let Some(subject) = subjects.find(|it| it.device.name.eq_ignore_ascii_case(&row.device)) else { return };
+        row.device.clone_from(&subject.device.name);
+        if let Some(variant) = subject.variants.iter().find(|name| name.eq_ignore_ascii_case(&row.variant)) {
+            row.variant.clone_from(variant);
+        }
     }
 
     fn implied_subject(&self, row: &Row) -> Subject {

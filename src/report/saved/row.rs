@@ -39,7 +39,9 @@ fn verdict(cells: &Cells, mode: Mode) -> Result<Verdict> {
 /// Splits `error_message` into the reason and the worst element.
 fn witness(message: &str) -> Option<(&str, Witness)> {
     static WORST: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"; worst at \[(\d+), (\d+), (\d+), (\d+)\]: expected (\S+), got (\S+), allowed ±(\S+)$";
+        // PowerShell and Excel garble the ± if they assume another encoding.
+        let pattern =
+            r"; worst at \[(\d+), (\d+), (\d+), (\d+)\]: expected (\S+), got (\S+), allowed [^[:ascii:]]*(\S+)$";
         Regex::new(pattern).expect("the pattern is valid")
     });
     let (whole, [i0, i1, i2, i3, expected, got, allowed]) = WORST.captures(message)?.extract();
@@ -90,7 +92,7 @@ pub fn shard(cells: &Cells) -> Result<Option<Shard>> {
 
 pub fn read(cells: &Cells, mode: Mode) -> Result<Row> {
     let text = |name| cells.text(name).unwrap_or_default().to_owned();
-    let message = cells.raw(if mode == Mode::Support { "reason" } else { "error_message" });
+    let message = cells.text(if mode == Mode::Support { "reason" } else { "error_message" }).unwrap_or_default();
     let (reason, witness) = witness(message).map_or((message, None), |(reason, witness)| (reason, Some(witness)));
     let effects = [Effect::Verified, Effect::Unverified, Effect::None];
     Ok(Row {

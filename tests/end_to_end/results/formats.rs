@@ -12,6 +12,7 @@ crate::tests![
     saved_results_give_what_the_run_would_have,
     every_saved_format_names_the_build,
     files_of_earlier_releases_open,
+    results_are_the_same_after_an_editor_and_a_chat,
     markdown_fits_a_comment_and_shows_every_op,
     support_is_a_table_across_devices,
     text_stays_text_in_sql_and_xml,
@@ -53,6 +54,16 @@ fn files_of_earlier_releases_open() {
         assert_eq!(run.column("verdict"), ["pass", "crash", "fail", "unsupported"], "{file}");
         assert_holds(&run.err, &["the bundled ggml", "seed 3"]);
     }
+}
+
+fn results_are_the_same_after_an_editor_and_a_chat() {
+    let (folder, saved) = (Folder::new(), include_str!("../../fixtures/results/results.csv"));
+    let report = |text: &str| {
+        folder.write("a.csv", text);
+        folder.run("report a.csv --output json").exits(0).out
+    };
+    let changed = saved.replace("\nCPU,", "\ncpu,").replace(",default,", ",DEFAULT,").replace('±', "┬▒");
+    assert_eq!(report(&format!("```csv\n{}```\n", changed.replace(",1,,", ",1, ,"))), report(saved));
 }
 
 fn markdown_fits_a_comment_and_shows_every_op() {
