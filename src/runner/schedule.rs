@@ -56,7 +56,7 @@ fn work_through<T: Send + 'static>(
     work: impl Fn(&Case) -> Result<T> + Send + Sync + 'static,
     mut deliver: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
-    let (sender, receiver) = mpsc::channel();
+    let (sender, receiver) = mpsc::sync_channel(jobs.min(cases.len()));
     let (count, shared) = (cases.len(), Arc::new((cases, order, work, AtomicUsize::new(0))));
     for _ in 0..jobs.min(count) {
         let (sender, shared) = (sender.clone(), Arc::clone(&shared));
