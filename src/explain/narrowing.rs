@@ -7,7 +7,7 @@ use crate::formats::{Float, Type};
 use crate::graph::{Graph, Input, NodeId, Operand, Oracle};
 use crate::inputs::Inputs;
 use crate::judge::{Expectation, Judgement};
-use crate::precision::{Accumulator, Arithmetic, Int8, Path, Requests};
+use crate::precision::{Accumulator, Arithmetic, Int8, Mix, Path, Requests};
 use crate::runner::Evidence;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -140,6 +140,30 @@ impl<'a> Scene<'a> {
 
     pub fn exact(&self) -> &[f64] {
         self.oracle.values()
+    }
+
+    /// Whether the backend's profile has the narrowing for these types, or the output itself bears witness to it.
+    pub fn makes_plausible(&self, narrowing: Narrowing) -> bool {
+        let (graph, mut paths) = (&self.evidence.graph, Vec::new());
+        for (_, _, sources) in graph.ops() {
+            let types: Vec<Type> = sources.iter().map(|&source| graph.layout(source).ty).collect();
+            let dots = types.first().into_iter().flat_map(|&weights| self.base.dots(weights, Requests::default()));
+            paths.extend(dots.map(|dot| (dot, Mix::default())));
+            if let [_, keys, values, ..] = types[..] {
+                paths.extend(self.base.attention_paths(keys, values, Requests::default()));
+            }
+        }
+        paths.iter().any(|(dot, mix)| match narrowing {
+            Narrowing::Activations(format) => dot.activations == format,
+            Narrowing::Weights(format) => dot.weights == format || mix.values == format,
+            Narrowing::ShortBlocks => dot.int8.is_some_and(|int8| int8.scale == Float::F16),
+            Narrowing::LongBlocks => dot.int8.is_some_and(|int8| int8.scale == Float::F32),
+            Narrowing::BlockSums => dot.int8.is_some_and(|int8| int8.block_sum.is_some()),
+            Narrowing::Sums(format) => dot.accumulator.format == format || mix.accumulator.format == format,
+            Narrowing::Probabilities(format) => mix.probabilities == format,
+            Narrowing::Inputs(..) => true,
+            Narrowing::Result(format) => self.got.iter().all(|value| value.is_nan() || format.round(*value) == *value),
+        })
     }
 
     pub fn forecast(&self, narrowings: &[Narrowing]) -> Forecast {

@@ -16,6 +16,8 @@ use crate::runner::{Evidence, Observation};
 const PARSIMONY: f64 = 0.05;
 /// Another suspect that is less likely by no more than this is named too.
 const DOUBT: f64 = 0.5;
+/// Many formats give errors of one size. What else is known of the backend counts this much.
+const PREJUDICE: f64 = 2.0;
 
 /// Those with fewer narrowings come first.
 fn suspects(scene: &Scene) -> Vec<Vec<Narrowing>> {
@@ -36,7 +38,9 @@ fn suspects(scene: &Scene) -> Vec<Vec<Narrowing>> {
     let mut suspects: Vec<_> = crossed.chain([vec![Sums(Bf16)]]).collect();
     for to in [F16, Bf16] {
         suspects.extend([vec![Inputs(None, to)], vec![Result(to)], vec![Inputs(None, to), Result(to)]]);
-        suspects.extend(wide_inputs(graph, None).map(|(node, _)| vec![Inputs(Some(node), to)]));
+        for one in wide_inputs(graph, None).map(|(node, _)| Inputs(Some(node), to)) {
+            suspects.extend([vec![one], vec![one, Sums(F16)]]);
+        }
     }
     suspects.sort_by_key(Vec::len);
     suspects
@@ -72,7 +76,8 @@ impl Fit {
         let mut fits: Vec<(f64, Self)> = Vec::new();
         for narrowings in suspects(scene) {
             let forecast = scene.forecast(&narrowings);
-            let surprise = surprise(scene, &forecast);
+            let is_plausible = narrowings.iter().all(|narrowing| scene.makes_plausible(*narrowing));
+            let surprise = surprise(scene, &forecast) + if is_plausible { 0.0 } else { PREJUDICE };
             if fits.first().is_some_and(|(least, _)| surprise > least + DOUBT) {
                 continue;
             }
@@ -144,8 +149,8 @@ impl Fit {
     }
 }
 
-/// Names what overflows in `lost`. The suspect must foresee every lost element, and either be known from the
-/// `rounding` of finite results, or foresee none in the scene `below`.
+/// Names what overflows in `lost`. The suspect must foresee every lost element, and either be known from the profile
+/// or the `rounding` of finite results, or foresee none in the scene `below`.
 pub fn overflow(lost: &Scene, below: Option<&Scene>, rounding: &[Narrowing]) -> Option<String> {
     use Narrowing::*;
     let foresees = |narrowings: &[Narrowing]| {
@@ -163,7 +168,7 @@ pub fn overflow(lost: &Scene, below: Option<&Scene>, rounding: &[Narrowing]) -> 
     };
     let is_known = |suspect: Narrowing| {
         rounding.contains(&suspect)
-            || (suspect == BlockSums && rounding.contains(&ShortBlocks))
+            || (!matches!(suspect, Inputs(..) | Result(_)) && lost.makes_plausible(suspect))
             || (suspect == Activations(F16) && rounding.iter().any(|known| matches!(known, Inputs(_, F16))))
     };
     let possible = suspects(lost).concat();
@@ -209,7 +214,7 @@ pub fn describe(
         let cause = overflow(&onset, below.as_ref().map(|(_, below)| below), &known);
         format!(
             "From amax={amax} {}.",
-            cause.as_deref().unwrap_or("it gives NaN or Inf that no overflow of f16 explains")
+            cause.as_deref().unwrap_or("it gives NaN or Inf that no likely overflow of f16 explains")
         )
     });
     let lines = if is_lost { [overflow, Some(rounding)] } else { [Some(rounding), overflow] };
