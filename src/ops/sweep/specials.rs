@@ -112,7 +112,8 @@ fn with(fill: &Fill, special: Special, layout: Layout, format: Float, domain: Do
         match special {
             Special::NonFinite(value) => spike(row, values, value),
             Special::Zeros => scatter(row, values, 0.0),
-            Special::Subnormals => scatter(row, values, format.min_normal()),
+            // None may round up to a normal number, whose half a kernel could flush unforeseen.
+            Special::Subnormals => scatter(row, values, 0.99 * format.min_normal()),
             Special::Every(codes) => {
                 let first = row_number(layout.ne, row.index) * values.len();
                 (first..).zip(values.iter_mut()).for_each(|(index, value)| *value = every(codes, index));
