@@ -76,8 +76,16 @@ fn poison_gaps(graph: &Graph, inputs: &mut Inputs) {
 fn variation(graph: &Graph, calls: &str, one: &[u8], other: &[u8]) -> Option<String> {
     let ty = graph.result().layout.ty;
     let (size, unit) = (ty.block_bytes(), if ty.block_len() == 1 { "elements" } else { "blocks" });
-    let differing = || one.chunks(size).zip(other.chunks(size)).filter(|(one, other)| one != other).count();
-    (one != other).then(|| format!("its bits vary: {calls} differ in {} of {} {unit}", differing(), one.len() / size))
+    let decoded = |block: &[u8]| {
+        let mut values = vec![0.0; ty.block_len()];
+        ty.decode(block, &mut values);
+        values
+    };
+    // The codes of a block whose scale is zero mean nothing, and ggml's iq4_nl quantiser leaves them unset.
+    let differs =
+        |(one, other): &(&[u8], &[u8])| one != other && (ty.block_len() == 1 || decoded(one) != decoded(other));
+    let differing = if one == other { 0 } else { one.chunks(size).zip(other.chunks(size)).filter(differs).count() };
+    (differing > 0).then(|| format!("its bits vary: {calls} differ in {differing} of {} {unit}", one.len() / size))
 }
 
 /// Runs twice on the decoys, and says if the results differ.
@@ -204,4 +212,17 @@ pub fn time(target: &mut dyn Target, graph: &Graph, inputs: &Inputs) -> Result<f
     }
     times.sort();
     Ok(times[times.len() / 2].as_secs_f64() / runs as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn codes_may_vary_only_under_a_scale_of_zero() {
+        let graph = Case::parse("CPY(type_dst=iq4_nl,ne_src=[32,1,1,1])").unwrap().graph();
+        let block = |scale: f32, codes: u8| [&half::f16::from_f32(scale).to_le_bytes()[..], &[codes; 16]].concat();
+        assert_eq!(variation(&graph, "calls", &block(0.0, 0x00), &block(0.0, 0xff)), None);
+        assert!(variation(&graph, "calls", &block(1.0, 0x00), &block(1.0, 0xff)).is_some());
+    }
 }
