@@ -136,7 +136,9 @@ impl Budget {
             let largest = value.abs() + allowance.limit();
             let is_exact =
                 (allowance.limit() == 0.0) & format.holds_digits_of(value) & ((value == 0.0) | (largest >= min_normal));
-            allowance.bias += if is_exact { 0.0 } else { format.half_ulp(largest).max(least) };
+            // The judge knows `ANYTHING` by its value.
+            let is_void = (allowance.limit() == 0.0) & (allowance.loss == f64::INFINITY) & allowance.overflows;
+            allowance.bias += if is_exact | is_void { 0.0 } else { format.half_ulp(largest).max(least) };
             allowance.overflows |= largest >= threshold;
         })
     }

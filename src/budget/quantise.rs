@@ -26,7 +26,9 @@ fn by_spread<'a>(format: &'a BlockFormat, block: &'a [f64]) -> impl Iterator<Ite
     let largest_field = if format.has_minimum() { peak.max(coarsest) } else { coarsest } / group_scale;
     // Where the largest scale cannot reach the peak, no quantiser has an answer, finite or not.
     let is_beyond_reach = peak > scales.max * group_scale * highest.max(-lowest);
-    let underflow = (scales.subnormal_error() * group_scale * (highest - lowest + 2.0)).min(2.0 * peak);
+    // A block that is lost whole becomes its minimum, which may be rounded to twice its size.
+    let whole = if format.has_minimum() { 3.0 } else { 2.0 } * peak;
+    let underflow = (scales.subnormal_error() * group_scale * (highest - lowest + 2.0)).min(whole);
     block.iter().map(move |&value| Allowance {
         sigma: step / 12f64.sqrt(),
         bias: clipping.max(error_at_the_top(format, (low, high), step, value)) + 2.0 * scales.unit_roundoff() * peak,

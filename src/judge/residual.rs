@@ -60,9 +60,8 @@ impl Expectation<'_> {
             if excuses_range && allowance.loss.is_infinite() && expected.is_infinite() && saturates() {
                 return Residual::default();
             }
-            return all_or_nothing(
-                self.masks_agree(index, got) || (excuses_range && allowance.overflows && expected.is_finite()),
-            );
+            let is_lost = allowance.overflows && (expected.is_finite() || allowance == Allowance::ANYTHING);
+            return all_or_nothing(self.masks_agree(index, got) || (excuses_range && is_lost));
         }
         if matches!(self.budget, Budget::Exact) {
             return all_or_nothing(got.to_bits() == expected.to_bits());

@@ -137,13 +137,13 @@ pub struct Arithmetic {
     pub functions: Functions,
     /// Of the sums in norms and softmax.
     pub reduction: Accumulator,
-    /// A flawed algorithm that an op can model, by the name that it gives it. Only a known finding sets this.
-    pub defect: Option<String>,
+    /// Flawed algorithms that an op can model, by the names that it gives them. Only known findings add these.
+    pub defects: Vec<String>,
 }
 
 impl Arithmetic {
     pub fn has_defect(&self, name: &str) -> bool {
-        self.defect.as_deref() == Some(name)
+        self.defects.iter().any(|defect| defect == name)
     }
 
     /// The dot products permitted for these weights. Plain f32 always is.

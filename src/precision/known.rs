@@ -208,7 +208,7 @@ impl Finding {
                 let paths = weaker.products.iter_mut().chain(&mut weaker.attention);
                 paths.filter(|path| names.contains(&path.name)).for_each(|path| path.ignores = *despite);
             }
-            Symptom::Defect(defect) => weaker.defect = Some(defect.clone()),
+            Symptom::Defect(defect) => weaker.defects.push(defect.clone()),
             Symptom::Crash(_) | Symptom::Hang => return None,
         }
         Some(weaker)

@@ -82,7 +82,7 @@ impl Profile {
             attention: self.attention.iter().filter(exists).cloned().collect(),
             functions: self.functions.clone(),
             reduction: self.reduction,
-            defect: None,
+            defects: Vec::new(),
         }
     }
 }

@@ -78,15 +78,19 @@ impl<'a> Assessor<'a> {
             (judgement.verdict, judgement.reason) = (Verdict::Fail, format!("{violation}{also}"));
         }
         let case = self.case;
-        let mut suspects = arm.suspects(case).filter(|finding| {
-            judgement.verdict == Verdict::Fail
-                && violation.is_none_or(|violation| finding.explains_violation(violation))
+        let suspects = arm.suspects(case).filter(|_| judgement.verdict == Verdict::Fail);
+        let suspects: Vec<_> = suspects.filter(|finding| finding.weaken(&arm.arithmetic).is_some()).collect();
+        // Each finding alone, and then all of them, since a case may meet several.
+        let mut groups = suspects.chunks(1).chain((suspects.len() > 1).then_some(&suspects[..]));
+        let known = groups.find(|group| {
+            let weaker = group.iter().try_fold(arm.arithmetic.clone(), |weaker, finding| finding.weaken(&weaker));
+            violation.is_none_or(|violation| group.iter().any(|finding| finding.explains_violation(violation)))
+                && matches!(
+                    weaker.map(|weaker| self.judge(Cow::Owned(weaker), bytes).verdict),
+                    Some(Verdict::Pass | Verdict::Range)
+                )
         });
-        let known = suspects.find(|finding| {
-            let verdict = finding.weaken(&arm.arithmetic).map(|weaker| self.judge(Cow::Owned(weaker), bytes).verdict);
-            matches!(verdict, Some(Verdict::Pass | Verdict::Range))
-        });
-        let known = known.map(|finding| finding.name.clone());
+        let known = known.map(|group| group[0].name.clone());
         (judgement, known)
     }
 }

@@ -88,10 +88,12 @@ impl Runner {
                 })
             })
         };
-        let known = suspects.find(|finding| match finding.weaken(&arm.arithmetic).and_then(|weaker| weaker.defect) {
-            Some(defect) if defect == EVEN_ROWS => is_explained_by(graph, &point.at_even_rows(graph)),
-            Some(defect) => lookalike(case, graph, &defect).is_some_and(|other| is_explained_by(&other, &point)),
-            None => false,
+        let known = suspects.find(|finding| {
+            match finding.weaken(&arm.arithmetic).and_then(|mut weaker| weaker.defects.pop()) {
+                Some(defect) if defect == EVEN_ROWS => is_explained_by(graph, &point.at_even_rows(graph)),
+                Some(defect) => lookalike(case, graph, &defect).is_some_and(|other| is_explained_by(&other, &point)),
+                None => false,
+            }
         });
         let known = known.map(|finding| finding.name.clone());
         Ok(self.blank_row(arm, case).judged(judgement, known, &bytes))

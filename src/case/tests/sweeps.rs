@@ -130,7 +130,7 @@ fn the_defect_of_swallowing_nan_excuses_only_zeros_in_its_place() {
         got.iter().filter(|value| value.is_nan()).count()
     };
     assert_eq!(nans_after(&arithmetic, 0.0), 0);
-    arithmetic.defect = Some("nan-becomes-zero".into());
+    arithmetic.defects.push("nan-becomes-zero".into());
     assert_eq!(nans_after(&arithmetic, 0.0), oracle.values().iter().filter(|value| value.is_nan()).count());
     assert_eq!(nans_after(&arithmetic, 1.0), 0);
 }

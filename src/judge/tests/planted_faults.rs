@@ -186,7 +186,7 @@ fn no_known_path_excuses_the_wrong_sign() {
         })
     };
     let mut findings = weakened();
-    findings.retain(|(_, weaker)| weaker.defect.is_none());
+    findings.retain(|(_, weaker)| weaker.defects.is_empty());
     let complaints: Vec<String> = findings.iter().filter_map(complaint).collect();
     assert!(!findings.is_empty() && complaints.is_empty(), "{}", complaints.join("\n"));
 }

@@ -67,7 +67,7 @@ impl Clamp {
                 let y = self.value(x);
                 if self.in_place {
                     // An element that the kernel misses keeps its value.
-                    return Allowance { loss: (x - y).abs(), ..Allowance::default() };
+                    return Allowance { loss: (x - y).abs(), overflows: x.is_infinite(), ..Allowance::default() };
                 }
                 return Allowance::bound((y - f64::from(self.min)).max(f64::from(self.max) - y));
             }

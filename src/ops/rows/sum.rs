@@ -77,7 +77,9 @@ impl Reduction {
         // A narrow result needs no more than a running sum in f32.
         let accumulator = if source.ty() == Type::F32 { arithmetic.reduction } else { Accumulator::default() };
         // A kernel that takes no notice of the stride within a row adds up other elements.
-        let strayed = if arithmetic.has_defect("packed-elements") { f64::INFINITY } else { 0.0 };
+        if arithmetic.has_defect("packed-elements") {
+            return Budget::Each(vec![Allowance::ANYTHING; context.result.len()]);
+        }
         let allowance = |(index, terms): (usize, &[f64])| {
             let errors = (index * count..(index + 1) * count).map(|term| context.budgets[0].at(term));
             let inherited = errors.fold(Allowance::default(), Allowance::plus);
@@ -86,7 +88,7 @@ impl Reduction {
             let sum = Sum { terms: moments.count, energy: moments.squares, total: moments.sum.abs(), grid };
             let error = sum.allowance(accumulator).plus(inherited);
             // Rows that are alike round alike, so their errors are not independent.
-            let error = Allowance { sigma: 0.0, bias: error.limit(), loss: error.loss + strayed, ..error };
+            let error = Allowance { sigma: 0.0, bias: error.limit(), ..error };
             if self == Self::Mean {
                 let dividing = sum.total * (arithmetic.functions.divide_error() + F32_ROUNDING);
                 error.plus(Allowance::bound(dividing)).times(sum.terms.recip())

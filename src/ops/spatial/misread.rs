@@ -11,18 +11,23 @@ fn seen(context: &Context, source: &Operand) -> Option<Vec<f64>> {
     let has = |defect| context.arithmetic.has_defect(defect);
     let rows = has("ignores-row-stride") || has("ignores-strides");
     let planes = has("ignores-plane-stride") || has("ignores-strides");
-    if rows || planes {
-        let is_misplaced = |row: usize| (rows && !row.is_multiple_of(height)) || (planes && row >= height);
-        let see = |(index, &value): (usize, &f64)| if is_misplaced(index / width) { f64::INFINITY } else { value };
-        return Some(source.values().iter().enumerate().map(see).collect());
+    let takes_f16 = has("reads-bf16-as-f16") && source.ty().float() == Some(Float::Bf16);
+    if !(rows || planes || takes_f16) {
+        return None;
     }
-    (has("reads-bf16-as-f16") && source.ty().float() == Some(Float::Bf16)).then(|| {
-        let mut values = source.values().into_owned();
+    let mut values = source.values().into_owned();
+    if takes_f16 {
         let mut bytes = vec![0; source.ty().bytes_for(values.len())];
         source.ty().encode(&values, &mut bytes);
         Type::F16.decode(&bytes, &mut values);
-        values
-    })
+    }
+    let is_misplaced = |row: usize| (rows && !row.is_multiple_of(height)) || (planes && row >= height);
+    values
+        .chunks_mut(width)
+        .enumerate()
+        .filter(|(row, _)| is_misplaced(*row))
+        .for_each(|(_, row)| row.fill(f64::INFINITY));
+    Some(values)
 }
 
 /// Widens `budget` by what a known defect explains. `compute` is the op, as a function of `source`.
@@ -30,9 +35,11 @@ pub fn excuse(context: &Context, source: &Operand, budget: Budget, compute: impl
     let Some(seen) = seen(context, source) else { return budget };
     let peak = seen.iter().filter(|value| value.is_finite()).fold(0.0, |peak: f64, value| peak.max(value.abs()));
     let allowance = |(index, (wrong, right)): (usize, (&f64, &f64))| {
+        if !wrong.is_finite() {
+            return Allowance::ANYTHING;
+        }
         let loss = if wrong == right { 0.0 } else { (wrong - right).abs() + Float::F16.half_ulp(peak) };
-        // The gaps of a view may hold NaN.
-        budget.at(index).plus(Allowance { loss, overflows: !wrong.is_finite(), ..Allowance::default() })
+        budget.at(index).plus(Allowance { loss, ..Allowance::default() })
     };
     compute(&seen).iter().zip(context.result).enumerate().map(allowance).collect()
 }

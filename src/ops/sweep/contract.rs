@@ -61,6 +61,7 @@ pub struct Rule {
     repeats: Option<Vec<usize>>,
     overwrites: Option<Overwrites>,
     defined: Option<Vec<NonFinite>>,
+    narrows: Option<bool>,
     data: Option<Data>,
 }
 
@@ -79,6 +80,8 @@ pub struct Terms {
     pub overwrites: Overwrites,
     /// The values for which every correct kernel gives the result of IEEE arithmetic.
     pub defined: &'static [NonFinite],
+    /// Kernels may convert it to f16, so infinities are defined only at amplitudes near 1.
+    pub narrows: bool,
     pub data: Data,
 }
 
@@ -91,6 +94,7 @@ impl Terms {
             repeats: &[],
             overwrites: Overwrites::Nothing,
             defined: &[NonFinite::Nan],
+            narrows: false,
             data: Data::Free,
         };
         let applies = |rule: &&Rule| {
@@ -103,6 +107,7 @@ impl Terms {
             repeats: rule.repeats.as_deref().unwrap_or(terms.repeats),
             overwrites: rule.overwrites.unwrap_or(terms.overwrites),
             defined: rule.defined.as_deref().unwrap_or(terms.defined),
+            narrows: rule.narrows.unwrap_or(terms.narrows),
             data: rule.data.unwrap_or(terms.data),
         })
     }

@@ -61,7 +61,7 @@ pub fn apply(params: &Params, mut graph: Graph) -> Result<Graph> {
         broadcast(&mut graph, &operands, sizes)?;
     }
     if let Some(special) = params.choice("special", specials::NAMES)? {
-        specials::add(&mut graph, &operands, special)?;
+        specials::add(&mut graph, &operands, special, params.signal()?.amax)?;
     }
     if params.flag("overwrite")? {
         graph = overwrite::apply(graph)?;

@@ -39,7 +39,7 @@ struct Domain {
 
 impl Domain {
     /// `None` if the input must keep its data.
-    fn of(graph: &Graph, input: NodeId) -> Option<Self> {
+    fn of(graph: &Graph, input: NodeId, amax: f64) -> Option<Self> {
         let uses = uses_downstream(graph, input);
         if uses.iter().any(|used| used.needs_its_data(graph)) {
             return None;
@@ -51,7 +51,8 @@ impl Domain {
             let can_store = result.float().is_some() || !defined.contains(&NonFinite::Nan);
             // An infinity that meets a computed operand would tell an exact zero from a tiny one.
             let is_plain = value == NonFinite::Nan || graph.ops().count() == 1;
-            defined.contains(&value) && !quantises && can_store && is_plain
+            let is_in_range = value == NonFinite::Nan || !used.terms().narrows || (0.1..=10.0).contains(&amax);
+            defined.contains(&value) && !quantises && can_store && is_plain && is_in_range
         };
         let mut non_finite = vec![NonFinite::Nan, NonFinite::Infinity, NonFinite::NegativeInfinity];
         non_finite.retain(|&value| uses.iter().all(|used| defines(used, value)));
@@ -125,11 +126,11 @@ fn with(fill: &Fill, special: Special, layout: Layout, format: Float, domain: Do
     })
 }
 
-pub fn add(graph: &mut Graph, operands: &Operands, special: Special) -> Result<()> {
+pub fn add(graph: &mut Graph, operands: &Operands, special: Special, amax: f64) -> Result<()> {
     let (mut has_added, mut breach) = (false, None);
     for &input in &operands.nodes {
         let layout = graph.layout(input);
-        let (Some(format), Some(domain)) = (layout.ty.float(), Domain::of(graph, input)) else { continue };
+        let (Some(format), Some(domain)) = (layout.ty.float(), Domain::of(graph, input, amax)) else { continue };
         match special {
             Special::NonFinite(value) if !domain.holds(value) => {
                 breach = Some(format!("ggml leaves the result open for {value} in {}", graph.describe(input)));
