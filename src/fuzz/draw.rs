@@ -75,7 +75,8 @@ fn rounded(value: f64) -> Value {
     Value::Real(format!("{value:.2e}").parse().expect("a number was written"))
 }
 
-fn value(name: &str, old: &Value, pool: &[Value]) -> BoxedStrategy<Value> {
+/// `usual` is the parameter's value in some case of the suite.
+fn value(name: &str, old: &Value, usual: &Value, pool: &[Value]) -> BoxedStrategy<Value> {
     let known = select(pool.to_vec());
     // Negative numbers mean something only where the suite has some.
     let lowest = if pool.iter().flat_map(numbers).any(|number| *number < 0) { i64::MIN } else { 0 };
@@ -101,7 +102,9 @@ fn value(name: &str, old: &Value, pool: &[Value]) -> BoxedStrategy<Value> {
             });
             prop_oneof![known, between].boxed()
         }
-        Value::Type(_) | Value::Word(_) | Value::Marker => known.boxed(),
+        // Most ops abort on all types but a few, and such a case tests nothing else.
+        Value::Type(_) => prop_oneof![2 => Just(usual.clone()), 1 => known].boxed(),
+        Value::Word(_) | Value::Marker => known.boxed(),
     }
 }
 
@@ -109,10 +112,16 @@ fn pick<S: Strategy>(strategy: S, runner: &mut TestRunner) -> S::Value {
     strategy.new_tree(runner).expect("no strategy here rejects a value").current()
 }
 
+impl Family {
+    fn any_start(&self, runner: &mut TestRunner) -> &Case {
+        &self.starts[pick(0..self.starts.len(), runner)]
+    }
+}
+
 impl Corpus {
     /// Cases start from those that `selection` selects, and keep to its pattern.
     pub fn new(selection: &Selection) -> Result<Self> {
-        anyhow::ensure!(selection.model.is_none(), "fuzz changes shapes and types, so it cannot use a model's weights");
+        ensure!(selection.model.is_none(), "fuzz changes shapes and types, so it cannot use a model's weights");
         let selected = selection.cases()?;
         let mut ops: Vec<String> = selected.iter().map(|case| case.op().to_owned()).collect();
         ops.sort();
@@ -144,7 +153,7 @@ impl Corpus {
         let shares =
             self.families.iter().enumerate().map(|(at, family)| (family.starts.len().isqrt() as u32, Just(at)));
         let family = &self.families[pick(proptest::strategy::Union::new_weighted(shares.collect()), runner)];
-        let mut case = family.starts[pick(0..family.starts.len(), runner)].clone();
+        let mut case = family.any_start(runner).clone();
 
         let (limit, count) = (size(&case).max(MAX_SIZE), case.params().0.len());
         let is_wanted = |case: &Case| {
@@ -154,7 +163,8 @@ impl Corpus {
         for &place in &order[..pick(2..=count, runner)] {
             // A change may have moved the case to another form of its op.
             let Some(param) = case.params().0.get(place).cloned() else { continue };
-            let strategy = value(param.name, &param.value, &family.pools[param.name]);
+            let usual = family.any_start(runner).params().get(param.name).unwrap_or(&param.value);
+            let strategy = value(param.name, &param.value, usual, &family.pools[param.name]);
             let attempt = |_| {
                 let new = pick(&strategy, runner);
                 let together = || {

@@ -54,6 +54,12 @@ impl<'a> Call<'a> {
         self.nodes.iter().flat_map(|(_, node)| of_node(node)).collect()
     }
 
+    /// The copies that the graph makes, each before its original.
+    pub fn copies(&self) -> Vec<(Seen, Seen)> {
+        let copies = self.nodes.iter().filter(|(name, _)| name == "CONT");
+        copies.filter_map(|(_, copy)| Some((*copy, self.backend.source(copy, 0)?))).collect()
+    }
+
     pub fn real_param(&self, slot: usize) -> f32 {
         f32::from_bits(self.result.params[slot] as u32)
     }

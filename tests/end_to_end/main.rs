@@ -7,11 +7,13 @@ mod compare;
 mod cpu_variants;
 mod explain;
 mod extended;
+mod fuzz;
 mod gpu;
 mod install;
 mod models;
 mod planted;
 mod results;
+mod selftest;
 mod stand_in;
 mod stock;
 mod usage;
@@ -38,6 +40,8 @@ fn main() -> ExitCode {
     let groups = [
         (usage::TESTS, bundled),
         (stock::TESTS, bundled),
+        (selftest::TESTS, bundled),
+        (fuzz::TESTS, bundled),
         (weights::TESTS, bundled),
         (install::TESTS, cfg!(target_os = "linux")),
         (results::formats::TESTS, bundled),

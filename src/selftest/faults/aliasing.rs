@@ -8,6 +8,18 @@ fn store_early(call: &mut Call, is_early: impl Fn(usize) -> bool) -> Option<()> 
     let (result, right) = (call.result, call.preview()?);
     let early = || (0..right.len()).filter(|&at| is_early(at));
     call.edit(&result, |values| early().for_each(|at| values[at] = right[at]))?;
+    // A fused kernel starts once the copies that it reads are made, so what lands in one must go to its original.
+    let size = result.layout.ty.block_bytes();
+    for (copy, original) in
+        call.copies().into_iter().filter(|(copy, _)| copy.overlaps(&result) && copy.layout.ty == result.layout.ty)
+    {
+        let place = |at: usize| (result.address + at * size).checked_sub(copy.address).map(|offset| offset / size);
+        call.edit(&original, |values| {
+            for at in early() {
+                place(at).and_then(|place| values.get_mut(place)).into_iter().for_each(|value| *value = right[at]);
+            }
+        })?;
+    }
     call.spoil(|at, value| if is_early(at) { right[at] } else { value })
 }
 

@@ -37,8 +37,13 @@ pub const FAULTS: &[Fault] = &[
     Fault::new("captured-positions", "ROPE", "the table of angles is that of the first call", |call| {
         keep_data(call, 1)
     }),
-    Fault::new("captured-view-offset", "CPY", "a replay misses that a view has moved", |call| {
+    Fault::new("captured-address", "CPY", "a replay misses that a source has moved", |call| {
         keep_descriptions(call, |now, first| now.layout == first.layout)
+    }),
+    Fault::new("captured-view-offset", "CONT", "a replay misses that a view has another offset", |call| {
+        keep_descriptions(call, |now, first| {
+            now.layout == first.layout && now.address - now.view_offset == first.address - first.view_offset
+        })
     }),
     Fault::new("captured-key-count", "FLASH_ATTN_EXT", "a replay misses that the cache has another length", |call| {
         let keys = call.source(1)?.layout.ne[1];
