@@ -127,7 +127,9 @@ mod tests {
     #[test]
     fn the_reference_has_no_batch_variance() {
         let (mut ops, mut differing) = (std::collections::BTreeSet::new(), Vec::new());
-        for case in Selection::default().cases().unwrap() {
+        let fusions = ["MUL_MAT_VEC_FUSION(m=3,with_bias=1)", "MUL_MAT_VEC_FUSION(m=3,n=8,use_id=1,n_mats=4,n_used=2)"];
+        for case in Selection::default().cases().unwrap().into_iter().chain(fusions.map(|id| Case::parse(id).unwrap()))
+        {
             let graph = case.graph();
             let Some(alone) = case.first_column(&graph).filter(|_| routine::tensor_bytes(&graph) < 1 << 18) else {
                 continue;
