@@ -19,7 +19,7 @@ test-models:
     scripts/models/check short
 
 # Reproduce docs/model-results.md with real servers and SmolLM2-135M. Needs micromamba
-models *plans="builds settings damaged ollama":
+models *plans="builds damaged ollama":
     scripts/models/check {{ plans }}
 
 # Check the formatting, the lints and the slim build
