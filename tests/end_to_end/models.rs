@@ -148,10 +148,10 @@ fn each_kind_of_fault_has_its_verdict() {
         says(&judgement["reasons"].to_string(), &[reason]);
     }
     says(&report["judgements"][1]["reasons"].to_string(), &["prefill KLD", "decode KLD"]);
-    let unreferenced = format!("{SMALL}{STOCK}{}", arm("damaged")).replace("perplexity = 0.2", "perplexity = 0.99");
-    let report = json(&Plan::new(&unreferenced).dry("--output json").exits(1));
-    assert_eq!(report["verdict"], "inconclusive");
-    says(&report["judgements"].to_string(), &["beyond the margin; no reference tells"]);
+    // Without a reference, KLD shows only a distance. Perplexity still shows a direction.
+    let report = json(&Plan::new(&format!("{SMALL}{STOCK}{}", arm("damaged"))).dry("--output json").exits(1));
+    let reasons = report["judgements"][0]["reasons"].to_string();
+    assert!(report["verdict"] == "worse" && reasons.contains("perplexity") && !reasons.contains("KLD"), "{reasons}");
     let allowed = format!("{SMALL}rule.allow_missing_probabilities = true\n{STOCK}{}", arm("drafts"));
     says(&Plan::new(&allowed).dry("").exits(0).out, &["Verdict: eligible"]);
 }
