@@ -172,6 +172,8 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
         #[test]
         fn the_allowance_covers_f32_and_shows_a_dropped_term(
             terms in prop::collection::vec((0.1f32..1.0, 0.1f32..1.0, any::<bool>()), 1..300),

@@ -99,6 +99,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
         #[test]
         fn rounding_agrees_with_the_half_crate(digits in -1.0f32..1.0, exponent in -30..20) {
             let value = digits * 2f32.powi(exponent);

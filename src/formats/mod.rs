@@ -240,6 +240,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
         #[test]
         fn quantising_moves_no_value_by_more_than_a_step(values in prop::collection::vec(-1.0..1.0f64, 256)) {
             for ty in Type::all() {

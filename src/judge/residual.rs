@@ -117,6 +117,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
         #[test]
         fn a_batch_agrees_with_its_elements(
             elements in prop::collection::vec(prop::array::uniform5(number()), 1..7),

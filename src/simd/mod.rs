@@ -96,6 +96,8 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
         #[test]
         fn reductions_agree_with_plain_loops(whole in prop::collection::vec(-99..99, 0..40), nan in 0..60usize) {
             let mut values: Vec<f64> = whole.into_iter().map(f64::from).collect();
