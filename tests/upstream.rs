@@ -130,7 +130,7 @@ fn what_is_not_understood_is_named_and_the_rest_runs() {
     let unknown: String = (0..500).map(|size| format!("WARP,\"type=f32,n={size}\"\n")).collect();
     let table =
         format!("op_name,op_params\n\nRELU,\"{RELU},twist=1\"\nRELU,\"{RELU}\"\nSCALE,type=f16,scale=3\n{unknown}");
-    let run = run_on("-b CPU --output csv --cases", &table).exits(0);
+    let run = run_on("-b CPU --variant default --output csv --cases", &table).exits(0);
     assert_eq!(run.column("op_params"), [RELU]);
     assert_holds(
         &run.err,
@@ -179,7 +179,7 @@ const EXPORTED: &str = "\
 ";
 
 fn exported_ops_pass_and_their_ids_repeat_them() {
-    let rows = run_on("-b CPU --output csv --test-file", EXPORTED).exits(0).rows();
+    let rows = run_on("-b CPU --variant default --output csv --test-file", EXPORTED).exits(0).rows();
     let ops: Vec<&str> = rows.iter().map(|row| row["op_name"].as_str()).collect();
     assert_eq!(ops, ["MUL_MAT", "CONT", "SILU", "MUL_MAT_ID", "FLASH_ATTN_EXT", "ROPE", "SET_ROWS"]);
     assert_eq!(
@@ -187,8 +187,9 @@ fn exported_ops_pass_and_their_ids_repeat_them() {
         "name=cache_v,type=f32,ne=[12,2,1,1],op_params=[],sources=f32[4,6,1,1]nb[24,4,96,96]"
     );
     for row in rows {
-        let again =
-            &run(&format!("-b CPU --output csv -o {}({})", row["op_name"], row["op_params"])).exits(0).rows()[0];
+        let again = &run(&format!("-b CPU --variant default --output csv -o {}({})", row["op_name"], row["op_params"]))
+            .exits(0)
+            .rows()[0];
         assert_eq!((row["verdict"].as_str(), again), ("pass", &row));
     }
 }

@@ -143,8 +143,8 @@ impl Weighting {
         let (p, size) = (&self.query.probabilities, result.abs());
         let energy = p.energy(&channel.values);
         let [value_roundoff, value_underflow, value_overflow] = self.value_limits;
-        // What all keys but the strongest can add to or take from the result.
-        let minority = (1.0 - p.peak).max(0.0) * 2.0 * channel.values.peak;
+        // What all keys but the strongest can add to or take from the result. f64 hides a share below its last place.
+        let minority = ((1.0 - p.peak).max(0.0) + f64::EPSILON) * 2.0 * channel.values.peak;
 
         // A key whose weight is off moves the result towards or away from its own value.
         let logit_sigma = self.logit_sigma;

@@ -35,8 +35,12 @@ pub fn xml(text: &str) -> String {
 /// For a paragraph or a table's cell in GitHub's Markdown.
 pub fn markdown(text: &str) -> String {
     // Any of these could start a list or a block of code.
-    let is_marker = |first: char| first.is_ascii_digit() || "-+= ".contains(first);
-    let mut escaped = if text.starts_with(is_marker) { "&#8288;" } else { "" }.to_owned();
+    let after_number =
+        text.strip_prefix(|c: char| c.is_ascii_digit()).map(|rest| rest.trim_start_matches(char::is_numeric));
+    let is_numbered = after_number
+        .and_then(|rest| rest.strip_prefix(['.', ')']))
+        .is_some_and(|rest| !rest.starts_with(char::is_numeric));
+    let mut escaped = if is_numbered || text.starts_with(['-', '+', '=', ' ']) { "&#8288;" } else { "" }.to_owned();
     let mut before = ' ';
     for character in line(text).chars() {
         match character {

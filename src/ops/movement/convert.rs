@@ -54,7 +54,16 @@ pub fn reference(mut values: Vec<f64>, from: Type, to: Type) -> Reference {
 /// A conversion to a real type of values that carry the errors of the op's first source.
 pub fn inexact(values: Vec<f64>, to: Type) -> Reference {
     Reference::new(values, move |context| {
-        let own = to.block_format().map_or(Budget::Exact, |format| quantise::budget(format, context.result));
-        (0..context.result.len()).map(|index| own.at(index).plus(context.budgets[0].at(index))).collect()
+        let (inherited, count) = (context.budgets[0], context.result.len());
+        let Some(format) = to.block_format() else { return (0..count).map(|index| inherited.at(index)).collect() };
+        let own = quantise::budget(format, context.result);
+        let block = |first: usize| {
+            // The peak's error moves every level, and an element's own may take it further from its level.
+            let worst = (first..first + format.len).map(|index| inherited.at(index).limit()).fold(0.0, f64::max);
+            let own = &own;
+            (first..first + format.len)
+                .map(move |index| own.at(index).plus(inherited.at(index)).plus(Allowance::bound(2.0 * worst)))
+        };
+        (0..count).step_by(format.len).flat_map(block).collect()
     })
 }

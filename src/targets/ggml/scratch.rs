@@ -38,7 +38,7 @@ impl Scratch {
     }
 
     /// Runs the graph in a work buffer full of NaN, and counts the bytes that it wrote past the size that it asked
-    /// for. `None`, and nothing runs, if it asks for none.
+    /// for. If it asks for none it runs without one, and the answer is `None`.
     ///
     /// # Safety
     /// Every tensor of `graph` must have memory on the host.
@@ -47,6 +47,8 @@ impl Scratch {
         let mut plan = unsafe { (self.plan)(graph, self.threads, std::ptr::null()) };
         let size = plan.work_size;
         if size == 0 {
+            // SAFETY: as below. A kernel that needs a buffer all the same crashes here, as it would in a new process.
+            unsafe { (self.compute)(graph, &raw mut plan) };
             return Ok(None);
         }
         let mut work = vec![DIRT; size.div_ceil(size_of::<u128>())];

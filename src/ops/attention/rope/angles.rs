@@ -75,6 +75,7 @@ impl Angles {
         let covers =
             self.mode == Mode::Multi && (self.channels.div_ceil(6)..=self.channels / 2).contains(&self.section);
         ensure!(self.section == 0 || covers, "`section` needs mode 8, and must be from a sixth to half of `n_dims`");
+        ensure!(3 * self.section <= width, "three sections of `section` must fit in the head");
         let all_even = [width, self.channels, self.first_channel].iter().all(|size| size.is_multiple_of(2));
         ensure!(
             all_even && self.channels >= 4 && self.first_channel + self.channels <= width,
