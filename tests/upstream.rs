@@ -186,11 +186,12 @@ fn exported_ops_pass_and_their_ids_repeat_them() {
         rows[1]["op_params"],
         "name=cache_v,type=f32,ne=[12,2,1,1],op_params=[],sources=f32[4,6,1,1]nb[24,4,96,96]"
     );
-    for row in rows {
-        let again = &run(&format!("-b CPU --variant default --output csv -o {}({})", row["op_name"], row["op_params"]))
-            .exits(0)
-            .rows()[0];
-        assert_eq!((row["verdict"].as_str(), again), ("pass", &row));
+    for mut row in rows {
+        let command = format!("-b CPU --variant default --output csv -o {}({})", row["op_name"], row["op_params"]);
+        let mut again = run(&command).exits(0).rows().remove(0);
+        // This column describes the whole run.
+        row.remove("run").and(again.remove("run")).unwrap();
+        assert_eq!((row["verdict"].as_str(), &again), ("pass", &row));
     }
 }
 
