@@ -34,9 +34,9 @@ fn allowances(terms: &[f64], prefixes: &[f64]) -> impl Iterator<Item = Allowance
     let is_exact = whole.is_exact_in(Accumulator::default().into());
     terms.iter().zip(prefixes).scan((0u32, 0.0), move |(count, energy), (term, prefix)| {
         // A term that is as good as zero rounds nothing. Counting it would hide that the others are all alike.
-        *count += u32::from(*count == 0 || term.abs() > F32_ROUNDING * F32_ROUNDING * prefix.abs());
+        *count += u32::from(term.abs() > F32_ROUNDING * F32_ROUNDING * largest);
         *energy += term * term;
-        let sum = Sum { terms: (*count).into(), energy: *energy, total: prefix.abs(), grid: 0.0 };
+        let sum = Sum { terms: (*count).max(1).into(), energy: *energy, total: prefix.abs(), grid: 0.0 };
         let error = sum.allowance(Accumulator::default());
         // Neighbours share nearly all of their error, so it is a bound.
         let bias = if is_exact { 0.0 } else { error.limit() + SCAN_ROUNDINGS * F32_ROUNDING * largest };
