@@ -247,7 +247,7 @@ mod quantised_tests {
                 allowances.push(Column::new(&dot, ty, &row, activations).allowance(&row, exact));
             }
         }
-        let budget = Budget::Each(allowances);
+        let budget = Budget::Each(allowances.into());
         Expectation { shape: [SIDE, SIDE, 1, 1], format: None, values: &values, budget: &budget }.judge(&got).verdict
     }
 

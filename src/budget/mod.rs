@@ -1,6 +1,7 @@
 //! How far a correct backend may be from the f64 reference. `docs/judging.md` explains the model.
 
 mod accumulate;
+mod allowances;
 pub mod attention;
 mod conversion;
 pub mod dot;
@@ -12,11 +13,12 @@ pub mod rounded;
 mod table;
 
 pub use accumulate::Sum;
+pub use allowances::Allowances;
 pub use moments::{Moments, binary_grid};
 pub use ranking::Ranking;
 
 use crate::formats::Float;
-use crate::simd::tuned;
+use crate::simd::larger;
 
 /// How many deviations one element may be off. A normal error goes beyond it once in 10^13.
 pub const SIGMAS: f64 = 7.5;
@@ -41,6 +43,7 @@ impl Allowance {
     /// For an element that a known defect destroys.
     pub const ANYTHING: Self = Self { sigma: 0.0, bias: 0.0, loss: f64::INFINITY, overflows: true };
 
+    #[inline(always)]
     pub fn bound(bias: f64) -> Self {
         Self { bias, ..Self::default() }
     }
@@ -84,6 +87,23 @@ impl Allowance {
         Self { sigma: scale(self.sigma), bias: scale(self.bias), loss: scale(self.loss), overflows: self.overflows }
     }
 
+    /// Adds the rounding of `value` to `format`.
+    #[inline(always)]
+    fn stored_as(self, format: Float, value: f64) -> Self {
+        // GPUs flush subnormals of the f32 range.
+        let least = format.subnormal_error().max(Float::F32.min_normal());
+        let (has_no_error, largest) = (self.limit() == 0.0, value.abs() + self.limit());
+        let is_exact =
+            has_no_error & format.holds_digits_of(value) & ((value == 0.0) | (largest >= format.min_normal()));
+        // The judge knows `ANYTHING` by its value.
+        let is_void = has_no_error & (self.loss == f64::INFINITY) & self.overflows;
+        Self {
+            bias: self.bias + if is_exact | is_void { 0.0 } else { larger(format.half_ulp(largest), least) },
+            overflows: self.overflows | (largest >= format.overflow_threshold()),
+            ..self
+        }
+    }
+
     /// The error of `a · b`, before the product is rounded.
     pub fn of_product((a, a_error): (f64, Self), (b, b_error): (f64, Self)) -> Self {
         let mut error = a_error.times(b.abs() + b_error.limit()).plus(b_error.times(a));
@@ -98,7 +118,7 @@ impl Allowance {
 pub enum Budget {
     /// Every bit must match, as in data movement.
     Exact,
-    Each(Vec<Allowance>),
+    Each(Allowances),
     /// Positions, which ties may leave open. Ops that read them take the reference's, so a graph must feed
     /// them keys that are further apart than their errors.
     Ranked(Ranking),
@@ -111,35 +131,38 @@ impl FromIterator<Allowance> for Budget {
 }
 
 impl Budget {
+    /// For a result of `count` elements that a known defect destroys.
+    pub fn anything(count: usize) -> Self {
+        Self::Each(vec![Allowance::ANYTHING; count].into())
+    }
+
+    pub fn bounds(bounds: impl Iterator<Item = f64>) -> Self {
+        Self::Each(Allowances::Bounds(bounds.collect()))
+    }
+
+    pub fn is_exact(&self) -> bool {
+        matches!(self, Self::Exact)
+    }
+
     #[inline(always)]
     pub fn at(&self, index: usize) -> Allowance {
         match self {
             Self::Exact | Self::Ranked(_) => Allowance::default(),
-            Self::Each(allowances) => allowances[index],
+            Self::Each(allowances) => allowances.at(index),
         }
     }
 
     pub fn gather(&self, picks: &[usize]) -> Self {
         match self {
             Self::Exact | Self::Ranked(_) => Self::Exact,
-            Self::Each(allowances) => picks.iter().map(|&pick| allowances[pick]).collect(),
+            Self::Each(allowances) => picks.iter().map(|&pick| allowances.at(pick)).collect(),
         }
     }
 
     /// Adds the rounding of each of `values` to its tensor's type.
     pub fn store_as(&mut self, format: Float, values: &[f64]) {
-        let Self::Each(allowances) = self else { return };
-        // GPUs flush subnormals of the f32 range.
-        let least = format.subnormal_error().max(Float::F32.min_normal());
-        let (min_normal, threshold) = (format.min_normal(), format.overflow_threshold());
-        tuned!(for (allowance, &value) in allowances.iter_mut().zip(values) {
-            let largest = value.abs() + allowance.limit();
-            let is_exact =
-                (allowance.limit() == 0.0) & format.holds_digits_of(value) & ((value == 0.0) | (largest >= min_normal));
-            // The judge knows `ANYTHING` by its value.
-            let is_void = (allowance.limit() == 0.0) & (allowance.loss == f64::INFINITY) & allowance.overflows;
-            allowance.bias += if is_exact | is_void { 0.0 } else { format.half_ulp(largest).max(least) };
-            allowance.overflows |= largest >= threshold;
-        })
+        if let Self::Each(allowances) = self {
+            allowances.store_as(format, values);
+        }
     }
 }

@@ -6,6 +6,9 @@ use std::ops::{Add, Mul, Sub};
 use super::{Allowance, F32_ROUNDING, SIGMAS, Sum};
 use crate::formats::Float;
 use crate::precision::{Accumulator, Arithmetic, Functions};
+use crate::simd::{self, tuned};
+
+const BATCH: usize = 128;
 
 /// GPUs flush what is smaller.
 const FLUSHED: f64 = Float::F32.min_normal();
@@ -21,6 +24,7 @@ pub struct Rounded {
 }
 
 impl From<f64> for Rounded {
+    #[inline(always)]
     fn from(value: f64) -> Self {
         Self { value, variance: 0.0 }
     }
@@ -32,14 +36,17 @@ impl Rounded {
     }
 
     /// Adds an independent error.
+    #[inline(always)]
     pub fn off_by(self, error: f64) -> Self {
         Self { variance: self.variance + error * error, ..self }
     }
 
+    #[inline(always)]
     pub fn off_by_share(self, share: f64) -> Self {
         self.off_by(share * self.value)
     }
 
+    #[inline(always)]
     fn result(value: f64, inherited: f64) -> Self {
         Self { value, variance: inherited }.off_by_share(F32_ROUNDING)
     }
@@ -49,11 +56,34 @@ impl Rounded {
         Self { value, variance: self.variance * slope * slope }
     }
 
+    /// The tuned twin of summing the products.
     pub fn dot<T: Copy>(left: &[Self], right: &[T]) -> Self
     where
         Self: Mul<T, Output = Self>,
     {
-        left.iter().zip(right).map(|(&left, &right)| left * right).sum()
+        let (mut total, mut energy) = (Self::default(), 0.0);
+        let [mut values, mut variances, mut squares] = [[0.0; BATCH]; 3];
+        tuned!(for (left, right) in left.chunks(BATCH).zip(right.chunks(BATCH)) {
+            let count = left.len().min(right.len()).min(BATCH);
+            for index in 0..count {
+                let Self { value, variance } = left[index] * right[index];
+                (values[index], variances[index], squares[index]) = (value, variance, value * value);
+            }
+            total.value += simd::sum(&values[..count]);
+            total.variance += simd::sum(&variances[..count]);
+            energy += simd::sum(&squares[..count]);
+        });
+        total.summed(left.len().min(right.len()) as f64, energy)
+    }
+
+    /// Adds the error of adding up so many `terms`, in any order, with one f32 accumulator at worst.
+    fn summed(self, terms: f64, energy: f64) -> Self {
+        if terms < 2.0 {
+            return self;
+        }
+        let sum = Sum { terms, energy, total: self.value.abs(), grid: 0.0 };
+        // That model takes each rounding at its deviation, which is its bound over √3.
+        self.off_by(3f64.sqrt() * sum.allowance(Accumulator::default()).reach() / SIGMAS)
     }
 
     /// A sum of terms whose errors may all point the same way.
@@ -72,6 +102,7 @@ impl Rounded {
 impl<T: Into<Rounded>> Add<T> for Rounded {
     type Output = Self;
 
+    #[inline(always)]
     fn add(self, other: T) -> Self {
         let other = other.into();
         Self::result(self.value + other.value, self.variance + other.variance)
@@ -81,6 +112,7 @@ impl<T: Into<Rounded>> Add<T> for Rounded {
 impl<T: Into<Rounded>> Sub<T> for Rounded {
     type Output = Self;
 
+    #[inline(always)]
     fn sub(self, other: T) -> Self {
         let other = other.into();
         Self::result(self.value - other.value, self.variance + other.variance)
@@ -90,6 +122,7 @@ impl<T: Into<Rounded>> Sub<T> for Rounded {
 impl Mul for Rounded {
     type Output = Self;
 
+    #[inline(always)]
     fn mul(self, other: Self) -> Self {
         let product = self * other.value;
         Self { variance: product.variance + other.variance * self.value * self.value, ..product }
@@ -99,12 +132,12 @@ impl Mul for Rounded {
 impl Mul<f64> for Rounded {
     type Output = Self;
 
+    #[inline(always)]
     fn mul(self, factor: f64) -> Self {
         Self::result(self.value * factor, self.variance * factor * factor).off_by(FLUSHED)
     }
 }
 
-/// In any order, with one f32 accumulator at worst.
 impl Total for Rounded {
     fn sum<I: Iterator<Item = Self>>(terms: I) -> Self {
         let (mut total, mut count, mut energy) = (Self::default(), 0.0, 0.0);
@@ -113,12 +146,7 @@ impl Total for Rounded {
             energy += term.value * term.value;
             count += 1.0;
         }
-        if count < 2.0 {
-            return total;
-        }
-        let sum = Sum { terms: count, energy, total: total.value.abs(), grid: 0.0 };
-        // That model takes each rounding at its deviation, which is its bound over √3.
-        total.off_by(3f64.sqrt() * sum.allowance(Accumulator::default()).reach() / SIGMAS)
+        total.summed(count, energy)
     }
 }
 
@@ -188,6 +216,16 @@ mod tests {
             let limit = exact.allowance().limit();
             prop_assert!((f64::from(single) - exact.value).abs() <= limit);
             prop_assert!(limit < 0.1 * 0.1 * 0.99f64.powi(300));
+        }
+
+        #[test]
+        fn a_dot_product_is_the_sum_of_its_products(terms in prop::collection::vec([-1.0..1.0f64, -1.0..1.0], 0..300)) {
+            let [left, right] = [0, 1].map(|side| {
+                terms.iter().map(|term| Rounded::from(term[side]).off_by(1e-7)).collect::<Vec<_>>()
+            });
+            let (tuned, plain) = (Rounded::dot(&left, &right), left.iter().zip(&right).map(|(&a, &b)| a * b).sum::<Rounded>());
+            approx::assert_abs_diff_eq!(tuned.value, plain.value, epsilon = 1e-12);
+            approx::assert_relative_eq!(tuned.deviation(), plain.deviation(), epsilon = 0.0, max_relative = 1e-9);
         }
     }
 

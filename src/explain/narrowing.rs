@@ -181,7 +181,7 @@ impl<'a> Scene<'a> {
         };
         if let Some(&Narrowing::Result(format)) = narrowings.last() {
             if matches!(forecast.budget, Budget::Exact) {
-                forecast.budget = Budget::Each(vec![Allowance::default(); self.got.len()]);
+                forecast.budget = Budget::Each(vec![Allowance::default(); self.got.len()].into());
             }
             forecast.budget.store_as(format, &forecast.values);
         }

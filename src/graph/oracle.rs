@@ -1,7 +1,7 @@
 //! Composes the ops' references, and their error models, over a graph.
 
 use super::{Graph, Kind, Layout, NodeId, Operand};
-use crate::budget::{Allowance, Budget};
+use crate::budget::Budget;
 use crate::formats::Float;
 use crate::inputs::Inputs;
 use crate::ops::{Context, Reference};
@@ -63,11 +63,11 @@ impl<'a> Oracle<'a> {
 
     pub fn budget(&self, arithmetic: &Arithmetic) -> Budget {
         if arithmetic.has_defect(MISREADS_VIEW) {
-            return Budget::Each(vec![Allowance::ANYTHING; self.values().len()]);
+            return Budget::anything(self.values().len());
         }
         let mut budget = self.composed_budget(arithmetic);
         if let (Budget::Each(allowances), Some(flushed)) = (&mut budget, &self.flushed) {
-            for ((allowance, exact), flushed) in allowances.iter_mut().zip(self.values()).zip(flushed) {
+            for ((allowance, exact), flushed) in allowances.whole().iter_mut().zip(self.values()).zip(flushed) {
                 if flushed.is_finite() {
                     allowance.bias += (exact - flushed).abs();
                 } else {

@@ -12,7 +12,7 @@ use std::fmt;
 
 use bytemuck::cast_slice;
 
-use crate::budget::{Allowance, Budget};
+use crate::budget::{Allowance, Allowances, Budget};
 use crate::formats::Float;
 use crate::graph::{Shape, row_index};
 use crate::simd::{self, tuned};
@@ -102,7 +102,7 @@ struct Assessment {
 impl Expectation<'_> {
     /// Underflow that is smaller than the rounding allowed on an average element is no news.
     fn rounding(&self) -> Tolerance {
-        let Budget::Each(allowances) = self.budget else { return Tolerance::Rounding(0.0) };
+        let Budget::Each(Allowances::Whole(allowances)) = self.budget else { return Tolerance::Rounding(0.0) };
         let (mut total, mut limits) = (0.0, [0.0; BATCH]);
         tuned!(for allowances in allowances.chunks(BATCH) {
             for (slot, limit) in limits.iter_mut().zip(allowances.iter().map(Allowance::limit)) {
@@ -203,8 +203,7 @@ impl Expectation<'_> {
             return ranking::judge(self, ranking, got);
         }
         let rounding = self.rounding();
-        let is_copy =
-            matches!(self.budget, Budget::Exact) && cast_slice::<_, u8>(got) == cast_slice::<_, u8>(self.values);
+        let is_copy = self.budget.is_exact() && cast_slice::<_, u8>(got) == cast_slice::<_, u8>(self.values);
         let strict = if is_copy { Assessment::default() } else { self.assess(got, rounding) };
         let (verdict, reason, worst) = match strict.objection {
             None if self.accepts_zeros(rounding) => {

@@ -1,7 +1,9 @@
 //! Each element against its allowance: a plain form for any element, and a tuned one for batches of finite ones.
 
+use std::convert::identity;
+
 use super::Expectation;
-use crate::budget::{Allowance, Budget, SIGMAS};
+use crate::budget::{Allowance, Allowances, Budget, SIGMAS};
 use crate::formats::Float;
 
 /// Whether what the formats' ranges take is put up with.
@@ -10,6 +12,13 @@ pub enum Tolerance {
     /// With the underflow that counts as rounding.
     Rounding(f64),
     RoundingAndRange,
+}
+
+impl Tolerance {
+    /// The most that underflow may take.
+    fn excused(self) -> f64 {
+        if let Self::Rounding(negligible) = self { negligible } else { f64::INFINITY }
+    }
 }
 
 /// One element, measured against its allowance.
@@ -35,6 +44,28 @@ pub struct Residuals {
 
 impl Residuals {
     pub const ZERO: Self = Self { error: [0.0; BATCH], sigma: [0.0; BATCH], bias: [0.0; BATCH], used: [0.0; BATCH] };
+
+    /// Returns whether every error and limit is finite. If not, the residuals mean nothing.
+    #[inline(always)]
+    fn measure<T: Copy>(
+        &mut self,
+        expected: &[f64],
+        got: &[f64],
+        excused: f64,
+        stored: &[T],
+        allowance: impl Fn(T) -> Allowance,
+    ) -> bool {
+        let mut is_regular = true;
+        for index in 0..got.len().min(expected.len()).min(stored.len()).min(BATCH) {
+            let Allowance { sigma, bias, loss, .. } = allowance(stored[index]);
+            let (error, bias) = (got[index] - expected[index], bias + if excused < loss { excused } else { loss });
+            let limit = bias + SIGMAS * sigma;
+            is_regular &= error.abs() + limit < f64::INFINITY;
+            (self.error[index], self.sigma[index], self.bias[index]) = (error, sigma, bias);
+            self.used[index] = if error == 0.0 { 0.0 } else { error.abs() / limit };
+        }
+        is_regular
+    }
 }
 
 impl Expectation<'_> {
@@ -63,7 +94,7 @@ impl Expectation<'_> {
             let is_lost = allowance.overflows && (expected.is_finite() || allowance == Allowance::ANYTHING);
             return all_or_nothing(self.masks_agree(index, got) || (excuses_range && is_lost));
         }
-        if matches!(self.budget, Budget::Exact) {
+        if self.budget.is_exact() {
             return all_or_nothing(got.to_bits() == expected.to_bits());
         }
         let loss = match tolerance {
@@ -84,20 +115,15 @@ impl Expectation<'_> {
     #[inline(always)]
     pub(super) fn measure(&self, first: usize, got: &[f64], tolerance: Tolerance, batch: &mut Residuals) {
         let got = &got[..got.len().min(BATCH)];
-        let (expected, mut is_regular) = (&self.values[first..][..got.len()], false);
-        if let Budget::Each(allowances) = self.budget {
-            let excused = if let Tolerance::Rounding(negligible) = tolerance { negligible } else { f64::INFINITY };
-            let allowances = &allowances[first..][..got.len()];
-            is_regular = true;
-            for index in 0..got.len() {
-                let Allowance { sigma, bias, loss, .. } = allowances[index];
-                let (error, bias) = (got[index] - expected[index], bias + if excused < loss { excused } else { loss });
-                let limit = bias + SIGMAS * sigma;
-                is_regular &= error.abs() + limit < f64::INFINITY;
-                (batch.error[index], batch.sigma[index], batch.bias[index]) = (error, sigma, bias);
-                batch.used[index] = if error == 0.0 { 0.0 } else { error.abs() / limit };
+        let (range, excused) = (first..first + got.len(), tolerance.excused());
+        let expected = &self.values[range.clone()];
+        let is_regular = match self.budget {
+            Budget::Each(Allowances::Bounds(bounds)) => {
+                batch.measure(expected, got, excused, &bounds[range], Allowance::bound)
             }
-        }
+            Budget::Each(Allowances::Whole(whole)) => batch.measure(expected, got, excused, &whole[range], identity),
+            _ => false,
+        };
         for (index, &got) in got.iter().enumerate().take(if is_regular { 0 } else { BATCH }) {
             let Residual { error, sigma, bias, used } = self.residual(first + index, got, tolerance);
             (batch.error[index], batch.sigma[index], batch.bias[index], batch.used[index]) = (error, sigma, bias, used);
@@ -123,10 +149,13 @@ mod tests {
         fn a_batch_agrees_with_its_elements(
             elements in prop::collection::vec(prop::array::uniform5(number()), 1..7),
             tolerance in prop_oneof![Just(0.5), Just(f64::INFINITY)],
+            only_bounds in any::<bool>(),
         ) {
             let tolerance = if tolerance < 1.0 { Tolerance::Rounding(tolerance) } else { Tolerance::RoundingAndRange };
             let [values, got] = [0, 1].map(|field| elements.iter().map(|element| element[field]).collect::<Vec<_>>());
-            let allowance = |&[.., sigma, bias, loss]: &[f64; 5]| Allowance { sigma, bias, loss, overflows: false };
+            let allowance = |&[.., sigma, bias, loss]: &[f64; 5]| {
+                if only_bounds { Allowance::bound(bias) } else { Allowance { sigma, bias, loss, overflows: false } }
+            };
             let budget = elements.iter().map(allowance).collect();
             let expectation = Expectation { shape: [got.len(), 1, 1, 1], format: None, values: &values, budget: &budget };
             let mut batch = Residuals::ZERO;

@@ -21,7 +21,7 @@ use std::any::Any;
 
 use anyhow::{Result, ensure};
 
-use crate::budget::{Allowance, Budget};
+use crate::budget::Budget;
 use crate::case::Params;
 use crate::graph::{Graph, Layout, Operand};
 use crate::precision::Arithmetic;
@@ -122,7 +122,7 @@ impl Reference {
     pub fn void_under(self, defect: &'static str) -> Self {
         Self::new(self.values, move |context| {
             if context.arithmetic.has_defect(defect) {
-                Budget::Each(vec![Allowance::ANYTHING; context.result.len()])
+                Budget::anything(context.result.len())
             } else {
                 (self.model)(context)
             }

@@ -10,7 +10,7 @@ const NAN: f64 = f64::NAN;
 
 /// Judges one row of f16 values, which all have the same allowance.
 fn judge(expected: &[f64], allowance: Allowance, got: &[f64]) -> Judgement {
-    let budget = &Budget::Each(vec![allowance; expected.len()]);
+    let budget = &Budget::Each(vec![allowance; expected.len()].into());
     Expectation { shape: [expected.len(), 1, 1, 1], format: Some(Float::F16), values: expected, budget }.judge(got)
 }
 
@@ -22,7 +22,7 @@ fn verdict(expected: &[f64], allowance: Allowance, got: &[f64]) -> Verdict {
 fn judge_matrix(error: impl Fn(usize, usize, f64) -> f64) -> Judgement {
     let values: Vec<f64> = (0..4096u32).map(|index| if index.count_ones() % 2 == 0 { 100.0 } else { -100.0 }).collect();
     let got: Vec<f64> = (0..4096).map(|index| values[index] + error(index % 64, index / 64, values[index])).collect();
-    let budget = &Budget::Each(vec![Allowance { sigma: 1.0, ..Allowance::default() }; 4096]);
+    let budget = &Budget::Each(vec![Allowance { sigma: 1.0, ..Allowance::default() }; 4096].into());
     Expectation { shape: [64, 64, 1, 1], format: Some(Float::F32), values: &values, budget }.judge(&got)
 }
 

@@ -38,9 +38,7 @@ impl Op for AddId {
         ggml.node(symbol!(ggml_add_id), (sources[0], sources[1], sources[2]))
     }
 
-    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
-        let width = result.ne[0];
-        let picks = sources[2].values().iter().flat_map(|&id| id as usize * width..(id as usize + 1) * width).collect();
-        Binary::Add.reference_with(sources, picks)
+    fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
+        Binary::Add.reference_with(sources, sources[2].values().iter().map(|&id| id as usize).collect())
     }
 }

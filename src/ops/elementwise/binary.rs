@@ -2,13 +2,14 @@
 
 use anyhow::{Result, ensure};
 
-use crate::budget::{Allowance, Budget};
+use crate::budget::{Allowance, Allowances, Budget};
 use crate::case::Params;
 use crate::formats::{Float, Type};
 use crate::graph::{Graph, Layout, NodeId, Operand, scaled};
 use crate::inputs::Fill;
-use crate::ops::movement::repeat::repeated_picks;
+use crate::ops::movement::repeat::repeated_rows;
 use crate::ops::{Context, Definition, Op, Reference};
+use crate::simd::tuned;
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
@@ -70,32 +71,70 @@ impl Binary {
         })
     }
 
-    /// The reference where element `i` of the first source meets element `picks[i]` of the second.
-    pub fn reference_with(self, sources: &[Operand], picks: Vec<usize>) -> Reference {
-        let (a, b) = (sources[0].values(), sources[1].values());
-        let combine = |(a, &pick): (&f64, &usize)| match self {
-            Self::Add => a + b[pick],
-            Self::Sub => a - b[pick],
-            Self::Mul => a * b[pick],
-            Self::Div => a / b[pick],
-        };
-        Reference::new(a.iter().zip(&picks).map(combine).collect(), move |context| self.budget(context, &picks))
+    /// The reference where row `i` of the first source meets row `partners[i]` of the second, repeated to its length.
+    pub fn reference_with(self, sources: &[Operand], partners: Vec<usize>) -> Reference {
+        let (mut values, mut b) = (vec![0.0; partners.len() * sources[0].shape()[0]], Partner::new(sources));
+        for ((row, values), &partner) in values.chunks_mut(b.values.len()).enumerate().zip(&partners) {
+            sources[0].read_rows(row, values);
+            let pairs = values.iter_mut().zip(b.row(partner));
+            tuned!(match self {
+                Self::Add => pairs.for_each(|(a, b)| *a += b),
+                Self::Sub => pairs.for_each(|(a, b)| *a -= b),
+                Self::Mul => pairs.for_each(|(a, b)| *a *= b),
+                Self::Div => pairs.for_each(|(a, b)| *a /= b),
+            });
+        }
+        Reference::new(values, move |context| self.budget(context, &partners))
     }
 
-    fn budget(self, context: &Context, picks: &[usize]) -> Budget {
-        let (a, b) = (context.sources[0].values(), context.sources[1].values());
+    fn budget(self, context: &Context, partners: &[usize]) -> Budget {
+        // A narrow result is rounded twice, since it is computed in f32.
         let is_narrow = context.sources[0].ty().float() != Some(Float::F32);
-        let allowance = |(index, &pick): (usize, &usize)| {
-            let (a_error, b_error) = (context.budgets[0].at(index), context.budgets[1].at(pick));
-            let error = match self {
-                Self::Add | Self::Sub => a_error.plus(b_error),
-                Self::Mul => Allowance::of_product((a[index], a_error), (b[pick], b_error)),
-                Self::Div => context.arithmetic.functions.quotient((a[index], a_error), (b[pick], b_error)),
-            };
-            // A narrow result is rounded twice, since it is computed in f32.
-            error.plus(Allowance::bound(if is_narrow { Float::F32.half_ulp(context.result[index]) } else { 0.0 }))
-        };
-        picks.iter().enumerate().map(allowance).collect()
+        let first_rounding = |result: f64| if is_narrow { Float::F32.half_ulp(result) } else { 0.0 };
+        if self != Self::Div && context.budgets.iter().all(|budget| budget.is_exact()) {
+            return Budget::bounds(context.result.iter().copied().map(first_rounding));
+        }
+
+        let [width, b_width] = [0, 1].map(|source| context.sources[source].shape()[0]);
+        let (mut a, mut b) = (vec![0.0; width], Partner::new(context.sources));
+        let mut allowances = Allowances::Bounds(Vec::with_capacity(context.result.len()));
+        for (row, &partner) in partners.iter().enumerate() {
+            context.sources[0].read_rows(row, &mut a);
+            let picks = (partner * b_width..(partner + 1) * b_width).cycle();
+            let pairs = a.iter().zip(b.row(partner)).zip((row * width..).zip(picks));
+            allowances.extend(pairs.map(|((&a, &b), (index, pick))| {
+                let (a_error, b_error) = (context.budgets[0].at(index), context.budgets[1].at(pick));
+                let error = match self {
+                    Self::Add | Self::Sub => a_error.plus(b_error),
+                    Self::Mul => Allowance::of_product((a, a_error), (b, b_error)),
+                    Self::Div => context.arithmetic.functions.quotient((a, a_error), (b, b_error)),
+                };
+                error.plus(Allowance::bound(first_rounding(context.result[index])))
+            }));
+        }
+        Budget::Each(allowances)
+    }
+}
+
+/// One row of the second source at a time, repeated to the length of the first's.
+struct Partner<'a> {
+    source: Operand<'a>,
+    values: Vec<f64>,
+    held: Option<usize>,
+}
+
+impl<'a> Partner<'a> {
+    fn new(sources: &[Operand<'a>]) -> Self {
+        Self { source: sources[1], values: vec![0.0; sources[0].shape()[0]], held: None }
+    }
+
+    fn row(&mut self, row: usize) -> &[f64] {
+        if self.held.replace(row) != Some(row) {
+            let (own, repeats) = self.values.split_at_mut(self.source.shape()[0]);
+            self.source.read_rows(row, own);
+            repeats.iter_mut().zip(own.iter().cycle()).for_each(|(repeat, value)| *repeat = *value);
+        }
+        &self.values
     }
 }
 
@@ -120,6 +159,6 @@ impl Op for Binary {
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
-        self.reference_with(sources, repeated_picks(sources[1].shape(), result.ne))
+        self.reference_with(sources, repeated_rows(sources[1].shape(), result.ne))
     }
 }

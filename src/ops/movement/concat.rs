@@ -56,14 +56,14 @@ impl Op for Concat {
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
         let runs = [0, 1].map(|source| sources[source].shape()[..=self.axis].iter().product());
         Reference::new(interleave(&sources[0].values(), &sources[1].values(), runs), move |context| {
-            if context.budgets.iter().all(|budget| matches!(budget, Budget::Exact)) {
+            if context.budgets.iter().all(|budget| budget.is_exact()) {
                 return Budget::Exact;
             }
             let [a, b] = [0, 1].map(|source| {
                 let count = context.sources[source].shape().iter().product();
                 (0..count).map(|index| context.budgets[source].at(index)).collect::<Vec<_>>()
             });
-            Budget::Each(interleave(&a, &b, runs))
+            Budget::Each(interleave(&a, &b, runs).into())
         })
     }
 }

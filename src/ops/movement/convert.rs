@@ -37,7 +37,7 @@ pub fn reference(mut values: Vec<f64>, from: Type, to: Type) -> Reference {
     }
     if from.block_format().is_some() {
         return Reference::new(values, |context| {
-            context.result.iter().map(|value| Allowance::bound(F32_ROUNDING * value.abs())).collect()
+            Budget::bounds(context.result.iter().map(|value| F32_ROUNDING * value.abs()))
         });
     }
     for value in &mut values {

@@ -60,7 +60,9 @@ impl Op for GetRows {
         let Reference { values, model } = convert::reference(values, sources[0].ty(), result.ty);
         Reference::new(values, move |context| match context.budgets[0] {
             // A computed table is of a float type, which widens exactly.
-            Budget::Each(table) => rows.iter().flat_map(|row| &table[row * width..][..width]).copied().collect(),
+            Budget::Each(table) => {
+                rows.iter().flat_map(|row| row * width..(row + 1) * width).map(|index| table.at(index)).collect()
+            }
             _ => model(context),
         })
     }

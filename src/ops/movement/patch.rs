@@ -112,7 +112,7 @@ impl Op for Patch {
             values[target] = if patch.adds { values[target] + b } else { b };
         }
         Reference::new(values, move |context| {
-            if !patch.adds && context.budgets.iter().all(|budget| matches!(budget, Budget::Exact)) {
+            if !patch.adds && context.budgets.iter().all(|budget| budget.is_exact()) {
                 return Budget::Exact;
             }
             let mut errors: Vec<_> = (0..context.result.len()).map(|index| context.budgets[0].at(index)).collect();
@@ -120,7 +120,7 @@ impl Op for Patch {
                 let b_error = context.budgets[1].at(index);
                 errors[target] = if patch.adds { errors[target].plus(b_error) } else { b_error };
             }
-            Budget::Each(errors)
+            Budget::Each(errors.into())
         })
     }
 }

@@ -30,7 +30,7 @@ pub fn reference(
     Reference::new(moved, move |context| match context.budgets[0] {
         Budget::Exact | Budget::Ranked(_) => Budget::Exact,
         Budget::Each(errors) => {
-            indices(result).map(|index| pick(index).map_or_else(Allowance::default, |pick| errors[pick])).collect()
+            indices(result).map(|index| pick(index).map_or_else(Allowance::default, |pick| errors.at(pick))).collect()
         }
     })
 }

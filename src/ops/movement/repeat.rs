@@ -17,15 +17,19 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     Repeat::apply(graph, source, scaled(shape, params.shape("nr")?)).map(drop)
 }
 
-/// For each element of a tensor of shape `whole`, its position in the `tile` that it repeats.
-pub fn repeated_picks(tile: Shape, whole: Shape) -> Vec<usize> {
-    let mut picks = Vec::with_capacity(whole.iter().product());
-    for row in 0..whole[1..].iter().product() {
+/// For each row of a tensor of shape `whole`, the row of the `tile` that it repeats.
+pub fn repeated_rows(tile: Shape, whole: Shape) -> Vec<usize> {
+    let origin = |row| {
         let [i1, i2, i3] = row_index(whole, row);
-        let start = row_number(tile, [i1 % tile[1], i2 % tile[2], i3 % tile[3]]) * tile[0];
-        picks.extend((start..start + tile[0]).cycle().take(whole[0]));
-    }
-    picks
+        row_number(tile, [i1 % tile[1], i2 % tile[2], i3 % tile[3]])
+    };
+    (0..whole[1..].iter().product()).map(origin).collect()
+}
+
+/// The same for each element.
+fn repeated_picks(tile: Shape, whole: Shape) -> Vec<usize> {
+    let of_row = |row: usize| (row * tile[0]..(row + 1) * tile[0]).cycle().take(whole[0]);
+    repeated_rows(tile, whole).into_iter().flat_map(of_row).collect()
 }
 
 pub struct Repeat {

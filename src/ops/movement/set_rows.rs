@@ -4,7 +4,7 @@
 use anyhow::{Result, ensure};
 
 use super::convert;
-use crate::budget::{Allowance, Budget};
+use crate::budget::{Allowance, Allowances, Budget};
 use crate::case::Params;
 use crate::graph::{Graph, Kind, Layout, NodeId, Operand, row_index, row_number, scaled};
 use crate::inputs::{Fill, indices};
@@ -91,8 +91,11 @@ impl Op for SetRows {
         Reference::new(values, move |context| {
             let (sources, budgets) = (&context.sources[1..], &context.budgets[1..]);
             match (written.model)(&Context { result: &written.values, sources, budgets, ..*context }) {
-                Budget::Each(allowances) => {
-                    Budget::Each(scatter(vec![Allowance::default(); context.result.len()], &allowances, &starts))
+                Budget::Each(Allowances::Bounds(bounds)) => {
+                    Budget::Each(Allowances::Bounds(scatter(vec![0.0; context.result.len()], &bounds, &starts)))
+                }
+                Budget::Each(Allowances::Whole(whole)) => {
+                    Budget::Each(scatter(vec![Allowance::default(); context.result.len()], &whole, &starts).into())
                 }
                 exact => exact,
             }

@@ -60,7 +60,7 @@ impl TimestepEmbedding {
             errors.extend(waves.clone().chain(waves));
             errors.resize((row + 1) * self.width as usize, Allowance::default());
         }
-        Budget::Each(errors)
+        Budget::Each(errors.into())
     }
 }
 

@@ -64,7 +64,7 @@ fn with_long_runs(context: &Context, product: &Budget) -> Budget {
             allowances.push(if allowance.reach() == 0.0 { allowance } else { allowance.or(run_error) });
         }
     }
-    Budget::Each(allowances)
+    Budget::Each(allowances.into())
 }
 
 impl Op for Hadamard {

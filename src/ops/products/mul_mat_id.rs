@@ -132,7 +132,7 @@ impl Op for MulMatId {
 /// start of the next.
 fn allow_spill(budget: &mut Budget, width: usize) {
     let Budget::Each(allowances) = budget else { return };
-    for slot in allowances.chunks_mut(width).skip(1) {
+    for slot in allowances.whole().chunks_mut(width).skip(1) {
         slot.iter_mut().take(width.next_multiple_of(4) - width).for_each(|allowance| *allowance = Allowance::ANYTHING);
     }
 }

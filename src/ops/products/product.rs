@@ -133,5 +133,5 @@ fn budget(
             }
         },
     );
-    Budget::Each(allowances)
+    Budget::Each(allowances.into())
 }

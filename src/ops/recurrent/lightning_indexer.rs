@@ -14,6 +14,7 @@ use crate::ops::formula::{read, row};
 use crate::ops::products::product::multiply_rows;
 use crate::ops::{Context, Definition, Op, Reference, check_work};
 use crate::precision::Accumulator;
+use crate::simd::{self, tuned};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
@@ -52,39 +53,43 @@ struct Indexer;
 /// The scores, and for each the sum of its heads' squared terms.
 fn scores(sources: &[Operand]) -> (Vec<f64>, Vec<f64>) {
     let ([depth, heads, tokens, streams], [keys, _, _, masks]) = (sources[0].shape(), sources[3].shape());
-    let [q, k, w, mask] = read(sources);
-    let score_row = |number: usize| {
+    let [k, w] = read(&sources[1..]);
+    let [mut scores, mut energies] = [(); 2].map(|()| vec![0.0; keys * tokens * streams]);
+    let rows = scores.par_chunks_mut(keys).zip(energies.par_chunks_mut(keys)).enumerate();
+    let room = || (vec![0.0; heads * depth], vec![0.0; heads * keys]);
+    rows.for_each_init(room, |(q, products), (number, (scores, energies))| {
         let (token, stream) = (number % tokens, number / tokens);
-        let mut products = vec![0.0; heads * keys];
-        multiply_rows(row(&k, keys * depth, stream), row(&q, heads * depth, number), depth, &mut products);
-        let mut sums: Vec<_> =
-            row(&mask, keys, stream % masks * tokens + token).iter().map(|&mask| (mask, 0.0)).collect();
-        for (products, w) in products.chunks(keys).zip(row(&w, heads, number)) {
-            for ((score, energy), product) in sums.iter_mut().zip(products) {
-                let term = w * product.max(0.0);
+        sources[0].read_rows(number * heads, q);
+        sources[3].read_rows(stream % masks * tokens + token, scores);
+        multiply_rows(row(&k, keys * depth, stream), q, depth, products);
+        tuned!(for (products, w) in products.chunks(keys).zip(row(&w, heads, number)) {
+            for ((score, energy), &product) in scores.iter_mut().zip(energies.iter_mut()).zip(products) {
+                let term = w * simd::larger(product, 0.0);
                 *score += term;
                 *energy += term * term;
             }
-        }
-        sums
-    };
-    (0..tokens * streams).into_par_iter().flat_map_iter(score_row).unzip()
+        });
+    });
+    (scores, energies)
 }
 
 /// For each dimension, the square of the factor by which an error of a key reaches a token's score.
 fn leverage(queries: &[f64], weights: &[f64]) -> Vec<f64> {
     let depth = queries.len() / weights.len();
-    let of_dimension = |dimension: usize| {
-        let terms = || queries[dimension..].iter().step_by(depth).zip(weights).map(|(q, w)| q * w);
-        // The heads add up as unrelated terms if few are active together, and as they are if all are.
-        terms().map(|term| term * term).sum::<f64>().max(terms().sum::<f64>().powi(2))
-    };
-    (0..depth).map(of_dimension).collect()
+    let [mut sums, mut squares] = [(); 2].map(|()| vec![0.0; depth]);
+    tuned!(for (query, w) in queries.chunks(depth).zip(weights) {
+        for ((sum, square), q) in sums.iter_mut().zip(&mut squares).zip(query) {
+            *sum += q * w;
+            *square += (q * w) * (q * w);
+        }
+    });
+    // The heads add up as unrelated terms if few are active together, and as they are if all are.
+    squares.into_iter().zip(sums).map(|(square, sum): (f64, f64)| square.max(sum * sum)).collect()
 }
 
 fn budget(context: &Context, head_energies: &[f64]) -> Budget {
     let ([depth, heads, tokens, _], keys) = (context.sources[0].shape(), context.sources[1].shape()[2]);
-    let [q, k, w] = read(context.sources);
+    let [k, w] = read(&context.sources[1..]);
     let narrowing = Narrowing::of(context.arithmetic);
     let key_moments: Vec<Moments> = k.chunks(depth).map(Moments::of).collect();
     let squares: Vec<f64> = k.iter().map(|k| k * k).collect();
@@ -92,11 +97,12 @@ fn budget(context: &Context, head_energies: &[f64]) -> Budget {
     let is_quantised = context.sources[1].ty().block_format().is_some();
 
     let of_row = |number: usize| {
-        let (stream, q, w) = (number / tokens, row(&q, heads * depth, number), row(&w, heads, number));
-        let leverage = leverage(q, w);
+        let (stream, mut q, w) = (number / tokens, vec![0.0; heads * depth], row(&w, heads, number));
+        context.sources[0].read_rows(number * heads, &mut q);
+        let leverage = leverage(&q, w);
         let mut energies = vec![0.0; keys];
         multiply_rows(row(&squares, keys * depth, stream), &leverage, depth, &mut energies);
-        let (total_leverage, queries, weights) = (leverage.iter().sum::<f64>(), Moments::of(q), Moments::of(w));
+        let (total_leverage, queries, weights) = (leverage.iter().sum::<f64>(), Moments::of(&q), Moments::of(w));
         let key_moments = &key_moments[stream * keys..];
 
         (0..keys).map(move |key| {

@@ -17,6 +17,7 @@ use crate::graph::{Graph, Layout, NodeId, Operand, Shape};
 use crate::inputs::{Fill, indices, uniform};
 use crate::ops::formula::{self, read, row};
 use crate::ops::{Context, Definition, Op, Reference};
+use crate::simd::tuned;
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
 
@@ -120,7 +121,9 @@ impl Scan {
             let decays = row(&a, rates, at.head).iter().map(decay).collect::<Vec<_>>().repeat(depth / rates);
             for ((s, x), y) in state.chunks_mut(depth).zip(row(&x, channels, at.row)).zip(y) {
                 let input = delta * operand(x);
-                s.iter_mut().zip(&decays).zip(&b).for_each(|((s, &decay), &b)| *s = *s * decay + input * b);
+                tuned!(for ((s, &decay), &b) in s.iter_mut().zip(&decays).zip(&b) {
+                    *s = *s * decay + input * b;
+                });
                 *y = Rounded::dot(s, &c).off_by_share(error);
             }
         })

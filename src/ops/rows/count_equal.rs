@@ -52,7 +52,9 @@ impl Op for CountEqual {
             // A kernel that steps wrongly along axes 2 and 3 finds only the first matrix.
             if context.arithmetic.has_defect("outer-strides") {
                 let [ne0, ne1, ne2, ne3] = context.sources[0].shape();
-                Budget::Each(vec![Allowance { loss: (ne0 * ne1 * (ne2 * ne3 - 1)) as f64, ..Allowance::default() }])
+                Budget::Each(
+                    vec![Allowance { loss: (ne0 * ne1 * (ne2 * ne3 - 1)) as f64, ..Allowance::default() }].into(),
+                )
             } else {
                 Budget::Exact
             }

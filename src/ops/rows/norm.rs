@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use crate::budget::{Allowance, Budget, F32_ROUNDING, Moments, SIGMAS, Sum};
+use crate::budget::{Allowance, Allowances, Budget, F32_ROUNDING, Moments, SIGMAS, Sum};
 use crate::case::Params;
 use crate::formats::Float;
 use crate::graph::{Graph, Layout, NodeId, Operand, Shape};
@@ -214,12 +214,13 @@ impl Norm {
 
     fn budget(self, context: &Context) -> Budget {
         let (source, shape) = (context.sources[0].values(), context.sources[0].shape());
-        let mut allowances = Vec::with_capacity(source.len());
+        let mut allowances = Allowances::Bounds(Vec::with_capacity(source.len()));
         for range in self.spans(shape) {
             let (span, results) = (&source[range.clone()], &context.result[range.clone()]);
             let mut own = self.allowances(context.arithmetic, span, results);
             if let Budget::Each(errors) = context.budgets[0] {
-                let inherited = self.inherited(span, results, &errors[range]);
+                let errors = errors.part(range);
+                let inherited = self.inherited(span, results, &errors);
                 own.iter_mut().zip(inherited).for_each(|(own, inherited)| *own = own.plus(inherited));
             }
             allowances.extend(own);
@@ -229,7 +230,7 @@ impl Norm {
         if let (Kind::Groups(_), true) = (self.kind, context.arithmetic.has_defect("equal-groups")) {
             let (length, mut flawed) = (self.spans(shape).next().map_or(1, |span| span.len()), source.into_owned());
             flawed.chunks_mut(length).for_each(|span| self.normalise(span, length));
-            for ((allowance, flawed), result) in allowances.iter_mut().zip(flawed).zip(context.result) {
+            for ((allowance, flawed), result) in allowances.whole().iter_mut().zip(flawed).zip(context.result) {
                 allowance.loss += 2.0 * (flawed - result).abs();
             }
         }

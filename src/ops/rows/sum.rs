@@ -78,7 +78,7 @@ impl Reduction {
         let accumulator = if source.ty() == Type::F32 { arithmetic.reduction } else { Accumulator::default() };
         // A kernel that takes no notice of the stride within a row adds up other elements.
         if arithmetic.has_defect("packed-elements") {
-            return Budget::Each(vec![Allowance::ANYTHING; context.result.len()]);
+            return Budget::anything(context.result.len());
         }
         let allowance = |(index, terms): (usize, &[f64])| {
             let errors = (index * count..(index + 1) * count).map(|term| context.budgets[0].at(term));

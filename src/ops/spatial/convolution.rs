@@ -101,7 +101,7 @@ impl Convolution {
         let (ty, (_, positions)) = (context.sources[0].ty(), self.window.planes(self.direction));
         let (dots, worst) = (context.arithmetic.dots(ty, Requests::default()), WeightRow::worst(rows));
         let groups: Vec<_> = rows.chunks(self.outputs).map(WeightRows::new).collect();
-        Budget::Each(self.map_tiles(&context.sources[1].values(), |tile| {
+        let allowances = self.map_tiles(&context.sources[1].values(), |tile| {
             let patches = tile.patches.chunks(self.depth());
             let mut allowances = vec![Allowance::default(); patches.len() * self.outputs];
             for (position, (patch, allowances)) in patches.zip(allowances.chunks_mut(self.outputs)).enumerate() {
@@ -112,6 +112,7 @@ impl Convolution {
                 }
             }
             allowances
-        }))
+        });
+        Budget::Each(allowances.into())
     }
 }

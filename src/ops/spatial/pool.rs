@@ -138,7 +138,7 @@ impl Op for Pool {
         if pool.statistic == Statistic::Maximum {
             return Reference::new(pool.maxima(&image), move |context| {
                 // Not bit for bit, since either of 0 and -0 is their maximum.
-                let equal = Budget::Each(vec![Allowance::default(); context.result.len()]);
+                let equal = Budget::Each(vec![Allowance::default(); context.result.len()].into());
                 misread::excuse(context, &context.sources[0], equal, |seen| pool.maxima(seen))
             });
         }

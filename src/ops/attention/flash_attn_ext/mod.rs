@@ -149,7 +149,7 @@ impl Attention {
                 }
             },
         );
-        Budget::Each(allowances)
+        Budget::Each(allowances.into())
     }
 }
 

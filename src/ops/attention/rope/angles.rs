@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 
 use crate::budget::F32_ROUNDING;
 use crate::case::Params;
-use crate::graph::Operand;
 use crate::precision::Functions;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,12 +38,22 @@ pub struct Angles {
     pub beta_slow: f32,
 }
 
-/// One pair of channels of one token.
-pub struct Rotation {
+/// Two channels that turn together, the same in every head.
+pub struct Pair {
     pub channels: [usize; 2],
-    pub angle: f64,
-    /// The power of the frequency ratio in the angle.
+    /// Which of a token's positions it takes.
+    stream: usize,
+    frequency: f64,
+    /// The power of the frequency ratio in the frequency.
     step: usize,
+}
+
+/// What one token does to one pair.
+#[derive(Clone, Copy)]
+pub struct Rotation {
+    pub angle: f64,
+    pub sin: f64,
+    pub cos: f64,
 }
 
 impl Angles {
@@ -129,36 +138,44 @@ impl Angles {
         f64::from(self.magnitude) * yarn
     }
 
-    /// The rotations of each token.
-    pub fn rotations(self, sources: &[Operand]) -> Vec<Vec<Rotation>> {
-        let (tokens, positions, divisors) =
-            (sources[0].shape()[2], sources[1].values(), sources.get(2).map(Operand::values));
+    pub fn pairs(self, divisors: Option<&[f64]>) -> Vec<Pair> {
         let (pairs, section) = (self.channels / 2, self.sections().map_or(usize::MAX, |sections| sections[0]));
-        let rotation = |token: usize, pair: usize| {
-            let stream = if self.mode == Mode::Interleaved { pair % 3 } else { pair / section };
+        let pair = |pair: usize| {
             let step = if self.mode == Mode::Vision { pair % section } else { pair };
-            let divisor = divisors.as_ref().map_or(1.0, |divisors| divisors[pair]);
-            let frequency = self.frequency_ratio().powi(step as i32) / divisor * self.frequency_factor(pair);
+            let divisor = divisors.map_or(1.0, |divisors| divisors[pair]);
             let channels = if self.mode == Mode::Normal { [2 * pair, 2 * pair + 1] } else { [pair, pair + pairs] };
-            Rotation {
+            Pair {
                 channels: channels.map(|channel| channel + self.first_channel),
-                angle: positions[stream * tokens + token] * frequency,
+                stream: if self.mode == Mode::Interleaved { pair % 3 } else { pair / section },
+                frequency: self.frequency_ratio().powi(step as i32) / divisor * self.frequency_factor(pair),
                 step,
             }
         };
-        (0..tokens).map(|token| (0..pairs).map(|pair| rotation(token, pair)).collect()).collect()
+        (0..pairs).map(pair).collect()
     }
 
-    /// The error of a rotated pair, relative to its length. The angle is an f32, so it grows with the position.
-    pub fn relative_error(self, functions: &Functions, rotation: &Rotation) -> f64 {
+    /// The error of a rotated pair at any angle, relative to its length. The angle is an f32, so it grows with the position.
+    pub fn relative_error(self, functions: &Functions, pair: &Pair) -> impl Fn(f64) -> f64 {
         let frequency_error =
-            functions.power_error(self.frequency_ratio(), rotation.step as f64) + functions.divide_error();
+            functions.power_error(self.frequency_ratio(), pair.step as f64) + functions.divide_error();
         // Blending takes a difference from 1, which loses digits where the scaled frequency is much the smaller.
         let blending = if self.extrapolation == 0.0 { 0.0 } else { functions.divide_error() + 2.0 * F32_ROUNDING }
             / f64::from(self.frequency_scale).min(1.0);
-        rotation.angle.abs() * (frequency_error + blending + 4.0 * F32_ROUNDING)
-            + 2.0 * functions.sin_error
-            + functions.log_error
-            + 8.0 * F32_ROUNDING
+        move |angle| {
+            angle.abs() * (frequency_error + blending + 4.0 * F32_ROUNDING)
+                + 2.0 * functions.sin_error
+                + functions.log_error
+                + 8.0 * F32_ROUNDING
+        }
     }
+}
+
+/// For each token, the rotation of each pair.
+pub fn rotations(pairs: &[Pair], positions: &[f64], tokens: usize) -> Vec<Rotation> {
+    let rotation = |token: usize, pair: &Pair| {
+        let angle = positions[pair.stream * tokens + token] * pair.frequency;
+        let (sin, cos) = angle.sin_cos();
+        Rotation { angle, sin, cos }
+    };
+    (0..tokens).flat_map(|token| pairs.iter().map(move |pair| rotation(token, pair))).collect()
 }

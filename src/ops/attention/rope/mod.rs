@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 
 pub use angles::Angles;
 
-use crate::budget::{Allowance, Budget};
+use crate::budget::{Allowance, Allowances, Budget};
 use crate::case::Params;
 use crate::formats::Type;
 use crate::graph::{Graph, Layout, NodeId, Operand, Shape, scaled};
@@ -16,7 +16,7 @@ use crate::inputs::{Fill, indices};
 use crate::ops::{Context, Definition, Op, Reference};
 use crate::symbol;
 use crate::targets::ggml::{Builder, Tensor};
-use angles::{Mode, Rotation};
+use angles::{Mode, Pair, Rotation};
 
 const FORMS: &[&str] =
     &["type=f32,ne_a=[128,4,2,1],n_dims=128,mode=0,n_ctx=512,fs=1.0,ef=0.0,af=1.0,ff=0,v=0,inplace=0,n_offs=0"];
@@ -73,10 +73,12 @@ fn positions(graph: &mut Graph, angles: Angles, heads: NodeId, context: usize) -
     graph.input("positions", Type::I32, [tokens * streams, 1, 1, 1], indices::any(context))
 }
 
-/// Visits every head of `values` with the entry of `per_token` for its token.
-fn each_head<T, R>(shape: Shape, values: &mut [T], per_token: &[R], mut visit: impl FnMut(usize, &mut [T], &R)) {
-    for (row, head) in values.chunks_mut(shape[0]).enumerate() {
-        visit(row * shape[0], head, &per_token[row / shape[1] % shape[2]]);
+/// Visits every head of `values` with its start, and with its token's part of `per_token`.
+fn each_head<T, R>(shape: Shape, values: &mut [T], per_token: &[R], mut visit: impl FnMut(usize, &mut [T], &[R])) {
+    let tokens = per_token.chunks(per_token.len() / shape[2]).cycle();
+    let heads = tokens.flat_map(|token| std::iter::repeat_n(token, shape[1]));
+    for ((row, head), token) in values.chunks_mut(shape[0]).enumerate().zip(heads) {
+        visit(row * shape[0], head, token);
     }
 }
 
@@ -94,18 +96,27 @@ impl Rope {
         graph.map(Self { angles, backward: false, in_place: false }, &[heads, positions], false)
     }
 
-    fn budget(self, context: &Context, rotations: &[Vec<Rotation>]) -> Budget {
-        let (result, gain) = (context.result, self.angles.gain());
-        let error_of = |rotation: &Rotation| {
-            let error = self.angles.relative_error(&context.arithmetic.functions, rotation);
-            (rotation.channels, rotation.angle.sin_cos(), error)
-        };
-        let errors: Vec<Vec<_>> = rotations.iter().map(|token| token.iter().map(error_of).collect()).collect();
-        let mut allowances: Vec<Allowance> = (0..result.len()).map(|index| context.budgets[0].at(index)).collect();
-        each_head(context.sources[0].shape(), &mut allowances, &errors, |start, head, errors| {
-            for &([first, second], (sin, cos), error) in errors {
-                let own =
-                    Allowance::bound((result[start + first].powi(2) + result[start + second].powi(2)).sqrt() * error);
+    fn budget(self, context: &Context, pairs: &[Pair], rotations: &[Rotation]) -> Budget {
+        let (result, shape, gain) = (context.result, context.sources[0].shape(), self.angles.gain());
+        let models: Vec<_> =
+            pairs.iter().map(|pair| self.angles.relative_error(&context.arithmetic.functions, pair)).collect();
+        let turns = rotations.iter().zip(models.iter().cycle());
+        let turns: Vec<(Rotation, f64)> = turns.map(|(rotation, error)| (*rotation, error(rotation.angle))).collect();
+
+        let mut own = vec![0.0; result.len()];
+        each_head(shape, &mut own, &turns, |start, head, turns| {
+            for (&Pair { channels: [first, second], .. }, (_, error)) in pairs.iter().zip(turns) {
+                head[first] = (result[start + first].powi(2) + result[start + second].powi(2)).sqrt() * error;
+                head[second] = head[first];
+            }
+        });
+        let Budget::Each(inherited) = context.budgets[0] else { return Budget::Each(Allowances::Bounds(own)) };
+
+        let mut allowances = inherited.clone();
+        each_head(shape, allowances.whole(), &turns, |start, head, turns| {
+            for (&Pair { channels: [first, second], .. }, (Rotation { sin, cos, .. }, error)) in pairs.iter().zip(turns)
+            {
+                let own = Allowance::bound(own[start + first]);
                 let turned = |same: Allowance, other: Allowance| {
                     same.times(cos.abs() + error).plus(other.times(sin.abs() + error)).times(gain).plus(own)
                 };
@@ -153,15 +164,16 @@ impl Op for Rope {
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
-        let (op, gain, rotations) = (*self, self.angles.gain(), self.angles.rotations(sources));
-        let direction = if self.backward { -1.0 } else { 1.0 };
+        let (op, gain, direction) = (*self, self.angles.gain(), if self.backward { -1.0 } else { 1.0 });
+        let pairs = self.angles.pairs(sources.get(2).map(Operand::values).as_deref());
+        let rotations = angles::rotations(&pairs, &sources[1].values(), result.ne[2]);
         let mut values = sources[0].values().into_owned();
         each_head(result.ne, &mut values, &rotations, |_, head, rotations| {
-            for &Rotation { channels: [first, second], angle, .. } in rotations {
-                let ((sin, cos), x, y) = ((direction * angle).sin_cos(), head[first], head[second]);
+            for (&Pair { channels: [first, second], .. }, rotation) in pairs.iter().zip(rotations) {
+                let (sin, cos, x, y) = (direction * rotation.sin, rotation.cos, head[first], head[second]);
                 (head[first], head[second]) = (gain * (x * cos - y * sin), gain * (x * sin + y * cos));
             }
         });
-        Reference::new(values, move |context| op.budget(context, &rotations))
+        Reference::new(values, move |context| op.budget(context, &pairs, &rotations))
     }
 }
