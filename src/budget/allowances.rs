@@ -6,8 +6,8 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::Allowance;
-use crate::formats::Float;
-use crate::simd::tuned;
+use crate::formats::{Float, binade};
+use crate::simd::{larger, tuned};
 
 /// Elements that stay in the nearest cache between two passes.
 const BATCH: usize = 512;
@@ -111,30 +111,73 @@ impl Allowances {
         let done = if let Self::Bounds(bounds) = self { store_bounds(bounds, format, values) } else { 0 };
         if done < values.len() {
             let whole = &mut self.whole()[done..];
-            tuned!(for (allowance, &value) in whole.iter_mut().zip(&values[done..]) {
-                *allowance = allowance.stored_as(format, value);
+            tuned!({
+                let storage = Storage::of(format);
+                for (allowance, &value) in whole.iter_mut().zip(&values[done..]) {
+                    *allowance = storage.round(*allowance, value);
+                }
             })
+        }
+    }
+}
+
+/// A format in plain numbers. A loop that asks a format for them is not vectorised.
+#[derive(Clone, Copy)]
+struct Storage {
+    roundoff: f64,
+    /// The bits of an f64's significand that the format lacks.
+    lacking_bits: u64,
+    least_error: f64,
+    min_normal: f64,
+    overflow_threshold: f64,
+}
+
+impl Storage {
+    fn of(format: Float) -> Self {
+        Self {
+            roundoff: format.unit_roundoff(),
+            lacking_bits: u64::MAX >> (11 + format.precision()),
+            // GPUs flush subnormals of the f32 range.
+            least_error: format.subnormal_error().max(Float::F32.min_normal()),
+            min_normal: format.min_normal(),
+            overflow_threshold: format.overflow_threshold(),
+        }
+    }
+
+    #[inline(always)]
+    fn round(self, allowance: Allowance, value: f64) -> Allowance {
+        let (has_no_error, largest) = (allowance.limit() == 0.0, value.abs() + allowance.limit());
+        let fits = (value.to_bits() & self.lacking_bits == 0) & ((value == 0.0) | (largest >= self.min_normal));
+        // The judge knows `ANYTHING` by its value.
+        let is_void = (allowance.loss == f64::INFINITY) & allowance.overflows;
+        let rounding = larger(binade(largest) * self.roundoff, self.least_error);
+        Allowance {
+            bias: allowance.bias + if has_no_error & (fits | is_void) { 0.0 } else { rounding },
+            overflows: allowance.overflows | (largest >= self.overflow_threshold),
+            ..allowance
         }
     }
 }
 
 /// Stops at the first batch in which an element may overflow, which no bound can say. Returns how many it has done.
 fn store_bounds(bounds: &mut [f64], format: Float, values: &[f64]) -> usize {
-    let (mut done, mut stored) = (0, [0.0; BATCH]);
-    tuned!(for (bounds, values) in bounds.chunks_mut(BATCH).zip(values.chunks(BATCH)) {
-        let mut overflows = false;
-        for ((stored, &bound), &value) in stored.iter_mut().zip(&*bounds).zip(values) {
-            let allowance = Allowance::bound(bound).stored_as(format, value);
-            *stored = allowance.bias;
-            overflows |= allowance.overflows;
+    tuned!({
+        let (storage, mut done, mut stored) = (Storage::of(format), 0, [0.0; BATCH]);
+        for (bounds, values) in bounds.chunks_mut(BATCH).zip(values.chunks(BATCH)) {
+            let mut overflows = false;
+            for ((stored, &bound), &value) in stored.iter_mut().zip(&*bounds).zip(values) {
+                let allowance = storage.round(Allowance::bound(bound), value);
+                *stored = allowance.bias;
+                overflows |= allowance.overflows;
+            }
+            if overflows {
+                break;
+            }
+            bounds.copy_from_slice(&stored[..bounds.len()]);
+            done += bounds.len();
         }
-        if overflows {
-            break;
-        }
-        bounds.copy_from_slice(&stored[..bounds.len()]);
-        done += bounds.len();
-    });
-    done
+        done
+    })
 }
 
 #[cfg(test)]

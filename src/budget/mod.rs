@@ -18,7 +18,6 @@ pub use moments::{Moments, binary_grid};
 pub use ranking::Ranking;
 
 use crate::formats::Float;
-use crate::simd::larger;
 
 /// How many deviations one element may be off. A normal error goes beyond it once in 10^13.
 pub const SIGMAS: f64 = 7.5;
@@ -85,23 +84,6 @@ impl Allowance {
     pub fn times(self, gain: f64) -> Self {
         let scale = |error: f64| if error == 0.0 || gain == 0.0 { 0.0 } else { error * gain.abs() };
         Self { sigma: scale(self.sigma), bias: scale(self.bias), loss: scale(self.loss), overflows: self.overflows }
-    }
-
-    /// Adds the rounding of `value` to `format`.
-    #[inline(always)]
-    fn stored_as(self, format: Float, value: f64) -> Self {
-        // GPUs flush subnormals of the f32 range.
-        let least = format.subnormal_error().max(Float::F32.min_normal());
-        let (has_no_error, largest) = (self.limit() == 0.0, value.abs() + self.limit());
-        let is_exact =
-            has_no_error & format.holds_digits_of(value) & ((value == 0.0) | (largest >= format.min_normal()));
-        // The judge knows `ANYTHING` by its value.
-        let is_void = has_no_error & (self.loss == f64::INFINITY) & self.overflows;
-        Self {
-            bias: self.bias + if is_exact | is_void { 0.0 } else { larger(format.half_ulp(largest), least) },
-            overflows: self.overflows | (largest >= format.overflow_threshold()),
-            ..self
-        }
     }
 
     /// The error of `a · b`, before the product is rounded.

@@ -61,22 +61,25 @@ impl Rounded {
     where
         Self: Mul<T, Output = Self>,
     {
-        let (mut total, mut energy) = (Self::default(), 0.0);
-        let [mut values, mut variances, mut squares] = [[0.0; BATCH]; 3];
-        tuned!(for (left, right) in left.chunks(BATCH).zip(right.chunks(BATCH)) {
-            let count = left.len().min(right.len()).min(BATCH);
-            for index in 0..count {
-                let Self { value, variance } = left[index] * right[index];
-                (values[index], variances[index], squares[index]) = (value, variance, value * value);
+        tuned!({
+            let (mut total, mut energy) = (Self::default(), 0.0);
+            let [mut values, mut variances, mut squares] = [[0.0; BATCH]; 3];
+            for (left, right) in left.chunks(BATCH).zip(right.chunks(BATCH)) {
+                let count = left.len().min(right.len()).min(BATCH);
+                for index in 0..count {
+                    let Self { value, variance } = left[index] * right[index];
+                    (values[index], variances[index], squares[index]) = (value, variance, value * value);
+                }
+                total.value += simd::sum(&values[..count]);
+                total.variance += simd::sum(&variances[..count]);
+                energy += simd::sum(&squares[..count]);
             }
-            total.value += simd::sum(&values[..count]);
-            total.variance += simd::sum(&variances[..count]);
-            energy += simd::sum(&squares[..count]);
-        });
-        total.summed(left.len().min(right.len()) as f64, energy)
+            total.summed(left.len().min(right.len()) as f64, energy)
+        })
     }
 
     /// Adds the error of adding up so many `terms`, in any order, with one f32 accumulator at worst.
+    #[inline(always)]
     fn summed(self, terms: f64, energy: f64) -> Self {
         if terms < 2.0 {
             return self;

@@ -12,6 +12,13 @@ pub enum Float {
     Bf16,
 }
 
+/// The largest power of two up to the magnitude of `value`.
+#[inline(always)]
+pub fn binade(value: f64) -> f64 {
+    const EXPONENT_BITS: u64 = 0x7ff << 52;
+    f64::from_bits(value.to_bits() & EXPONENT_BITS)
+}
+
 impl Float {
     /// Significand bits, the implicit one included.
     #[inline(always)]
@@ -58,8 +65,7 @@ impl Float {
     /// Half the spacing of this format's numbers near `value`, if the exponent had no limits.
     #[inline(always)]
     pub fn half_ulp(self, value: f64) -> f64 {
-        const EXPONENT_BITS: u64 = 0x7ff << 52;
-        f64::from_bits(value.to_bits() & EXPONENT_BITS) * self.unit_roundoff()
+        binade(value) * self.unit_roundoff()
     }
 
     /// Whether the significand of `value` fits, whatever its exponent.

@@ -20,7 +20,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Deserializer};
 
 pub use block::{BlockFormat, Group};
-pub use float::Float;
+pub use float::{Float, binade};
 
 use crate::simd::tuned;
 use crate::text::unknown;

@@ -1,8 +1,8 @@
 //! The floating-point factor of a block.
 
-use super::Float;
 use super::bits::Field;
 use super::halves::{from_f16, to_f16};
+use super::{Float, binade};
 
 /// How the factor is stored, and at which byte.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ impl Range {
 
     /// The distance between the numbers near `value`, if the exponent had no limits.
     pub fn spacing(self, value: f64) -> f64 {
-        2.0 * self.unit_roundoff() * Float::F32.half_ulp(value) / Float::F32.unit_roundoff()
+        2.0 * self.unit_roundoff() * binade(value)
     }
 
     pub fn subnormal_error(self) -> f64 {

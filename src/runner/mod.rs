@@ -28,6 +28,8 @@ mod single;
 mod watchdog;
 mod worker;
 
+use std::sync::OnceLock;
+
 use anyhow::Result;
 
 pub use discover::{Survey, inventory};
@@ -189,20 +191,30 @@ impl Runner {
         let (layout, seed) = (graph.result().layout, self.settings.seed);
         let inputs = Inputs::generate(&graph, case.id(), seed);
         let trial = Trial { case, graph: &graph, inputs: &inputs, seed };
-        std::thread::scope(|scope| {
-            let run = move |arm: &Arm, admission: &Outcome<()>| match admission {
-                Ok(()) => arm.run(trial),
-                Err(stop) => Ok(Err(stop.clone())),
-            };
-            let entries = || self.arms.iter().zip(&admissions);
-            let runs: Vec<_> = entries().map(|(arm, admission)| scope.spawn(move || run(arm, admission))).collect();
-            let oracle = Oracle::evaluate(&graph, &inputs);
+        let (oracle, mut assessor) = (OnceLock::new(), None);
+        // As one job of the pool, the reference wakes no other thread unless it has work for it.
+        let outcomes = rayon::in_place_scope(|pool| {
+            pool.spawn(|_| {
+                let oracle = oracle.get_or_init(|| Oracle::evaluate(&graph, &inputs));
+                let assessor = assessor.insert(Assessor::new(case, &layout, oracle));
+                let admitted = self.arms.iter().zip(&admissions).filter(|(_, admission)| admission.is_ok());
+                admitted.for_each(|(arm, _)| assessor.prepare(arm));
+            });
+            self.run_arms(trial, &admissions)
+        })?;
+        self.rows(trial, &outcomes, assessor.as_mut())
+    }
 
-            let mut assessor = Assessor::new(case, &layout, &oracle);
-            entries().filter(|(_, admission)| admission.is_ok()).for_each(|(arm, _)| assessor.prepare(arm));
-            let outcomes: Vec<Outcome<Output>> =
-                runs.into_iter().map(|run| run.join().expect("a run does not panic")).collect::<Result<_>>()?;
-            self.rows(trial, &outcomes, Some(&mut assessor))
+    /// All at once, and the first on this thread.
+    fn run_arms(&self, trial: Trial, admissions: &[Outcome<()>]) -> Result<Vec<Outcome<Output>>> {
+        let run = |index: usize| match &admissions[index] {
+            Ok(()) => self.arms[index].run(trial),
+            Err(stop) => Ok(Err(stop.clone())),
+        };
+        std::thread::scope(|scope| {
+            let others: Vec<_> = (1..self.arms.len()).map(|index| scope.spawn(move || run(index))).collect();
+            let others = others.into_iter().map(|other| other.join().expect("a run does not panic"));
+            std::iter::once(run(0)).chain(others).collect()
         })
     }
 
