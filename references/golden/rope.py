@@ -26,6 +26,7 @@ class Rope:
     beta_fast: float = 1.0
     beta_slow: float = 1.0
     section: int = 0
+    sections: tuple[int, int, int, int] = (0, 0, 0, 0)
 
     def frequencies(self) -> Array:
         """Of each pair, before any scaling. In vision mode each coordinate is a rotary embedding of its own."""
@@ -34,8 +35,15 @@ class Rope:
         return np.tile(f32(self.freq_base) ** -(np.arange(0, dims, 2) / dims), copies)
 
     def coordinates(self) -> list[int]:
-        """Which of a token's positions each pair takes. Cases give M-RoPE three sections of `n_dims / 3` pairs."""
+        """Which of a token's positions each pair takes. By default M-RoPE has three sections of `n_dims / 3` pairs."""
         pairs = self.n_dims // 2
+        if any(self.sections):
+            period = np.repeat(np.arange(4), self.sections)
+            if self.mode == INTERLEAVED:
+                period[:] = 3
+                for coordinate in range(3):
+                    period[coordinate : 3 * self.sections[coordinate] : 3] = coordinate
+            return [int(coordinate) for coordinate in np.resize(period, pairs)]
         if self.mode == MULTI:
             return [coordinate for coordinate in range(3) for _ in range(self.section or self.n_dims // 3)][:pairs]
         if self.mode == VISION:
@@ -68,7 +76,8 @@ class Rope:
         return v.expect(result)
 
     def case(self, others: str) -> Vector:
-        return Vector(f"ROPE({others}," + ",".join(f"{name}={value}" for name, value in vars(self).items()) + ")")
+        fields = vars(self) | {"sections": str(list(self.sections)).replace(" ", "")}
+        return Vector(f"ROPE({others}," + ",".join(f"{name}={value}" for name, value in fields.items()) + ")")
 
     def on_heads(self, width: int) -> Vector:
         v = self.case(f"ne_a=[{width},{HEADS},{TOKENS},1]")
@@ -84,6 +93,8 @@ def vectors() -> Iterator[Vector]:
             yield replace(yarn, n_dims=10, n_offs=2, ef=1.0).on_heads(14)
 
     yield Rope(MULTI, section=2).on_heads(12)
+    for mode in [MULTI, INTERLEAVED]:
+        yield Rope(mode, n_dims=24, sections=(1, 4, 3, 2)).on_heads(24)
     yield Rope(NEOX, n_dims=6, fs=0.25, af=0.7).on_heads(8)
     # Without a trained context, the ramp shrinks to a step after the first pair.
     yield Rope(NORMAL, n_dims=6, fs=1.4245, ef=0.7465, af=1.4245).on_heads(6)

@@ -18,6 +18,12 @@ pub fn memory() -> usize {
     limits.fold(machine_memory(), usize::min)
 }
 
+pub fn prefer_huge_pages(start: *mut libc::c_void, bytes: usize) {
+    let skipped = start.align_offset(2 << 20);
+    // SAFETY: the advice changes no byte, and a refusal only costs speed.
+    unsafe { libc::madvise(start.wrapping_byte_add(skipped), bytes.saturating_sub(skipped), libc::MADV_HUGEPAGE) };
+}
+
 pub fn take_standard_streams() -> io::Result<(File, File)> {
     let streams = super::unix::take_standard_streams()?;
     for pipe in [&streams.0, &streams.1] {

@@ -10,6 +10,8 @@ pub use super::unix::{machine_memory as memory, *};
 
 pub const LIBRARY_PATH: &str = "DYLD_LIBRARY_PATH";
 
+pub fn prefer_huge_pages(_start: *mut libc::c_void, _bytes: usize) {}
+
 /// The system's own libraries lie in one shared cache, and are not named.
 pub fn mapped_libraries(process: u32) -> io::Result<BTreeSet<PathBuf>> {
     const SIZE: libc::c_int = size_of::<libc::proc_regionwithpathinfo>() as libc::c_int;

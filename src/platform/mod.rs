@@ -47,6 +47,8 @@ pub use system::mapped_libraries;
 pub use system::memory;
 /// The loaded program or library that holds an address.
 pub use system::module_at;
+/// Asks for huge pages, where the system has them on request. Memory that is filled whole then takes far fewer faults.
+pub use system::prefer_huge_pages;
 /// Takes standard input and output for the protocol. What a backend prints then goes to standard error.
 pub use system::take_standard_streams;
 

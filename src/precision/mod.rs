@@ -1,8 +1,6 @@
 //! What a backend may do to numbers (profiles), and what it is known to do although it may not (findings).
 
 mod arithmetic;
-#[cfg(test)]
-mod faults_page;
 mod known;
 mod profile;
 

@@ -20,33 +20,8 @@ pub enum Meaning {
     Same,
     /// That of the template on a first source times this factor, as for attention with another scale.
     Scaled(f64),
-    /// ROPE with other sections.
-    Sectioned(Sections),
     /// CONT into another shape.
     Reshaped(Shape),
-}
-
-/// Which of a token's four positions each pair of channels takes.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Sections {
-    pub pairs: [usize; 4],
-    pub interleaved: bool,
-    pub first_channel: usize,
-    pub channels: usize,
-}
-
-const POSITIONS: usize = 4;
-
-impl Sections {
-    fn position_of(self, channel: usize) -> usize {
-        // Channels that do not rotate come out the same under any position.
-        let pair = channel.saturating_sub(self.first_channel) % (self.channels / 2) % self.pairs.iter().sum::<usize>();
-        if self.interleaved {
-            if pair / 3 < self.pairs[pair % 3] { pair % 3 } else { 3 }
-        } else {
-            (0..POSITIONS).filter(|&position| self.pairs[..=position].iter().sum::<usize>() <= pair).count()
-        }
-    }
 }
 
 impl Adjustment {
@@ -87,20 +62,6 @@ impl Adjusted {
             model(&Context { result: &own, sources: &substitute.among(context.sources), ..*context })
         })
     }
-
-    /// Rotates the whole tensor once by each position, and takes every channel from the result that is its own.
-    fn sectioned(&self, sections: Sections, sources: &[Operand], result: &Layout) -> Reference {
-        let (positions, width) = (sources[1].values(), result.ne[0]);
-        let rotate = |stream: &[f64]| self.reference_with(sources, result, 1, stream.repeat(POSITIONS));
-        let rotations: Vec<Reference> = positions.chunks(positions.len() / POSITIONS).map(rotate).collect();
-        let choice = move |element: usize| sections.position_of(element % width);
-        let values = (0..result.elements()).map(|element| rotations[choice(element)].values[element]).collect();
-        let models: Vec<_> = rotations.into_iter().map(|rotation| rotation.model).collect();
-        Reference::new(values, move |context| {
-            let budgets: Vec<_> = models.iter().map(|model| model(context)).collect();
-            (0..context.result.len()).map(|element| budgets[choice(element)].at(element)).collect()
-        })
-    }
 }
 
 impl Op for Adjusted {
@@ -128,7 +89,6 @@ impl Op for Adjusted {
             Meaning::Scaled(factor) => {
                 self.reference_with(sources, result, 0, sources[0].values().iter().map(|x| x * factor).collect())
             }
-            Meaning::Sectioned(sections) => self.sectioned(sections, sources, result),
         }
     }
 

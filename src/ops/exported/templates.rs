@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::adjusted::{Adjustment, Meaning, Sections};
+use super::adjusted::{Adjustment, Meaning};
 use super::{Export, OP_PARAMS};
 use crate::graph::{Layout, Shape};
 use crate::ops;
@@ -224,19 +224,19 @@ impl Reader<'_> {
             format!("fs={scale},ef={extrapolation},af={magnitude},freq_base={base},n_ctx_orig={}", self.integer(4)),
             format!("beta_fast={fast},beta_slow={slow}"),
         ];
-        let mut template = Template::from(params.join(","));
-        let pairs = [size(11)?, size(12)?, size(13)?, size(14)?];
+        let (params, pairs) = (params.join(","), [size(11)?, size(12)?, size(13)?, size(14)?]);
         match mode {
             ROPE_MULTI | ROPE_INTERLEAVED => {
-                ensure!(pairs[..3] != [0; 3] && pairs.iter().sum::<usize>() <= ne[0], "its sections do not fit");
-                let sections = Sections { pairs, interleaved: mode == ROPE_INTERLEAVED, first_channel, channels };
-                template.adjustment.meaning = Meaning::Sectioned(sections);
+                ensure!(pairs != [0; 4], "its sections do not fit");
+                Ok(format!("{params},sections={pairs:?}").into())
             }
-            ROPE_VISION => ensure!(pairs[..2] == [channels / 4; 2], "its sections are not two equal halves"),
-            _ => return Ok(template),
+            ROPE_VISION => {
+                ensure!(pairs[..2] == [channels / 4; 2], "its sections are not two equal halves");
+                let op_params = (11..15).map(|slot| (slot, self.integer(slot))).collect();
+                Ok(Template { adjustment: Adjustment { op_params, ..Adjustment::default() }, ..params.into() })
+            }
+            _ => Ok(params.into()),
         }
-        template.adjustment.op_params = (11..15).map(|slot| (slot, self.integer(slot))).collect();
-        Ok(template)
     }
 
     /// ggml keeps the table as the last source, and did not before September 2025.

@@ -5,6 +5,8 @@ use std::cell::Cell;
 use anyhow::{Result, ensure};
 
 use super::api::{Api, Handle, Tensor, USAGE_WEIGHTS};
+use super::staging::PLAIN_BACKENDS;
+use crate::platform;
 use crate::targets::{NAN_BYTE, OutOfMemory, cuda};
 
 const KEPT_BYTES: usize = 32 << 20;
@@ -15,6 +17,7 @@ pub struct Buffers {
     pub kind: Handle,
     /// Whether they hold tensors byte for byte.
     pub is_plain: bool,
+    is_host: bool,
     /// Null while it is in use, and before its first.
     spare: Cell<Handle>,
     /// A sanitizer must see where a case's memory ends.
@@ -27,10 +30,22 @@ pub struct Buffer {
 }
 
 impl Buffers {
-    pub fn new(api: &Api, backend: Handle, is_plain: bool) -> Self {
+    pub fn new(api: &Api, backend: Handle, backend_name: &str) -> Self {
         // SAFETY: the backend is live.
         let kind = unsafe { (api.ggml_backend_get_default_buffer_type)(backend) };
-        Self { kind, is_plain, spare: Cell::new(std::ptr::null_mut()), keeps_one: !cuda::is_sanitized() }
+        let (is_plain, is_host) = (PLAIN_BACKENDS.contains(&backend_name), backend_name == "CPU");
+        Self { kind, is_plain, is_host, spare: Cell::new(std::ptr::null_mut()), keeps_one: !cuda::is_sanitized() }
+    }
+
+    fn allocate(&self, api: &Api, bytes: usize) -> Result<Handle> {
+        // SAFETY: the buffer type is live.
+        let handle = unsafe { (api.ggml_backend_buft_alloc_buffer)(self.kind, bytes) };
+        ensure!(!handle.is_null(), OutOfMemory);
+        if self.is_host {
+            // SAFETY: the buffer is live.
+            platform::prefer_huge_pages(unsafe { (api.ggml_backend_buffer_get_base)(handle) }, bytes);
+        }
+        Ok(handle)
     }
 
     /// A buffer with a `usage` is always new, since that cannot be undone.
@@ -38,11 +53,8 @@ impl Buffers {
         let is_kept = self.keeps_one && usage.is_none() && bytes <= KEPT_BYTES;
         let mut handle = if is_kept { self.spare.replace(std::ptr::null_mut()) } else { std::ptr::null_mut() };
         if handle.is_null() {
-            // SAFETY: the buffer type is live.
-            handle =
-                unsafe { (api.ggml_backend_buft_alloc_buffer)(self.kind, if is_kept { KEPT_BYTES } else { bytes }) };
+            handle = self.allocate(api, if is_kept { KEPT_BYTES } else { bytes })?;
         }
-        ensure!(!handle.is_null(), OutOfMemory);
         // SAFETY: the buffer is live.
         usage.inspect(|&usage| unsafe { (api.ggml_backend_buffer_set_usage)(handle, usage) });
         Ok(Buffer { handle, is_kept })

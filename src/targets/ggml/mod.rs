@@ -61,11 +61,7 @@ pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
     let repacks = device.features.iter().any(|feature| feature == REPACKED);
     let arena = vec![0; 2 * CONTEXT_UNITS];
     Ok(Box::new(Ggml {
-        buffers: Rc::new(Buffers::new(
-            &registry.api,
-            backend,
-            staging::PLAIN_BACKENDS.contains(&device.backend.as_str()),
-        )),
+        buffers: Rc::new(Buffers::new(&registry.api, backend, &device.backend)),
         extra_kinds: if repacks { arrangement::extra_buffer_kinds(&registry, handle) } else { Vec::new() },
         scratch: Scratch::find(registry.plugin, threads.try_into()?).filter(|_| device.backend == "CPU"),
         registry,

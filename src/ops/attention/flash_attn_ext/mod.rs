@@ -63,26 +63,31 @@ impl Attention {
             biases.fill(0.0);
         }
         let slope = Slope::of(self.max_bias, head, sources[0].shape()[2]).value();
-        let (scale, softcap, mut visible) = (f64::from(self.scale), f64::from(self.softcap), 0usize);
-        let largest_score = tuned!({
-            let largest = simd::peak(scores);
-            for score in scores.iter_mut() {
-                *score = if softcap == 0.0 { scale * *score } else { softcap * simd::tanh(scale / softcap * *score) };
+        let (largest_score, visible) = tuned!({
+            let (scale, softcap, slope) = (f64::from(self.scale), f64::from(self.softcap), slope);
+            let (largest, mut visible) = (simd::peak(scores), 0usize);
+            if softcap == 0.0 {
+                scores.iter_mut().for_each(|score| *score *= scale);
+            } else {
+                for score in scores.iter_mut() {
+                    *score = softcap * simd::tanh(scale / softcap * *score);
+                }
             }
-            for (score, bias) in scores.iter_mut().zip(biases.iter_mut()) {
+            for (score, bias) in scores.iter_mut().zip(&*biases) {
                 *score += slope * *bias;
                 visible = visible.wrapping_add(bias.is_finite().into());
             }
-            largest
+            (largest, visible)
         });
         softmax(scores, self.has_sinks.then(|| sources[sources.len() - 1].values()[head]));
 
         let probabilities = Moments::of(scores);
         let bias_energy = tuned!({
             for (bias, probability) in biases.iter_mut().zip(&*scores) {
-                *bias = if bias.is_finite() { (probability * slope * *bias).powi(2) } else { 0.0 };
+                let shift = probability * *bias;
+                *bias = if bias.is_finite() { shift * shift } else { 0.0 };
             }
-            simd::sum(biases)
+            slope * slope * simd::sum(biases)
         });
         Query {
             probabilities,

@@ -13,11 +13,11 @@ pub enum Mode {
     /// Neighbouring channels pair up. In all other modes, the two halves of the rotated channels do.
     Normal = 0,
     Neox = 2,
-    /// Three runs of pairs take the token's time, height and width.
+    /// Four runs of pairs take the token's time, height, width and a further position.
     Multi = 8,
     /// Two runs of pairs take its two coordinates, and each run starts again at the highest frequency.
     Vision = 24,
-    /// Pairs take time, height and width in turn.
+    /// Pairs take time, height and width in turn, and the further position once a section is used up.
     Interleaved = 40,
 }
 
@@ -27,8 +27,9 @@ pub struct Angles {
     /// The channels that rotate, starting at `first_channel`.
     pub channels: usize,
     pub first_channel: usize,
-    /// The pairs in each run of mode 8. With 0 they are so many that the third run is never reached.
-    pub section: usize,
+    /// The pairs that take each of a token's four positions, in modes 8 and 40. By default they are three equal runs, so
+    /// long that mode 8 never reaches the third.
+    pub own_sections: Option<[usize; 4]>,
     pub base: f32,
     pub frequency_scale: f32,
     pub extrapolation: f32,
@@ -68,7 +69,7 @@ impl Angles {
                 .context("`mode` must be 0, 2, 8, 24 or 40")?,
             channels,
             first_channel: 0,
-            section: 0,
+            own_sections: None,
             base: 10000.0,
             frequency_scale: 1.0,
             extrapolation: 0.0,
@@ -79,12 +80,26 @@ impl Angles {
         })
     }
 
+    /// Takes `sections`, or the three equal ones of `section`.
+    pub fn with_sections(self, params: &Params) -> Result<Self> {
+        let (each, listed) =
+            (params.size("section")?, Some(params.shape("sections")?).filter(|pairs| *pairs != [0; 4]));
+        if each == 0 {
+            return Ok(Self { own_sections: listed, ..self });
+        }
+        ensure!(listed.is_none(), "`section` and `sections` exclude each other");
+        let covers = self.mode == Mode::Multi && (self.channels.div_ceil(6)..=self.channels / 2).contains(&each);
+        ensure!(covers, "`section` needs mode 8, and must be from a sixth to half of `n_dims`");
+        Ok(Self { own_sections: Some([each, each, each, 0]), ..self })
+    }
+
     /// Fails if these rotations are not defined on a head of `width` channels.
     pub fn check(self, width: usize) -> Result<()> {
-        let covers =
-            self.mode == Mode::Multi && (self.channels.div_ceil(6)..=self.channels / 2).contains(&self.section);
-        ensure!(self.section == 0 || covers, "`section` needs mode 8, and must be from a sixth to half of `n_dims`");
-        ensure!(3 * self.section <= width, "three sections of `section` must fit in the head");
+        if let Some(pairs) = self.own_sections {
+            ensure!(matches!(self.mode, Mode::Multi | Mode::Interleaved), "`sections` needs mode 8 or 40");
+            ensure!(pairs[..3] != [0; 3], "one of the first three `sections` must have a pair");
+            ensure!(pairs.iter().sum::<usize>() <= width, "the sections must fit in the head");
+        }
         let all_even = [width, self.channels, self.first_channel].iter().all(|size| size.is_multiple_of(2));
         ensure!(
             all_even && self.channels >= 4 && self.first_channel + self.channels <= width,
@@ -108,9 +123,19 @@ impl Angles {
         let (third, quarter) = (self.channels / 3, self.channels / 4);
         match self.mode {
             Mode::Normal | Mode::Neox => None,
-            Mode::Multi if self.section > 0 => Some([self.section, self.section, self.section, 0]),
-            Mode::Multi | Mode::Interleaved => Some([third, third, third, 0]),
+            Mode::Multi | Mode::Interleaved => self.own_sections.or(Some([third, third, third, 0])),
             Mode::Vision => Some([quarter, quarter, 0, 0]),
+        }
+    }
+
+    /// Which of a token's positions `pair` takes. Sections that do not cover all pairs repeat.
+    fn stream(self, pair: usize) -> usize {
+        let Some(sections) = self.sections() else { return 0 };
+        let place = pair % sections.iter().sum::<usize>();
+        match self.mode {
+            Mode::Interleaved if place / 3 < sections[place % 3] => place % 3,
+            Mode::Interleaved => 3,
+            _ => (0..4).filter(|&stream| sections[..=stream].iter().sum::<usize>() <= place).count(),
         }
     }
 
@@ -139,14 +164,14 @@ impl Angles {
     }
 
     pub fn pairs(self, divisors: Option<&[f64]>) -> Vec<Pair> {
-        let (pairs, section) = (self.channels / 2, self.sections().map_or(usize::MAX, |sections| sections[0]));
+        let pairs = self.channels / 2;
         let pair = |pair: usize| {
-            let step = if self.mode == Mode::Vision { pair % section } else { pair };
+            let step = if self.mode == Mode::Vision { pair % (pairs / 2) } else { pair };
             let divisor = divisors.map_or(1.0, |divisors| divisors[pair]);
             let channels = if self.mode == Mode::Normal { [2 * pair, 2 * pair + 1] } else { [pair, pair + pairs] };
             Pair {
                 channels: channels.map(|channel| channel + self.first_channel),
-                stream: if self.mode == Mode::Interleaved { pair % 3 } else { pair / section },
+                stream: self.stream(pair),
                 frequency: self.frequency_ratio().powi(step as i32) / divisor * self.frequency_factor(pair),
                 step,
             }

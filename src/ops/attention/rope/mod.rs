@@ -20,7 +20,7 @@ use angles::{Mode, Pair, Rotation};
 
 const FORMS: &[&str] =
     &["type=f32,ne_a=[128,4,2,1],n_dims=128,mode=0,n_ctx=512,fs=1.0,ef=0.0,af=1.0,ff=0,v=0,inplace=0,n_offs=0"];
-const EXTRAS: &str = "freq_base=10000.0,n_ctx_orig=0,beta_fast=1.0,beta_slow=1.0,section=0";
+const EXTRAS: &str = "freq_base=10000.0,n_ctx_orig=0,beta_fast=1.0,beta_slow=1.0,section=0,sections=[0,0,0,0]";
 
 pub const CASES: &[Definition] = &[
     Definition { name: "ROPE", forms: FORMS, extras: EXTRAS, build: |params, graph| build(false, params, graph) },
@@ -30,7 +30,6 @@ pub const CASES: &[Definition] = &[
 fn build(backward: bool, params: &Params, graph: &mut Graph) -> Result<()> {
     let angles = Angles {
         first_channel: params.size("n_offs")?,
-        section: params.size("section")?,
         base: params.real("freq_base"),
         frequency_scale: params.real("fs"),
         extrapolation: params.real("ef"),
@@ -38,7 +37,7 @@ fn build(backward: bool, params: &Params, graph: &mut Graph) -> Result<()> {
         trained_context: params.size("n_ctx_orig")?.try_into()?,
         beta_fast: params.real("beta_fast"),
         beta_slow: params.real("beta_slow"),
-        ..Angles::plain(params, params.size("n_dims")?)?
+        ..Angles::plain(params, params.size("n_dims")?)?.with_sections(params)?
     };
     ensure!((0.0..=1.0).contains(&angles.extrapolation), "`ef` must be from 0 to 1");
     let op = Rope { angles, backward, in_place: params.flag("inplace")? };

@@ -1,5 +1,8 @@
 //! The files of `references/known/`: faults of stock ggml, each as narrow as its cause.
 
+#[cfg(test)]
+mod faults_page;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -29,8 +32,8 @@ struct Entry {
     seen_on: Vec<String>,
     example: String,
     /// Only `docs/faults.md` shows these.
-    #[serde(default, rename = "flags")]
-    _flags: String,
+    #[cfg_attr(not(test), expect(dead_code))]
+    flags: Option<String>,
     cases: Vec<BTreeMap<String, toml::Value>>,
     #[serde(default)]
     when: Vec<Condition>,

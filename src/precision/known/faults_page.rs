@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use serde::Deserialize;
+use super::{Entry, File};
 
 const PAGE: &str = "docs/faults.md";
 const MARKER: &str = "<!-- `just faults` writes the rest of this page from references/known. -->\n";
@@ -10,27 +10,7 @@ const MARKER: &str = "<!-- `just faults` writes the rest of this page from refer
 /// How `seen_on` says that a fault was never observed.
 const ONLY_READ: &str = ", read in source and not run";
 
-#[derive(Deserialize)]
-struct File {
-    finding: Vec<Fault>,
-}
-
-#[derive(Deserialize)]
-struct Fault {
-    name: String,
-    backend: String,
-    summary: String,
-    cause: String,
-    seen_on: Vec<String>,
-    example: String,
-    flags: Option<String>,
-    before_symbol: Option<String>,
-    message: Option<String>,
-    #[serde(default)]
-    hangs: bool,
-}
-
-impl Fault {
+impl Entry {
     fn was_run(&self) -> bool {
         !self.seen_on.iter().all(|build| build.ends_with(ONLY_READ))
     }
@@ -54,7 +34,7 @@ impl Fault {
         words.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
-    fn entry(&self) -> String {
+    fn item(&self) -> String {
         let plain = |text: &str| text.replace('*', "\\*").replace('<', "&lt;");
         let (summary, cause, builds) = (plain(&self.summary), plain(&self.cause), self.seen_on.join("; "));
         format!("- **{summary}** (`{}`; {builds}).\n  {cause}\\\n  `{}`\n", self.name, self.command())
@@ -63,13 +43,14 @@ impl Fault {
 
 fn lists() -> String {
     let files = fs::read_dir("references/known").unwrap().map(|entry| fs::read(entry.unwrap().path()).unwrap());
-    let mut faults: Vec<Fault> = files.flat_map(|bytes| toml::from_slice::<File>(&bytes).unwrap().finding).collect();
+    let located = files.flat_map(|bytes| toml::from_slice::<File>(&bytes).unwrap().finding);
+    let mut faults: Vec<Entry> = located.map(|entry| entry.value).collect();
     faults.sort_by_key(|fault| (fault.section(), fault.name.clone()));
     let run = faults.iter().filter(|fault| fault.was_run()).count();
     let mut text = format!("\nOf the {} findings below, {run} were run and the others only read.\n", faults.len());
     for section in faults.chunk_by(|a, b| a.section() == b.section()) {
         text += &format!("\n## {}\n\n", section[0].section().1);
-        text.extend(section.iter().map(Fault::entry));
+        text.extend(section.iter().map(Entry::item));
     }
     text
 }
