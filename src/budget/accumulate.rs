@@ -23,20 +23,31 @@ pub struct Adder {
     subnormal_error: f64,
     terms: f64,
     truncates: bool,
+    /// What an overflow may take from a result that stays finite.
+    overflow_loss: f64,
     is_wide: bool,
 }
 
 impl From<Accumulator> for Adder {
     #[inline(always)]
-    fn from(Accumulator { format, terms, truncates }: Accumulator) -> Self {
+    fn from(Accumulator { format, terms, truncates, saturates }: Accumulator) -> Self {
         Self {
             roundoff: format.unit_roundoff(),
             overflow_threshold: format.overflow_threshold(),
             subnormal_error: format.subnormal_error(),
             terms: terms.get().into(),
             truncates,
+            overflow_loss: if saturates { f64::INFINITY } else { 0.0 },
             is_wide: format == Float::F32,
         }
+    }
+}
+
+impl Adder {
+    /// What a kernel with this accumulator loses, besides leaving NaN or Inf, if anything in it `overflows`.
+    #[inline(always)]
+    pub fn clamping_loss(self, overflows: bool) -> f64 {
+        if overflows { self.overflow_loss } else { 0.0 }
     }
 }
 

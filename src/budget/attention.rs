@@ -161,11 +161,12 @@ impl Weighting {
 
         let per_key = self.underflow * (1.0 + channel.values.peak);
         let lost = (p.peak * self.query.visible * per_key + value_underflow).min(channel.values.peak);
+        let overflows = self.scores_overflow | summing.overflows | (channel.values.peak >= value_overflow);
         Allowance {
             sigma,
             bias: SIGMAS * (common + concentration * sigma) + weights + values + summing.bias + self.normalising * size,
-            loss: lost + summing.loss,
-            overflows: self.scores_overflow | summing.overflows | (channel.values.peak >= value_overflow),
+            loss: lost + summing.loss + self.adder.clamping_loss(overflows),
+            overflows,
         }
     }
 

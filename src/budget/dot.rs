@@ -117,7 +117,7 @@ impl Column {
             },
             sum_rounding: sum_format.map_or(0.0, Float::unit_roundoff),
             // Activations of one magnitude all round the same way, just as truncated ones do.
-            rounds_one_way: dot.truncates_operands || moments.has_one_magnitude(),
+            rounds_one_way: dot.truncates_operands || moments.has_one_magnitude_besides_zero(),
             splits_offsets: format.is_some_and(|format| (format.has_minimum() && is_wide) || sum_format.is_some()),
             sums_before_quantising,
             // The least step, without the format's own fraction, stands for the weights' scales.
@@ -184,11 +184,12 @@ impl Column {
         let truncation = if self.rounds_one_way { rounding * total } else { 0.0 };
         let cut_fractions = if row.least_step < f64::INFINITY { self.cut_fractions * row.least_step } else { 0.0 };
         let operands_overflow = (row.values.peak >= self.weight_limit) | (offsets.peak >= self.offset_limit);
+        let overflows = summing.overflows | self.overflows | operands_overflow;
         Allowance {
             sigma,
             bias: shared + truncation + cut_fractions + offset_error + summing.bias,
-            loss: self.loss(row, has_offsets) + summing.loss,
-            overflows: summing.overflows | self.overflows | operands_overflow,
+            loss: self.loss(row, has_offsets) + summing.loss + self.adder.clamping_loss(overflows),
+            overflows,
         }
     }
 

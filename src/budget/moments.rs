@@ -116,6 +116,12 @@ impl Moments {
         self.peak * self.peak * self.count <= self.squares * (1.0 + 1e-9)
     }
 
+    /// Only then do the fourth powers add up to the squares times the largest square.
+    pub fn has_one_magnitude_besides_zero(&self) -> bool {
+        let fourths = self.scatter * self.scatter * self.count.sqrt() + self.squares * self.squares / self.count;
+        self.peak * self.peak * self.squares <= fourths * (1.0 + 1e-9)
+    }
+
     /// The share of an error that all products with this vector can have in common: near 1 if the
     /// vector has a large mean or a few dominant elements, and near 1/√count otherwise.
     #[inline(always)]
@@ -185,6 +191,13 @@ mod tests {
                 assert_eq!(bytemuck::bytes_of(&tuned), bytemuck::bytes_of(&plain));
             }
         }
+    }
+
+    #[test]
+    fn zeros_are_no_second_magnitude() {
+        assert!(Moments::of(&[0.1, 0.0, -0.1, 0.1, 0.0]).has_one_magnitude_besides_zero());
+        assert!(Moments::of(&[0.1, -0.1]).has_one_magnitude_besides_zero());
+        assert!(!Moments::of(&[0.1, 0.0, -0.1, 0.0999]).has_one_magnitude_besides_zero());
     }
 
     #[test]

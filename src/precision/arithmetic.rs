@@ -19,11 +19,13 @@ pub struct Accumulator {
     /// Terms added for each rounding: a tensor-core tile's depth, or the number of parallel lanes.
     pub terms: std::num::NonZeroU32,
     pub truncates: bool,
+    /// The kernel clamps what has overflowed, which leaves a finite but wrong value.
+    pub saturates: bool,
 }
 
 impl Default for Accumulator {
     fn default() -> Self {
-        Self { format: Float::F32, terms: std::num::NonZeroU32::MIN, truncates: false }
+        Self { format: Float::F32, terms: std::num::NonZeroU32::MIN, truncates: false, saturates: false }
     }
 }
 

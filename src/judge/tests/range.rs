@@ -62,6 +62,19 @@ fn range_starts_at_the_first_block_sum_that_rounds_to_infinity() {
 }
 
 #[test]
+fn a_clamped_sum_is_range_only_where_the_profile_clamps_and_the_sum_overflows() {
+    let clamped = |limit: f64| move |trial: &Trial| trial.oracle.values().iter().map(|sum| sum.min(limit)).collect();
+    let id = |params: &str| format!("MUL_MAT(type_a=f16,m=16,n=4,k=4096,dist=positive,{params})");
+    check(&id("amax=200"), &["Vulkan"], Range, clamped(65504.0));
+    check(&id("amax=200"), &["CPU"], Fail, clamped(65504.0));
+    check(&id("amax=200,prec_acc=f32"), &BACKENDS, Fail, clamped(65504.0));
+    check(&id("amax=2"), &BACKENDS, Fail, clamped(256.0));
+    let attention = |prec: &str| format!("FLASH_ATTN_EXT(nh=1,mask=0,dist=positive,amax=60000,prec={prec})");
+    check(&attention("def"), &["Vulkan"], Range, |trial| vec![f32::MAX.into(); trial.oracle.values().len()]);
+    check(&attention("def"), &["CUDA"], Fail, |trial| vec![f32::MAX.into(); trial.oracle.values().len()]);
+}
+
+#[test]
 fn overflow_of_an_f16_sum_is_range_unless_f32_is_required() {
     let params = "type_a=f16,k=4096,dist=positive,amax=100";
     check_product(params, F16_TILES, &["CUDA", "Vulkan"], Range);

@@ -144,5 +144,6 @@ impl Op for LinearAttention {
         formula::reference(sources, move |sources, _| op.evaluate(sources))
             .void_under("vector-loop-overrun")
             .void_under("lost-heads")
+            .void_under("fixed-head-size")
     }
 }

@@ -101,6 +101,10 @@ impl Sort {
         if context.arithmetic.has_defect("outer-strides") {
             keys[width * rows..].fill(0.0);
         }
+        // A search whose range ends below +Inf picks anything from a row that has it.
+        if context.arithmetic.has_defect("misses-infinity") {
+            keys.chunks_mut(width).filter(|row| row.contains(&f64::INFINITY)).for_each(|row| row.fill(0.0));
+        }
         let ordered = matches!(self, Self::All { .. });
         Budget::Ranked(Ranking { keys, candidates: width, picks: self.picks(width), ordered })
     }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use super::Attention;
 use crate::budget::Allowance;
 use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId, Operand, Shape, row_index};
+use crate::graph::{Graph, Layout, NodeId, Operand, Shape, row_index, row_number};
 use crate::inputs::{Fill, Row, probes};
 use crate::ops::attention::masks::is_blind;
 use crate::ops::{Context, Op, Reference};
@@ -17,6 +17,9 @@ const STALE_SIZE: f64 = 30_000.0;
 
 /// The defect of dividing a sum of no values by a sum of no weights.
 const BLIND_IS_NAN: &str = "blind-rows-are-nan";
+
+/// The defect of summing a hidden key's score in f16. Every query has such keys.
+const HIDDEN_OVERFLOWS: &str = "hidden-scores-overflow";
 
 fn is_stale(key: usize) -> bool {
     key % 8 == 5
@@ -117,10 +120,17 @@ impl Op for WithHidden {
         (0..values.len()).filter(sees_nothing).for_each(|element| values[element] = 0.0);
         Reference::new(values, move |context| {
             let budget = model(&Context { sources: &cache.among(context.sources), ..*context });
-            let of_nothing =
-                Allowance { overflows: context.arithmetic.has_defect(BLIND_IS_NAN), ..Allowance::default() };
-            let allowance = |element| if sees_nothing(&element) { of_nothing } else { budget.at(element) };
+            let (q, gives_nan) = (&context.sources[0], context.arithmetic.has_defect(BLIND_IS_NAN));
+            // A kernel may skip the keys, or add their mask to scores that are NaN.
+            let is_nan: Vec<bool> = q.values().chunks(q.shape()[0]).map(|row| row.iter().any(|x| x.is_nan())).collect();
+            let of_nothing = |element: usize| {
+                let [head, query, sequence] = row_index(shape, element / shape[0]);
+                let overflows = gives_nan || is_nan[row_number(q.shape(), [query, head, sequence])];
+                Allowance { overflows, ..Allowance::default() }
+            };
+            let allowance = |element| if sees_nothing(&element) { of_nothing(element) } else { budget.at(element) };
             (0..context.result.len()).map(allowance).collect()
         })
+        .void_under(HIDDEN_OVERFLOWS)
     }
 }
