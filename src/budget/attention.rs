@@ -43,7 +43,7 @@ pub struct Query {
     pub probabilities: Moments,
     /// The keys that the mask leaves.
     pub visible: f64,
-    /// All visible keys have the same logit, so that there is no rescaling and all weights round alike.
+    /// All visible keys have the same logit, so that only a sink rescales the sum, and all weights round alike.
     pub is_flat: bool,
     /// The largest magnitude of a dot product with a key.
     pub largest_score: f64,
@@ -108,6 +108,7 @@ impl Weighting {
         let normalising =
             denominator.allowance(Accumulator::default()).limit() + functions.divide_error() + 2.0 * exponential;
         let underflow = mix.probabilities.subnormal_error().max(mix.accumulator.format.subnormal_error());
+        let has_sink = query.probabilities.sum <= 1.0 - 1e-12;
         Self {
             query,
             adder: mix.accumulator.into(),
@@ -121,8 +122,8 @@ impl Weighting {
                 None => 3.0 * mix.values.unit_roundoff(),
             },
             underflow: f64::from(mix.headroom_bits).exp2() * underflow,
-            rescalings: if query.is_flat { 0.0 } else { 2.0 * (query.visible.ln() + 1.0) },
-            logit_sigma: if query.is_flat && query.probabilities.sum > 1.0 - 1e-12 { 0.0 } else { logit_sigma },
+            rescalings: 2.0 * if query.is_flat { f64::from(has_sink) } else { query.visible.ln() + 1.0 },
+            logit_sigma: if query.is_flat && !has_sink { 0.0 } else { logit_sigma },
             normalising,
             scores_overflow: score.overflows,
         }

@@ -62,6 +62,12 @@ pub struct Dot {
     pub accumulator: Accumulator,
 }
 
+impl Dot {
+    fn is_quantised(&self) -> bool {
+        self.int8.is_some() || self.fp4_block.is_some()
+    }
+}
+
 /// How one attention kernel weights and sums the values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -80,10 +86,13 @@ pub struct Mix {
 #[serde(deny_unknown_fields)]
 pub struct Path {
     pub name: String,
-    /// The weight types, or attention's K types, that can take this path. Empty means all.
+    /// The weight types, or attention's K types, that can take this path.
     #[serde(default)]
     pub types: Vec<Type>,
-    /// Attention's V types that can take this path. Empty means all.
+    /// A product's activation types that can take this path.
+    #[serde(default)]
+    pub activation_types: Vec<Type>,
+    /// Attention's V types that can take this path.
     #[serde(default)]
     pub value_types: Vec<Type>,
     /// The path exists if any of these holds, or if there are none.
@@ -100,12 +109,16 @@ pub struct Path {
     pub ignores: Requests,
 }
 
+/// An empty list stands for all types.
+fn lists(types: &[Type], ty: Type) -> bool {
+    types.is_empty() || types.contains(&ty)
+}
+
 impl Path {
     fn serves(&self, ty: Type, requests: Requests) -> bool {
         let wide_sums = self.dot.accumulator.format == Float::F32 && self.mix.accumulator.format == Float::F32;
-        let is_quantised = self.dot.int8.is_some() || self.dot.fp4_block.is_some();
-        let wide_activations = !is_quantised && matches!(self.dot.activations, Float::F32 | Float::Tf32);
-        (self.types.is_empty() || self.types.contains(&ty))
+        let wide_activations = !self.dot.is_quantised() && matches!(self.dot.activations, Float::F32 | Float::Tf32);
+        lists(&self.types, ty)
             && (wide_sums || !requests.f32_accumulator || self.ignores.f32_accumulator)
             && (wide_activations || !requests.f32_activations || self.ignores.f32_activations)
     }
@@ -148,15 +161,25 @@ impl Arithmetic {
         self.defects.iter().any(|defect| defect == name)
     }
 
-    /// The dot products permitted for these weights. Plain f32 always is.
+    /// The dot products permitted for these weights and f32 activations.
     pub fn dots(&self, weights: Type, requests: Requests) -> Vec<Dot> {
-        let declared = self.products.iter().filter(|path| path.serves(weights, requests));
-        declared.map(|path| path.dot).chain([Dot::default()]).collect()
+        self.dots_between(weights, Type::F32, requests)
+    }
+
+    /// The dot products permitted for these operands. Plain f32 always is.
+    pub fn dots_between(&self, weights: Type, activations: Type, requests: Requests) -> Vec<Dot> {
+        let permits = |path: &&Path| {
+            // A request for F32 activations forbids narrowing them, not keeping the format in which they are stored.
+            let narrows = path.dot.is_quantised() || activations.float() != Some(path.dot.activations);
+            let requests = Requests { f32_activations: requests.f32_activations && narrows, ..requests };
+            path.serves(weights, requests) && lists(&path.activation_types, activations)
+        };
+        self.products.iter().filter(permits).map(|path| path.dot).chain([Dot::default()]).collect()
     }
 
     pub fn attention_paths(&self, keys: Type, values: Type, requests: Requests) -> Vec<(Dot, Mix)> {
-        let takes_values = |path: &Path| path.value_types.is_empty() || path.value_types.contains(&values);
-        let declared = self.attention.iter().filter(|path| path.serves(keys, requests) && takes_values(path));
+        let declared =
+            self.attention.iter().filter(|path| path.serves(keys, requests) && lists(&path.value_types, values));
         declared.map(|path| (path.dot, path.mix)).chain([Default::default()]).collect()
     }
 }

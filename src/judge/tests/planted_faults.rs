@@ -171,7 +171,9 @@ fn known_findings_hide_no_fault_on_probes() {
     let (findings, faults) = (weakened(), [GROSS, SUBTLE].concat());
     ids.retain(|id| findings.iter().any(|(finding, _)| finding.selects(&Case::parse(id).unwrap())));
     check_all(&ids, |trial| {
-        let suspects = findings.iter().filter(|(finding, _)| finding.selects(trial.case));
+        // The generic profile may round the weights of q6_K to f16, with or without a finding.
+        let is_exact = |finding: &Finding| !(finding.name.starts_with("vulkan") && trial.case.id().contains("q6_K"));
+        let suspects = findings.iter().filter(|(finding, _)| finding.selects(trial.case) && is_exact(finding));
         suspects.flat_map(|(finding, weaker)| misses(trial, &finding.name, weaker, &faults)).collect()
     });
 }

@@ -9,6 +9,9 @@ use crate::judge::Verdict::{self, Fail, Inconclusive, Pass, Range};
 const F16_ACTIVATIONS: DotKernel = DotKernel::narrowing_to(F16);
 const F16_TILES: DotKernel = DotKernel::floats(Conversion::Round(F16), Summing::Tiles(Conversion::Round(F16), 16));
 
+/// Vulkan clamps each part of a split sum, so an overflow there can leave any finite value.
+const NEVER_CLAMP: [&str; 2] = ["CPU", "CUDA"];
+
 fn check(id: &str, backends: &[&str], wanted: Verdict, output: impl Fn(&Trial) -> Vec<f64> + Sync) {
     let arithmetics: Vec<_> = backends.iter().map(|backend| (backend, arithmetic(backend))).collect();
     check_all(&[id.to_owned()], |trial| {
@@ -38,6 +41,19 @@ fn activations_beyond_f16_are_range_unless_f32_is_required() {
 }
 
 #[test]
+fn a_request_for_f32_activations_lets_f16_ones_be_summed_in_f16() {
+    check_product("type_a=f16,type_b=f16,prec_src=f32", F16_TILES, &["CUDA"], Pass);
+    check_product("type_a=f16,type_b=f16,prec_src=f32,prec_acc=f32", F16_TILES, &["CUDA"], Fail);
+    check_product("type_a=f16,type_b=f32,prec_src=f32", F16_TILES, &["CUDA"], Fail);
+}
+
+#[test]
+fn quantised_weights_are_decoded_to_f16_only_for_bf16_activations() {
+    check_product("type_a=q8_0,type_b=bf16,amax=1e5", F16_TILES, &["CUDA"], Range);
+    check_product("type_a=q8_0,type_b=f32,amax=1e5", F16_TILES, &["CUDA"], Fail);
+}
+
+#[test]
 fn overflow_is_range_only_for_types_that_have_an_f16_path() {
     for weights in ["f32", "bf16", "q8_0"] {
         check_product(&format!("type_a={weights},amax=1e5"), F16_ACTIVATIONS, &["CPU", "CUDA"], Fail);
@@ -64,11 +80,11 @@ fn range_starts_at_the_first_block_sum_that_rounds_to_infinity() {
 #[test]
 fn a_clamped_sum_is_range_only_where_the_profile_clamps_and_the_sum_overflows() {
     let clamped = |limit: f64| move |trial: &Trial| trial.oracle.values().iter().map(|sum| sum.min(limit)).collect();
-    let id = |params: &str| format!("MUL_MAT(type_a=f16,m=16,n=4,k=4096,dist=positive,{params})");
-    check(&id("amax=200"), &["Vulkan"], Range, clamped(65504.0));
-    check(&id("amax=200"), &["CPU"], Fail, clamped(65504.0));
-    check(&id("amax=200,prec_acc=f32"), &BACKENDS, Fail, clamped(65504.0));
-    check(&id("amax=2"), &BACKENDS, Fail, clamped(256.0));
+    let id = |params: &str| format!("MUL_MAT(type_a=f16,m=16,n=4,k=256,dist=positive,{params})");
+    check(&id("amax=2000"), &["Vulkan"], Range, clamped(65504.0));
+    check(&id("amax=2000"), &["CPU"], Fail, clamped(65504.0));
+    check(&id("amax=2000,prec_acc=f32"), &BACKENDS, Fail, clamped(65504.0));
+    check(&id("amax=2"), &BACKENDS, Fail, clamped(64.0));
     let attention = |prec: &str| format!("FLASH_ATTN_EXT(nh=1,mask=0,dist=positive,amax=60000,prec={prec})");
     check(&attention("def"), &["Vulkan"], Range, |trial| vec![f32::MAX.into(); trial.oracle.values().len()]);
     check(&attention("def"), &["CUDA"], Fail, |trial| vec![f32::MAX.into(); trial.oracle.values().len()]);
@@ -108,14 +124,14 @@ fn range_excuses_only_the_columns_that_overflow() {
         }
     };
     check(SOME_COLUMNS_OVERFLOW, &BACKENDS, Range, spoil_a_finite_element(|value| value));
-    check(SOME_COLUMNS_OVERFLOW, &BACKENDS, Fail, spoil_a_finite_element(|value| -value));
+    check(SOME_COLUMNS_OVERFLOW, &NEVER_CLAMP, Fail, spoil_a_finite_element(|value| -value));
     check(SOME_COLUMNS_OVERFLOW, &["CPU"], Fail, spoil_a_finite_element(|_| f64::NAN));
 }
 
 #[test]
 fn predicted_overflow_excuses_no_finite_error() {
     let clamped = |trial: &Trial| trial.oracle.values().iter().map(|value| value.clamp(-65504.0, 65504.0)).collect();
-    check("MUL_MAT(type_a=f16,amax=1e5)", &BACKENDS, Fail, clamped);
+    check("MUL_MAT(type_a=f16,amax=1e5)", &NEVER_CLAMP, Fail, clamped);
 }
 
 #[test]

@@ -119,7 +119,7 @@ fn budget(
 ) -> Budget {
     let (weights, activations) = (&context.sources[0], &context.sources[1]);
     let [k, m, ..] = weights.shape();
-    let dots = context.arithmetic.dots(weights.ty(), requests);
+    let dots = context.arithmetic.dots_between(weights.ty(), activations.ty(), requests);
 
     let mut allowances = vec![Allowance::default(); context.result.len()];
     let outputs = allowances.par_chunks_mut(m).zip(context.result.par_chunks(m)).zip(pairs);

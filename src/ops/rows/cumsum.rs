@@ -59,10 +59,10 @@ impl Op for CumulativeSum {
             (1..width).for_each(|column| row[column] += row[column - 1]);
         }
         Reference::new(values, move |context| {
-            // A kernel that takes no notice of the stride between rows finds only the first.
+            // A kernel that takes no notice of the stride between rows finds only the first, and then the NaN in the gaps.
             let found = if context.arithmetic.has_defect("packed-rows") { width } else { usize::MAX };
             let excuse = |(index, allowance): (usize, Allowance)| {
-                if index < found { allowance } else { Allowance { loss: f64::INFINITY, ..allowance } }
+                if index < found { allowance } else { Allowance::ANYTHING }
             };
             let terms = context.sources[0].values();
             let rows = terms.chunks(width).zip(context.result.chunks(width));

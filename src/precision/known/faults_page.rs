@@ -3,6 +3,7 @@
 use std::fs;
 
 use super::{Entry, File};
+use crate::data;
 
 const PAGE: &str = "docs/faults.md";
 const MARKER: &str = "<!-- `just faults` writes the rest of this page from references/known. -->\n";
@@ -27,7 +28,7 @@ impl Entry {
 
     fn command(&self) -> String {
         let is_bundled = self.backend == "CPU" && self.before_symbol.is_none();
-        let device = if self.backend == "CUDA" { "CUDA0" } else { &self.backend };
+        let device = if self.backend == "CPU" { self.backend.clone() } else { format!("{}0", self.backend) };
         let target = format!("{}-b {device} -o '{}'", if is_bundled { "" } else { "--ggml BUILD " }, self.example);
         let mode = self.name.starts_with("grad-").then_some("grad");
         let words = [Some("ggml-conform"), mode, Some(&target), self.flags.as_deref(), Some("--strict")];
@@ -42,8 +43,7 @@ impl Entry {
 }
 
 fn lists() -> String {
-    let files = fs::read_dir("references/known").unwrap().map(|entry| fs::read(entry.unwrap().path()).unwrap());
-    let located = files.flat_map(|bytes| toml::from_slice::<File>(&bytes).unwrap().finding);
+    let located = data::KNOWN.files().flat_map(|file| data::parse_embedded::<File>(file).unwrap().finding);
     let mut faults: Vec<Entry> = located.map(|entry| entry.value).collect();
     faults.sort_by_key(|fault| (fault.section(), fault.name.clone()));
     let run = faults.iter().filter(|fault| fault.was_run()).count();
