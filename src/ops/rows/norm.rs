@@ -227,11 +227,15 @@ impl Norm {
         }
 
         // Groups of one length are cut from the whole tensor, and a short one is averaged as if it were full.
-        if let (Kind::Groups(_), true) = (self.kind, context.arithmetic.has_defect("equal-groups")) {
+        let overruns = context.arithmetic.has_defect("equal-groups-past-the-end");
+        if let (Kind::Groups(_), true) = (self.kind, overruns || context.arithmetic.has_defect("equal-groups")) {
             let (length, mut flawed) = (self.spans(shape).next().map_or(1, |span| span.len()), source.into_owned());
             flawed.chunks_mut(length).for_each(|span| self.normalise(span, length));
             for ((allowance, flawed), result) in allowances.whole().iter_mut().zip(flawed).zip(context.result) {
                 allowance.loss += 2.0 * (flawed - result).abs();
+            }
+            if overruns {
+                allowances.whole().chunks_exact_mut(length).into_remainder().fill(Allowance::ANYTHING);
             }
         }
         Budget::Each(allowances)
