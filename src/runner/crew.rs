@@ -18,7 +18,7 @@ use crate::case::{Case, Variant};
 use crate::graph::{Graph, NodeId};
 use crate::inputs::Inputs;
 use crate::judge::Verdict;
-use crate::targets::{Device, OutOfMemory, Support};
+use crate::targets::{Aborted, Device, OutOfMemory, Support};
 
 pub struct Output {
     pub bytes: Vec<u8>,
@@ -91,9 +91,7 @@ impl Crew {
             Ok((Reply::OutOfMemory, _)) => (Verdict::Inconclusive, OutOfMemory.to_string()),
             Ok((Reply::Error(reason), _)) => (Verdict::Crash, worker.with_log(&reason)),
             Ok(answer) => return Ok(Ok(answer)),
-            // ggml-cuda aborts when its pool of scratch memory cannot grow.
-            Err(Loss::Crash(reason)) if reason.contains("error: out of memory") => (Verdict::Inconclusive, reason),
-            Err(Loss::Crash(reason)) => (Verdict::Crash, reason),
+            Err(Loss::Crash(reason)) => return Ok(Err(crash(reason))),
             Err(Loss::Timeout(reason)) => (Verdict::Timeout, reason),
         };
         Ok(Err(Stop { verdict, reason }))
@@ -109,6 +107,10 @@ impl Crew {
             Ok((Reply::Ran(observed), _)) => observed.violation.is_none(),
             Ok(_) => true,
             Err(stop) => stop.verdict == Verdict::Unsupported,
+        };
+        let outcome = match outcome {
+            Ok((Reply::Aborted, _)) => Err(crash(worker.with_log(&Aborted.to_string()))),
+            outcome => outcome,
         };
         if is_sound {
             self.idle.lock().expect("no holder panics").push(worker);
@@ -200,6 +202,12 @@ impl Crew {
         Ok(outcome
             .and_then(|(reply, _)| if let Reply::Seconds(seconds) = reply { Ok(seconds) } else { Err(garbled()) }))
     }
+}
+
+fn crash(reason: String) -> Stop {
+    // ggml-cuda aborts when its pool of scratch memory cannot grow.
+    let verdict = if reason.contains("error: out of memory") { Verdict::Inconclusive } else { Verdict::Crash };
+    Stop { verdict, reason }
 }
 
 fn garbled() -> Stop {

@@ -61,8 +61,9 @@ impl Arm {
     }
 
     fn call(&self, case: &Case, graph: &Graph, inputs: &Inputs, routine: &Routine) -> Result<Outcome<Output>> {
+        let may_abort = !self.crew.is_sanitized() && self.suspects(case).any(|finding| finding.is_crash());
         let _cores = self.take_cores();
-        self.crew.run(case, graph, inputs, routine)
+        self.crew.run(case, graph, inputs, &Routine { may_abort, ..routine.clone() })
     }
 
     pub fn run(&self, trial: Trial) -> Result<Outcome<Output>> {

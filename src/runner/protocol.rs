@@ -66,6 +66,8 @@ pub enum Reply {
     Ran(Observed),
     Seconds(f64),
     OutOfMemory,
+    /// The backend aborted, and the worker can go on.
+    Aborted,
     Error(String),
     Inventory(Inventory),
     Differentiable(Vec<NodeId>),

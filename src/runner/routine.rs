@@ -43,6 +43,8 @@ pub struct Routine {
     pub only_repacked: bool,
     /// A limit on its time, below `--timeout`.
     pub patience: Option<Duration>,
+    /// A known finding says that the backend may abort, so the worker tries to outlive that.
+    pub may_abort: bool,
 }
 
 pub const NOT_REPACKED: &str = "no extra buffer takes its weights";
@@ -97,6 +99,7 @@ impl Routine {
             uses_allocator: !variant.brief && graph.ops().count() > 1 && fits_a_message,
             only_repacked: false,
             patience: None,
+            may_abort: false,
         }
     }
 

@@ -14,7 +14,7 @@ use crate::platform;
 use crate::selftest::Fault;
 use crate::targets::cuda::Tracer;
 use crate::targets::ggml::Inventory;
-use crate::targets::{Gradients, OutOfMemory, Support, Target};
+use crate::targets::{Aborted, Gradients, OutOfMemory, Support, Target};
 
 /// Serves the supervisor, if this process was started as a worker.
 pub fn serve_if_worker() -> Option<ExitCode> {
@@ -36,13 +36,19 @@ fn serve() -> Result<()> {
             state.has_window = link.window.is_some();
         }
         let mut result = Vec::new();
-        let reply = state.answer(request, Inputs(tensors), &mut result).unwrap_or_else(|error| {
-            if error.is::<OutOfMemory>() { Reply::OutOfMemory } else { Reply::Error(format!("{error:#}")) }
-        });
+        let reply = state.answer(request, Inputs(tensors), &mut result).unwrap_or_else(failure);
         platform::flush_c_streams();
         link.send(&reply, &[result])?;
     }
     Ok(())
+}
+
+fn failure(error: anyhow::Error) -> Reply {
+    match error {
+        _ if error.is::<OutOfMemory>() => Reply::OutOfMemory,
+        _ if error.is::<Aborted>() => Reply::Aborted,
+        _ => Reply::Error(format!("{error:#}")),
+    }
 }
 
 #[derive(Default)]
@@ -77,8 +83,10 @@ impl State {
                 if routine.only_repacked && target.repacked(&graph).is_empty() {
                     return Ok(Reply::Support(Support::No(NOT_REPACKED.to_owned())));
                 }
-                let (observed, bytes) =
-                    execute::run(target, (&case, &graph), &mut inputs, &routine, self.tracer.as_mut())?;
+                target.expect_aborts(routine.may_abort);
+                let ran = execute::run(target, (&case, &graph), &mut inputs, &routine, self.tracer.as_mut());
+                target.expect_aborts(false);
+                let (observed, bytes) = ran?;
                 *result = bytes;
                 Reply::Ran(observed)
             }

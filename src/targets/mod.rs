@@ -130,6 +130,9 @@ pub trait Target {
         bail!("faults can be planted only in a backend of ggml")
     }
 
+    /// Whether graphs that are loaded from now on try to outlive an abort, and fail with [`Aborted`].
+    fn expect_aborts(&mut self, _expected: bool) {}
+
     /// `None` if the target does not support the graph, or has no such placement.
     fn load_as<'a>(&'a mut self, _graph: &'a Graph, _placement: Placement) -> Result<Option<Box<dyn Loaded + 'a>>> {
         Ok(None)
@@ -230,3 +233,15 @@ impl fmt::Display for OutOfMemory {
 }
 
 impl std::error::Error for OutOfMemory {}
+
+/// The backend aborted, and its device is still sound.
+#[derive(Debug)]
+pub struct Aborted;
+
+impl fmt::Display for Aborted {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("aborted")
+    }
+}
+
+impl std::error::Error for Aborted {}

@@ -1,4 +1,4 @@
-//! Repacking, thread counts, plugins and work buffers, against the faults of `faulty_plugin.c`.
+//! Repacking, thread counts, plugins, work buffers and aborts, against the faults of `faulty_plugin.c`.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -14,6 +14,7 @@ crate::tests![
     a_work_buffer_is_dirty_and_guarded,
     large_cases_run_under_named_variants_only,
     a_plugin_that_cannot_run_is_refused,
+    a_worker_outlives_only_known_aborts_of_a_sound_device,
 ];
 
 /// `old` has the faults. `future` needs another processor.
@@ -91,4 +92,31 @@ fn a_plugin_that_cannot_run_is_refused() {
     on(&BUILD, "none", "-o SQR() --variant isa-future").refuses(&["isa-future", "this processor can run", "old"]);
     Run::of(&mut command("-b CPU --variant isa-haswell")).refuses(&["no CPU plugins"]);
     Run::of(&mut command("-b CPU --variant threads-0")).refuses(&["from 1 to 512"]);
+}
+
+fn a_worker_outlives_only_known_aborts_of_a_sound_device() {
+    let known = tempfile::NamedTempFile::new().unwrap();
+    let finding = r#"
+        [[finding]]
+        name = "planted"
+        backend = "CPU"
+        summary = "SQR aborts"
+        cause = "faulty_plugin.c"
+        seen_on = ["this test"]
+        example = "SQR(ne=[7,1,1,1])"
+        cases = [{ ops = ["SQR"] }]
+        message = "planted abort"
+    "#;
+    std::fs::write(&known, finding).unwrap();
+    let cases = "-j 1 --variant threads-1 -o SQR(ne=[7,1,1,1]),SQR(ne=[7,2,1,1]),SQR(ne=[8,1,1,1])";
+    let with_finding = format!("{cases} --known {}", known.path().display());
+    for (fault, flags, status, count) in
+        [("abort", &*with_finding, 0, 2), ("abort-and-spoil", &with_finding, 0, 1), ("abort", cases, 1, 1)]
+    {
+        let run = on_old(fault, flags).exits(status);
+        assert_eq!(run.column("verdict"), ["crash", "crash", "pass"]);
+        let message = &run.column("error_message")[1];
+        assert!(message.starts_with("aborted: faulty_plugin.c:"), "{message}");
+        assert!(message.ends_with(&format!("planted abort {count}")), "{fault}: {message}");
+    }
 }

@@ -22,9 +22,21 @@ ggml_backend_reg_t ggml_backend_init(void) {
     return ggml_backend_cpu_reg();
 }
 
+// As much of the CUDA runtime as tells whether a device is still sound.
+int cudaDeviceSynchronize(void) {
+    return planted("abort-and-spoil");
+}
+
+int cudaGetLastError(void) {
+    return 0;
+}
+
 enum ggml_status ggml_graph_compute(struct ggml_cgraph *graph, struct ggml_cplan *plan) {
     struct ggml_tensor *result = ggml_graph_node(graph, -1);
     float *values = result->data, leftover = plan->work_data ? *(float *)plan->work_data : 0;
+
+    static int aborts;
+    if ((planted("abort") || planted("abort-and-spoil")) && result->ne[0] == 7) GGML_ABORT("planted abort %d", ++aborts);
 
     compute_function compute = dlsym(dlopen(REAL_PLUGIN, RTLD_NOW), "ggml_graph_compute");
     enum ggml_status status = compute(graph, plan);

@@ -191,6 +191,10 @@ impl Finding {
         matches!(self.symptom, Symptom::Hang)
     }
 
+    pub fn is_crash(&self) -> bool {
+        matches!(self.symptom, Symptom::Crash(_))
+    }
+
     pub fn explains_crash(&self, message: &str) -> bool {
         matches!(&self.symptom, Symptom::Crash(pattern) if pattern.is_match(message))
     }

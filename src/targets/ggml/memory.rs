@@ -9,6 +9,7 @@ use super::api::{Handle, STATUS_ALLOC_FAILED, Tensor, USAGE_WEIGHTS};
 use super::arrangement::{Allocator, Arrangement, Slot};
 use super::buffers::{Buffer, Buffers};
 use super::builder::{Builder, Built};
+use super::rescue::Rescue;
 use super::scratch::Scratch;
 use super::staging::{STAGED_BYTES, Staging};
 use crate::graph::{Graph, NodeId};
@@ -44,6 +45,7 @@ pub struct Placed<'a> {
     staging: Option<RefCell<Staging>>,
     allocator: Option<Allocator<'a>>,
     pub scratch: Option<Scratch>,
+    pub rescue: Option<Rescue>,
 }
 
 impl<'a> Placed<'a> {
@@ -70,6 +72,7 @@ impl<'a> Placed<'a> {
             staging: None,
             allocator: None,
             scratch: None,
+            rescue: None,
         };
         placed.allocate(&arrangement.slots, None)?;
         placed.allocate(&arrangement.constants, Some(USAGE_WEIGHTS))?;
@@ -237,7 +240,13 @@ impl Loaded for Placed<'_> {
     fn compute(&mut self) -> Result<()> {
         self.staging.iter().for_each(|staging| staging.borrow_mut().hand_over(self.builder.api));
         // SAFETY: every tensor of the graph has memory. What the backend then does is what is being tested.
-        match unsafe { (self.builder.api.ggml_backend_graph_compute)(self.backend, self.built.graph) } {
+        let status = unsafe {
+            match self.rescue {
+                Some(rescue) => rescue.compute(self.backend, self.built.graph)?,
+                None => (self.builder.api.ggml_backend_graph_compute)(self.backend, self.built.graph),
+            }
+        };
+        match status {
             0 => Ok(()),
             STATUS_ALLOC_FAILED => bail!(OutOfMemory),
             status => bail!("ggml_backend_graph_compute returned status {status}"),

@@ -12,6 +12,7 @@ mod memory;
 mod overwrite;
 mod registry;
 mod repeat;
+mod rescue;
 mod scratch;
 mod staging;
 mod to_float;
@@ -38,6 +39,7 @@ use buffers::Buffers;
 use builder::Built;
 use memory::Placed;
 use registry::Registry;
+use rescue::Rescue;
 use scratch::Scratch;
 
 /// In 16-byte units: room for a context, and as much again for it to move in.
@@ -64,6 +66,8 @@ pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
         buffers: Rc::new(Buffers::new(&registry.api, backend, &device.backend)),
         extra_kinds: if repacks { arrangement::extra_buffer_kinds(&registry, handle) } else { Vec::new() },
         scratch: Scratch::find(registry.plugin, threads.try_into()?).filter(|_| device.backend == "CPU"),
+        rescue: Rescue::find(&registry.api, registry.plugin),
+        expects_aborts: false,
         registry,
         source: device.source.clone(),
         device: handle,
@@ -83,6 +87,8 @@ struct Ggml {
     /// Empty unless weights are to be repacked.
     extra_kinds: Vec<Handle>,
     scratch: Option<Scratch>,
+    rescue: Option<Rescue>,
+    expects_aborts: bool,
     arena: Vec<u128>,
     contexts: usize,
     /// Whether the build holds each marker of an old convention.
@@ -138,15 +144,17 @@ impl Target for Ggml {
 
     fn load<'a>(&'a mut self, graph: &'a Graph) -> Result<Box<dyn Loaded + 'a>> {
         let (backend, buffers, scratch) = (self.backend, self.buffers.clone(), self.scratch);
+        let rescue = self.rescue.filter(|_| self.expects_aborts);
         self.contexts += 1;
         let (builder, built, arrangement) = self.arrange(self.contexts, graph, &[])?;
         let mut placed = Placed::new(builder, built, graph, backend, buffers, &arrangement)?;
-        placed.scratch = scratch;
+        (placed.scratch, placed.rescue) = (scratch, rescue);
         Ok(Box::new(placed))
     }
 
     fn load_as<'a>(&'a mut self, graph: &'a Graph, placement: Placement) -> Result<Option<Box<dyn Loaded + 'a>>> {
         let (device, backend, buffers, context) = (self.device, self.backend, self.buffers.clone(), self.contexts + 1);
+        let rescue = self.rescue.filter(|_| self.expects_aborts);
         let (mut copied, mut later) = (Vec::new(), None);
         match placement {
             Placement::Before { successor, .. } => later = Some(self.arrange(context, successor, &[])?.2),
@@ -170,7 +178,13 @@ impl Target for Ggml {
             Placement::Before { .. } => {}
             Placement::Allocator => arrangement.leave_to_allocator_all_but(&inputs),
         }
-        Ok(Some(Box::new(Placed::new(builder, built, graph, backend, buffers, &arrangement)?)))
+        let mut placed = Placed::new(builder, built, graph, backend, buffers, &arrangement)?;
+        placed.rescue = rescue;
+        Ok(Some(Box::new(placed)))
+    }
+
+    fn expect_aborts(&mut self, expected: bool) {
+        self.expects_aborts = expected;
     }
 
     fn repacked(&mut self, graph: &Graph) -> Vec<NodeId> {
@@ -184,6 +198,8 @@ impl Target for Ggml {
     }
 
     fn intercept(&mut self, hook: Hook) -> Result<()> {
+        // A rescue calls the backend directly, and would pass the hook by.
+        self.rescue = None;
         intercept::install(&mut self.registry.api, hook)
     }
 
