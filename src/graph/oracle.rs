@@ -1,7 +1,7 @@
 //! Composes the ops' references, and their error models, over a graph.
 
 use super::{Graph, Kind, Layout, NodeId, Operand};
-use crate::budget::Budget;
+use crate::budget::{Allowance, Budget};
 use crate::formats::Float;
 use crate::inputs::Inputs;
 use crate::ops::{Context, Reference};
@@ -19,18 +19,11 @@ pub struct Oracle<'a> {
     inputs: &'a Inputs,
     /// One entry per node; `None` where the values are an input's bytes.
     references: Vec<Option<Reference>>,
-    /// The result if the subnormals that the case put in are read as zeros.
-    flushed: Option<Vec<f64>>,
 }
 
 impl<'a> Oracle<'a> {
     pub fn evaluate(graph: &'a Graph, inputs: &'a Inputs) -> Self {
-        let flushed = || Oracle::of_inputs(graph, &without_subnormals(graph, inputs)).values().to_vec();
-        Self { flushed: (!graph.flushable.is_empty()).then(flushed), ..Self::of_inputs(graph, inputs) }
-    }
-
-    fn of_inputs(graph: &'a Graph, inputs: &'a Inputs) -> Self {
-        let mut oracle = Self { graph, inputs, references: Vec::new(), flushed: None };
+        let mut oracle = Self { graph, inputs, references: Vec::new() };
         for node in &graph.nodes {
             let reference = match &node.kind {
                 Kind::Input(_) => None,
@@ -66,16 +59,27 @@ impl<'a> Oracle<'a> {
             return Budget::anything(self.values().len());
         }
         let mut budget = self.composed_budget(arithmetic);
-        if let (Budget::Each(allowances), Some(flushed)) = (&mut budget, &self.flushed) {
-            for ((allowance, exact), flushed) in allowances.whole().iter_mut().zip(self.values()).zip(flushed) {
-                if flushed.is_finite() {
-                    allowance.bias += (exact - flushed).abs();
-                } else {
-                    allowance.overflows = true;
-                }
-            }
+        if let Budget::Each(allowances) = &mut budget
+            && !self.graph.flushable.is_empty()
+        {
+            self.allow_flushing(allowances.whole(), arithmetic);
         }
         budget
+    }
+
+    /// A backend may read the case's subnormals as zeros, and then rounds as it does for those inputs.
+    fn allow_flushing(&self, allowances: &mut [Allowance], arithmetic: &Arithmetic) {
+        let inputs = without_subnormals(self.graph, self.inputs);
+        let flushed = Oracle::evaluate(self.graph, &inputs);
+        let budget = flushed.composed_budget(arithmetic);
+        for (index, (allowance, value)) in allowances.iter_mut().zip(flushed.values()).enumerate() {
+            if value.is_finite() {
+                *allowance = allowance.or(budget.at(index));
+                allowance.bias += (self.values()[index] - value).abs();
+            } else {
+                allowance.overflows = true;
+            }
+        }
     }
 
     /// For a defect that no budget can allow, since it concerns results that are not finite.

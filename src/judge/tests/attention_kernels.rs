@@ -69,6 +69,21 @@ impl AttentionKernel {
         sums.iter().map(|sum| F32.round(sum / denominator)).collect()
     }
 
+    /// The same with a sink and no mask. As in ggml, the sink follows the last tile, as a key whose value is zero.
+    pub fn attend_with_sink(&self, operands: &[Operand]) -> Vec<f64> {
+        let (keys, sink) = (self.scores.rows(&operands[1]), operands[3].values()[0]);
+        let mut values: Vec<f64> = operands[2].values().iter().map(|&value| self.operands.round(value)).collect();
+        let padded = keys.len().next_multiple_of(self.tile);
+        values.resize((padded + 1) * operands[2].shape()[0], 0.0);
+        let answer = |query: &[f64]| {
+            let mut logits = self.logits(query, &keys, None);
+            logits.resize(padded, f64::NEG_INFINITY);
+            logits.push(sink);
+            self.mix(&logits, &values)
+        };
+        operands[0].values().chunks(operands[0].shape()[0]).flat_map(answer).collect()
+    }
+
     /// FLASH_ATTN_EXT of one head, with at most a mask. `tamper` gets each query's logits.
     pub fn attend(&self, operands: &[Operand], tamper: impl Fn(&mut [f64])) -> Vec<f64> {
         let (keys, mask) = (self.scores.rows(&operands[1]), operands.get(3).map(Operand::values));

@@ -171,6 +171,27 @@ fn correct_attention_never_fails_on_hard_signals() {
 }
 
 #[test]
+fn a_sink_may_rescale_the_sum_of_flat_attention() {
+    let keys: Vec<String> = (2..40).map(|count| format!("kv={count}")).collect();
+    let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
+    let ids = cross("FLASH_ATTN_EXT", &[&["prec=def,nh=1,hsk=64,hsv=64,nb=3,mask=0,sinks=1,dist=probe"], &keys]);
+    check_kernels(&ids, &legal_attention(), 1, |kernel, trial| kernel.attend_with_sink(&trial.operands()), &[Pass]);
+}
+
+/// Zero takes XIELU's other branch, whose result has a rounding error of its own.
+#[test]
+fn a_flushed_subnormal_is_rounded_as_zero_is() {
+    check_all(&["XIELU(ne=[67,5,1,1],amax=10,beta=1,eps=-1,special=denormals)".to_owned()], |trial| {
+        let at_zero = (1.0 + 4f32.exp().ln_1p()) * (-1f32).exp_m1();
+        let inputs = trial.operands()[0].values().into_owned();
+        assert!(inputs.iter().any(|&x| x > 0.0 && (x as f32).is_subnormal()));
+        let flushing = |(&x, &exact): (&f64, &f64)| if (x as f32).is_subnormal() { at_zero } else { exact as f32 };
+        let got: Vec<f64> = inputs.iter().zip(trial.oracle.values()).map(flushing).map(f64::from).collect();
+        trial.complaint("flushing", &trial.judge(&arithmetic("CUDA"), &got), &[Pass]).into_iter().collect()
+    });
+}
+
+#[test]
 fn a_strided_norm_may_sum_repeated_squares_one_at_a_time() {
     let ids = cross("NORM", &[&["ne=[4097,16,1,1],eps=0,noncontig_rows=1,dist=probe"], &["amax=0.7", "amax=1000"]]);
     check_all(&ids, |trial| {

@@ -8,7 +8,6 @@ use super::unary::{cancellation_scale, softplus};
 use crate::budget::functions::propagate;
 use crate::budget::{Allowance, Budget, F32_ROUNDING};
 use crate::case::Params;
-use crate::formats::Float;
 use crate::formats::Type;
 use crate::graph::{Graph, Layout, Operand};
 use crate::ops::{Context, Definition, Op, Reference};
@@ -57,8 +56,7 @@ impl Xielu {
         let p_error = functions.softplus_error(self.alpha_p, p) + rounding * p;
         let n_error = functions.softplus_error(self.alpha_n, n - self.beta) + (rounding + F32_ROUNDING) * n.abs();
         let allowance = |(index, &x): (usize, &f64)| {
-            // A subnormal that is read as zero takes the other branch.
-            let curve_error = if x >= Float::F32.min_normal() {
+            let curve_error = if x > 0.0 {
                 p_error * x * x
             } else {
                 let (exponent, decay) = (x.min(self.eps), x.min(self.eps).exp_m1());
