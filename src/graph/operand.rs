@@ -35,6 +35,11 @@ impl<'a> Operand<'a> {
         self.layout.ne
     }
 
+    /// Whether a row lies where it would in a tensor without gaps.
+    pub fn has_packed_place(&self, row: usize) -> bool {
+        self.layout.row_start(row) == self.layout.offset + row * self.layout.row_bytes()
+    }
+
     /// The bytes of an input in logical order, without gaps.
     pub fn bytes(&self) -> Option<Vec<u8>> {
         let Data::Stored(storage) = self.data else { return None };

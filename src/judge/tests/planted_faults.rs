@@ -4,7 +4,7 @@ use super::attention_kernels::AttentionKernel;
 use super::{BACKENDS, Trial, arithmetic, arithmetic_of, check_all, cross};
 use crate::case::{Case, Variant};
 use crate::formats::Float;
-use crate::judge::Verdict::Fail;
+use crate::judge::Verdict::{Fail, Range};
 use crate::precision::{Arithmetic, Finding};
 use crate::targets::Device;
 
@@ -191,4 +191,17 @@ fn no_known_path_excuses_the_wrong_sign() {
     findings.retain(|(_, weaker)| weaker.defects.is_empty());
     let complaints: Vec<String> = findings.iter().filter_map(complaint).collect();
     assert!(!findings.is_empty() && complaints.is_empty(), "{}", complaints.join("\n"));
+}
+
+#[test]
+fn an_ignored_stride_excuses_only_the_rows_that_a_gap_has_moved() {
+    let packed_rows = Arithmetic { defects: vec!["packed-rows".to_owned()], ..arithmetic("CUDA") };
+    check_all(&["CUMSUM(ne=[64,2,2,1],view=planes)".to_owned()], |trial| {
+        let complaint = |(row, wanted): (usize, _)| {
+            let mut got = trial.oracle.values().to_vec();
+            got[64 * row] += 1.0;
+            trial.complaint(&format!("row {row}"), &trial.judge(&packed_rows, &got), &[wanted])
+        };
+        [Fail, Fail, Range, Range].into_iter().enumerate().filter_map(complaint).collect()
+    });
 }

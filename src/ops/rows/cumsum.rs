@@ -59,10 +59,11 @@ impl Op for CumulativeSum {
             (1..width).for_each(|column| row[column] += row[column - 1]);
         }
         Reference::new(values, move |context| {
-            // A kernel that takes no notice of the stride between rows finds only the first, and then the NaN in the gaps.
-            let found = if context.arithmetic.has_defect("packed-rows") { width } else { usize::MAX };
+            // A kernel that takes no notice of the strides finds only the rows that no gap has moved.
+            let ignores_strides = context.arithmetic.has_defect("packed-rows");
             let excuse = |(index, allowance): (usize, Allowance)| {
-                if index < found { allowance } else { Allowance::ANYTHING }
+                let is_misread = ignores_strides && !context.sources[0].has_packed_place(index / width);
+                if is_misread { Allowance::ANYTHING } else { allowance }
             };
             let terms = context.sources[0].values();
             let rows = terms.chunks(width).zip(context.result.chunks(width));
