@@ -18,7 +18,8 @@ pub struct Entrant {
 impl Entrant {
     /// A variant in the form `A=1+B=2` becomes variables, which can then be crossed one by one.
     pub fn live(mut setup: Setup) -> Self {
-        if let Some(Ok(variant)) = setup.variant.as_deref().map(|name| Variant::find(name, &[])) {
+        let spelled_out = setup.variant.as_deref().and_then(|name| Variant::find(name, &[]).ok());
+        if let Some(variant) = spelled_out.filter(|variant| !variant.concerns_cpu()) {
             setup.env = variant.env.into_iter().chain(setup.env).collect();
             setup.variant = None;
         }

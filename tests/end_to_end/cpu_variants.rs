@@ -11,6 +11,7 @@ crate::tests![
     a_plain_run_reaches_every_plugin,
     a_plain_run_reaches_repacked_weights,
     a_plain_run_reaches_other_thread_counts,
+    an_arm_of_a_comparison_keeps_its_threads_and_its_plugin,
     a_work_buffer_is_dirty_and_guarded,
     large_cases_run_under_named_variants_only,
     a_plugin_that_cannot_run_is_refused,
@@ -72,6 +73,13 @@ fn a_plain_run_reaches_other_thread_counts() {
     assert_eq!(run.column("threads"), ["2", "2", "1", "3", "8"]);
     let run = on_old("none", "-o SQR() --variant threads-2,threads-5").exits(0);
     assert_eq!(run.column("variant_effect"), ["none", "unverified"]);
+}
+
+fn an_arm_of_a_comparison_keeps_its_threads_and_its_plugin() {
+    let by_threads = |fault| on_old(fault, "compare -o MUL_MAT() --variant default,threads-3");
+    by_threads("none").exits(0).says(&["Result: identical"]);
+    by_threads("three-threads").exits(1).says(&["Result: worse", "the variant alone explains"]);
+    on(&BUILD, "always", "compare -o SQR() --variant isa-new,isa-old").exits(1).says(&["Result: worse"]);
 }
 
 fn a_work_buffer_is_dirty_and_guarded() {
