@@ -109,6 +109,7 @@ impl Comparison {
             }
         }
         heading.warnings.extend(warnings);
+        heading.warnings.extend(unnamed_variants(&heading.arms));
         heading.warnings.extend(gaps(&entrants, &candidates, settings.threads));
         heading.warnings.extend(is_cut_short.then(|| "the run was interrupted".to_owned()));
         let overall = candidates.iter().map(|digest| digest.overall).max().unwrap_or(Overall::Inconclusive);
@@ -181,6 +182,17 @@ fn gather(settings: &Settings, entrants: &[Entrant], cases: Vec<Case>, rule: Rul
     let (arms, entries): (Vec<_>, Vec<_>) =
         (entrants.iter().map(arm).collect(), results.into_iter().map(entry).collect());
     Ok(Gathered { declined: tensors::declined(model, &arms, &entries), arms, entries, warnings })
+}
+
+/// A file's only variant is taken without being named, so a difference that it makes would be put down to the build.
+fn unnamed_variants(arms: &[Arm]) -> Vec<String> {
+    let warning = |arm: &Arm| {
+        let (path, variant) = (arm.results.as_ref()?, arm.subject.variants.first()?);
+        let is_shared = arms.iter().all(|other| other.subject.variants == arm.subject.variants);
+        (arm.setup.variant.is_none() && variant != "default" && !is_shared)
+            .then(|| format!("{} was recorded under the variant {variant}, unlike another arm", path.display()))
+    };
+    arms.iter().filter_map(warning).collect()
 }
 
 /// Warnings of what the verdict does not cover.

@@ -146,6 +146,13 @@ fn a_recorded_arm_is_compared_by_its_hashes() {
     let beyond = "compare --results old.csv --ggml old -o ADD(),SUB() --require identical";
     among_builds(beyond).exits(1).says(&["1 case ran on one arm only"]);
     among_builds("compare --results old.csv --ggml old --seed 6").refuses(&["old.csv has seed 5"]);
+
+    let run = among_builds("--ggml old -o ADD() --variant threads-3 --output csv").exits(0);
+    std::fs::write(FOLDER.join("three.csv"), run.out).unwrap();
+    for (flags, warns) in [("", true), ("--variant threads-3", false)] {
+        let run = among_builds(&format!("compare --results three.csv --ggml old {flags}")).exits(0);
+        assert_eq!(run.out.contains("three.csv was recorded under the variant threads-3"), warns, "{}", run.out);
+    }
 }
 
 fn a_stored_plan_with_traces_names_the_kernel() {
