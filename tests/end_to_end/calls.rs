@@ -1,5 +1,7 @@
 //! The calls that a case gets besides the judged one, each against the fault that it is there for.
 
+use std::collections::HashSet;
+
 use crate::command::{Run, run};
 use crate::planted::{expect_caught, faulty};
 
@@ -8,6 +10,7 @@ crate::tests![
     bits_that_vary_fail_unless_the_profile_says_why,
     a_large_case_gets_one_call_unless_the_variant_is_thorough,
     a_replay_must_follow_its_sources,
+    no_case_inherits_the_graph_of_another,
     a_forerunner_that_crashes_is_not_the_cases_fault,
     a_known_hang_is_not_waited_for,
     the_gaps_of_a_view_hold_nan,
@@ -30,14 +33,16 @@ fn bits_that_vary_fail_unless_the_profile_says_why() {
     Run::of(faulty("flicker", "-o MUL_MAT()").arg("--profile").arg(profile.path())).exits(0);
 }
 
+/// For each call, the address by which ggml-cuda would know its graph.
+fn calls(flags: &str) -> Vec<String> {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    Run::of(faulty("none", flags).env("CALL_LOG", log.path())).exits(0);
+    std::fs::read_to_string(&log).unwrap().lines().map(str::to_owned).collect()
+}
+
 fn a_large_case_gets_one_call_unless_the_variant_is_thorough() {
-    let calls = |flags: &str| {
-        let log = tempfile::NamedTempFile::new().unwrap();
-        Run::of(faulty("none", flags).env("CALL_LOG", log.path())).exits(0);
-        log.as_file().metadata().unwrap().len()
-    };
-    assert_eq!(calls("-o SQR()"), 5);
-    assert_eq!(calls("-o MUL_MAT(m=2048,n=8)"), 1);
+    assert_eq!(calls("-o SQR()").len(), 5);
+    assert_eq!(calls("-o MUL_MAT(m=2048,n=8)").len(), 1);
     expect_caught("flicker", "-o MUL_MAT(m=2048,n=8) --variant thorough", "its bits vary");
 }
 
@@ -50,6 +55,14 @@ fn a_replay_must_follow_its_sources() {
         verdicts.into_iter().map(|verdict| verdict == "fail")
     };
     assert!(failures("stale-shape").zip(failures("stale-address")).all(|(shape, address)| shape != address));
+}
+
+fn no_case_inherits_the_graph_of_another() {
+    // Their first nodes lie at different depths in their contexts, and the fusion is loaded twice.
+    let cases = (1..=30).flat_map(|size| ["ADD", "SQR", "RELU_SQR"].map(|op| format!("{op}(ne=[{size},1,1,1])")));
+    let mut keys = calls(&format!("-j 1 -o {}", cases.collect::<Vec<_>>().join(",")));
+    keys.dedup();
+    assert_eq!((keys.len(), keys.iter().collect::<HashSet<_>>().len()), (120, 120));
 }
 
 fn a_forerunner_that_crashes_is_not_the_cases_fault() {

@@ -61,7 +61,7 @@ static int count_call(struct ggml_cgraph *graph) {
     key = ggml_graph_node(graph, 0);
     FILE *log = getenv("CALL_LOG") ? fopen(getenv("CALL_LOG"), "a") : NULL;
     if (log) {
-        fputc('.', log);
+        fprintf(log, "%p\n", (void *)key);
         fclose(log);
     }
     return calls;

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::Ggml;
 use super::api::{Handle, Tensor, function, symbol};
+use super::arena::Spot;
 use super::arrangement::Arrangement;
 use super::builder::{Builder, Built};
 use super::memory::Placed;
@@ -79,7 +80,7 @@ impl Ggml {
     /// ggml tells that it cannot differentiate by an input only by aborting, so a copy of this process tries each.
     pub(super) fn differentiable_inputs(&mut self, graph: &Graph) -> Result<Vec<NodeId>> {
         let device = self.device;
-        let (builder, mut built) = self.build(graph)?;
+        let (builder, mut built) = self.build(Spot::ANY, graph, &[])?;
         let mut attempt = |inputs: &[NodeId]| last_words(|| drop(builder.differentiate(&mut built, inputs)));
         let (mut inputs, mut refusal) = (Vec::new(), None);
         for (input, _) in graph.inputs().filter(|(input, _)| graph.layout(*input).ty == Type::F32) {
@@ -109,7 +110,8 @@ impl Ggml {
         weights: &[u8],
     ) -> Result<Gradients> {
         let (backend, buffers) = (self.backend, self.buffers.clone());
-        let (builder, mut built) = self.build(graph)?;
+        let spot = self.take_spot(graph, &[])?;
+        let (builder, mut built) = self.build(spot, graph, &[])?;
         let backward = builder.differentiate(&mut built, by)?;
         let arrangement = Arrangement::new(&builder, &built, graph, buffers.kind, Vec::new());
         let mut placed = Placed::new(builder, built, graph, backend, buffers, &arrangement)?;

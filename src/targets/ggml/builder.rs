@@ -132,14 +132,16 @@ impl<'a> Builder<'a> {
         }
     }
 
+    pub(super) fn nodes(&self, graph: Handle) -> impl Iterator<Item = Tensor> {
+        let api = self.api;
+        // SAFETY: the graph is this context's own, and has this many nodes.
+        unsafe { (0..(api.ggml_graph_n_nodes)(graph)).map(move |index| (api.ggml_graph_node)(graph, index)) }
+    }
+
     /// The first node of `graph` that `device` does not support.
     pub(super) fn declined(&self, device: Handle, graph: Handle) -> Option<Tensor> {
-        let api = self.api;
-        // SAFETY: the device and the graph are live.
-        unsafe {
-            let mut nodes = (0..(api.ggml_graph_n_nodes)(graph)).map(|index| (api.ggml_graph_node)(graph, index));
-            nodes.find(|&node| !(api.ggml_backend_dev_supports_op)(device, node))
-        }
+        // SAFETY: the device and the nodes are live.
+        self.nodes(graph).find(|&node| !unsafe { (self.api.ggml_backend_dev_supports_op)(device, node) })
     }
 
     /// `padded_rows` gives the multiple to which this build needs an input's rows padded. In place of the `copied`

@@ -1,6 +1,7 @@
 //! Real ggml as a target: the bundled CPU backend, or any backend of a user's build.
 
 mod api;
+mod arena;
 mod arrangement;
 mod backward;
 mod buffers;
@@ -34,6 +35,7 @@ use crate::formats::Type;
 use crate::graph::{Graph, Input, NodeId};
 use crate::inputs::Inputs;
 use api::{Handle, function};
+use arena::{Arena, Spot};
 use arrangement::Arrangement;
 use buffers::Buffers;
 use builder::Built;
@@ -41,9 +43,6 @@ use memory::Placed;
 use registry::Registry;
 use rescue::Rescue;
 use scratch::Scratch;
-
-/// In 16-byte units: room for a context, and as much again for it to move in.
-const CONTEXT_UNITS: usize = 1 << 16;
 
 pub fn probe(source: &Source) -> Result<Offer> {
     let offer = |registry: Registry| Offer { score: registry.score, devices: registry.devices(source) };
@@ -61,7 +60,6 @@ pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
         unsafe { function::<unsafe extern "C" fn(Handle, i32)>(address)(backend, threads.try_into()?) };
     }
     let repacks = device.features.iter().any(|feature| feature == REPACKED);
-    let arena = vec![0; 2 * CONTEXT_UNITS];
     Ok(Box::new(Ggml {
         buffers: Rc::new(Buffers::new(&registry.api, backend, &device.backend)),
         extra_kinds: if repacks { arrangement::extra_buffer_kinds(&registry, handle) } else { Vec::new() },
@@ -72,8 +70,7 @@ pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
         source: device.source.clone(),
         device: handle,
         backend,
-        arena,
-        contexts: 0,
+        arena: Arena::new(),
         markers: HashMap::new(),
     }))
 }
@@ -89,21 +86,27 @@ struct Ggml {
     scratch: Option<Scratch>,
     rescue: Option<Rescue>,
     expects_aborts: bool,
-    arena: Vec<u128>,
-    contexts: usize,
+    arena: Arena,
     /// Whether the build holds each marker of an old convention.
     markers: HashMap<&'static str, bool>,
 }
 
 impl Ggml {
-    fn build(&mut self, graph: &Graph) -> Result<(Builder<'_>, Built)> {
-        // ggml-cuda keys its captured graphs by the first node's address, so each case gets another one.
-        self.contexts += 1;
-        self.build_at(self.contexts, graph, &[])
+    /// Where a graph that will be computed is built.
+    fn spot(&mut self, graph: &Graph, copied: &[NodeId]) -> Result<Spot> {
+        let first = self.build(Spot::ANY, graph, copied).map(|(builder, built)| builder.nodes(built.graph).next())?;
+        Ok(first.map_or(Spot::ANY, |node| self.arena.spot_for(node)))
     }
 
-    fn build_at(&mut self, context: usize, graph: &Graph, copied: &[NodeId]) -> Result<(Builder<'_>, Built)> {
-        let builder = Builder::new(&self.registry.api, &mut self.arena[context % CONTEXT_UNITS..][..CONTEXT_UNITS]);
+    /// The same, and no later graph gets its address.
+    fn take_spot(&mut self, graph: &Graph, copied: &[NodeId]) -> Result<Spot> {
+        let spot = self.spot(graph, copied);
+        self.arena.end_turn();
+        spot
+    }
+
+    fn build(&mut self, spot: Spot, graph: &Graph, copied: &[NodeId]) -> Result<(Builder<'_>, Built)> {
+        let builder = Builder::new(&self.registry.api, self.arena.at(spot));
         let padded_rows = |input: &Input| match (input.legacy_padding, &self.source) {
             (Some(padding), Source::Libraries(libraries))
                 if *self.markers.entry(padding.marker).or_insert_with(|| libraries.contain(padding.marker)) =>
@@ -116,14 +119,9 @@ impl Ggml {
         Ok((builder, built))
     }
 
-    fn arrange(
-        &mut self,
-        context: usize,
-        graph: &Graph,
-        copied: &[NodeId],
-    ) -> Result<(Builder<'_>, Built, Arrangement)> {
+    fn arrange(&mut self, spot: Spot, graph: &Graph, copied: &[NodeId]) -> Result<(Builder<'_>, Built, Arrangement)> {
         let (device, kind, extra_kinds) = (self.device, self.buffers.kind, self.extra_kinds.clone());
-        let (builder, built) = self.build_at(context, graph, copied)?;
+        let (builder, built) = self.build(spot, graph, copied)?;
         let mut repacked = builder.repackable(&built, graph, device, &extra_kinds);
         repacked.retain(|(weights, _)| copied.iter().all(|&input| built.tensors[input] != *weights));
         let arrangement = Arrangement::new(&builder, &built, graph, kind, repacked);
@@ -134,7 +132,7 @@ impl Ggml {
 impl Target for Ggml {
     fn supports(&mut self, graph: &Graph) -> Support {
         let device = self.device;
-        let (builder, built) = match self.build(graph) {
+        let (builder, built) = match self.build(Spot::ANY, graph, &[]) {
             Ok(parts) => parts,
             Err(error) => return Support::No(format!("{error:#}")),
         };
@@ -145,29 +143,34 @@ impl Target for Ggml {
     fn load<'a>(&'a mut self, graph: &'a Graph) -> Result<Box<dyn Loaded + 'a>> {
         let (backend, buffers, scratch) = (self.backend, self.buffers.clone(), self.scratch);
         let rescue = self.rescue.filter(|_| self.expects_aborts);
-        self.contexts += 1;
-        let (builder, built, arrangement) = self.arrange(self.contexts, graph, &[])?;
+        let spot = self.take_spot(graph, &[])?;
+        let (builder, built, arrangement) = self.arrange(spot, graph, &[])?;
         let mut placed = Placed::new(builder, built, graph, backend, buffers, &arrangement)?;
         (placed.scratch, placed.rescue) = (scratch, rescue);
         Ok(Box::new(placed))
     }
 
     fn load_as<'a>(&'a mut self, graph: &'a Graph, placement: Placement) -> Result<Option<Box<dyn Loaded + 'a>>> {
-        let (device, backend, buffers, context) = (self.device, self.backend, self.buffers.clone(), self.contexts + 1);
+        let (device, backend, buffers) = (self.device, self.backend, self.buffers.clone());
         let rescue = self.rescue.filter(|_| self.expects_aborts);
         let (mut copied, mut later) = (Vec::new(), None);
-        match placement {
-            Placement::Before { successor, .. } => later = Some(self.arrange(context, successor, &[])?.2),
+        let spot = match placement {
+            Placement::Before { successor, .. } => {
+                later = Some(self.arrange(Spot::ANY, successor, &[])?.2);
+                self.spot(graph, &[])
+            }
             Placement::Allocator => {
-                self.contexts = context;
                 let is_activation = |(node, input): &(NodeId, &Input)| {
                     let is_written = graph.ops().any(|(op, ..)| graph.nodes[op].storage == *node);
                     graph.layout(*node).ty == Type::F32 && !input.constant && !is_written
                 };
                 copied.extend(graph.inputs().filter(is_activation).map(|(node, _)| node));
+                self.take_spot(graph, &copied)
             }
-        }
-        let Ok((builder, built, mut arrangement)) = self.arrange(context, graph, &copied) else { return Ok(None) };
+        };
+        let Ok((builder, built, mut arrangement)) = spot.and_then(|spot| self.arrange(spot, graph, &copied)) else {
+            return Ok(None);
+        };
         if builder.declined(device, built.graph).is_some() {
             return Ok(None);
         }
@@ -191,7 +194,7 @@ impl Target for Ggml {
         if self.extra_kinds.is_empty() {
             return Vec::new();
         }
-        let Ok((_, built, arrangement)) = self.arrange(self.contexts, graph, &[]) else { return Vec::new() };
+        let Ok((_, built, arrangement)) = self.arrange(Spot::ANY, graph, &[]) else { return Vec::new() };
         let is_repacked =
             |node: &NodeId| arrangement.repacked.iter().any(|(weights, _)| *weights == built.tensors[*node]);
         graph.inputs().map(|(node, _)| node).filter(is_repacked).collect()
