@@ -56,6 +56,8 @@ pub struct Runner {
     settings: Settings,
     arms: Vec<Arm>,
     memory: Gate,
+    /// Series take turns on a GPU, which would otherwise change context at every step.
+    series: Gate,
 }
 
 impl Runner {
@@ -73,6 +75,7 @@ impl Runner {
             arms: Arm::start_all(settings)?,
             settings: settings.clone(),
             memory: Gate::new(settings.max_memory()),
+            series: Gate::new(1),
         })
     }
 

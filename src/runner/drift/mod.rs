@@ -123,7 +123,10 @@ impl Runner {
         let kept = Type::F32.bytes_for(series.state_len()).saturating_mul(4 * checks);
         self.within(self.footprint(&series.whole).saturating_add(kept), || {
             let (graph, inputs) = (case.graph(), inputs(series, case, self.settings.seed));
-            Ok(arm.crew.run_extended(case, &inputs, 2 * checks * cache_bytes(series))?.map(|output| {
+            let turn = arm.crew.device.is_gpu.then(|| self.series.take(1));
+            let outcome = arm.crew.run_extended(case, &inputs, 2 * checks * cache_bytes(series))?;
+            drop(turn);
+            Ok(outcome.map(|output| {
                 let judge = |inputs: &Inputs, after: &[u8]| {
                     let step = Output { bytes: after.to_vec(), observed: output.observed.clone() };
                     assess(arm, case, &graph, inputs, &step)
