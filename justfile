@@ -34,7 +34,7 @@ lint:
     target/lint/bin/mypy references scripts
     scripts/actionlint .github/workflows/*.yml
 
-# Time the suite against a test-backend-ops, on its libraries and cases. Flags: -b DEVICE, -j N..
+# Time the suite against a test-backend-ops, on its libraries and cases. Flags: -b DEVICE, -j N.., --only ROW..
 speed upstream *flags:
     cargo build --locked
     python3 scripts/speed.py target/debug/ggml-conform "$@"

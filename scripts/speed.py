@@ -11,8 +11,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-GPU_ROWS = [("", 10), ("MUL_MAT,MUL_MAT_ID", 10), ("FLASH_ATTN_EXT", 10)]
-CPU_ROWS = [("MUL_MAT", 5)]
+# Each row's ops, and how many times faster we mean to be. The shortest come first.
+GPU_RACES = {"products": ("MUL_MAT,MUL_MAT_ID", 10), "attention": ("FLASH_ATTN_EXT", 10), "ops": ("", 10)}
+CPU_RACES = {"products": ("MUL_MAT", 5)}
+ROWS = ["one", *GPU_RACES, "variants", "quick", "full"]
 ONE_CASE = "MUL_MAT(type_a=q4_0,m=16,n=1,k=256)"
 
 
@@ -71,6 +73,7 @@ def main() -> None:
     parser.add_argument("upstream", type=Path, help="a test-backend-ops with shared libraries")
     parser.add_argument("-b", dest="device", default="CPU", help="CPU, or a GPU such as CUDA0")
     parser.add_argument("-j", dest="jobs", type=int, nargs="+", help="upstream's -j values, of which the best counts")
+    parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS, help="the rows to time")
     arguments = parser.parse_args()
     if not arguments.upstream.is_file():
         parser.error(f"{arguments.upstream} is not a file")
@@ -80,21 +83,28 @@ def main() -> None:
     upstream = [[str(program), "-b", device, *(["-j", str(jobs)] if jobs > 1 else [])] for jobs in tried]
     ours = [arguments.conform, "--ggml", str(libraries_of(program)), "-b", device]
 
-    print(f"| Work on {device}, {cores} cores | Wall time | Target |\n|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        for row, (ops, target) in enumerate(CPU_ROWS if is_cpu else GPU_ROWS):
-            cases = Path(folder, "cases.csv")
-            one = race(upstream, ours, ops, target, cases)
-            if row == 0 and not is_cpu:
-                every = timed([*ours, "--cases", str(cases), "--output", "csv"])
-                result = f"{every.seconds:.1f} s: {every.seconds / one.seconds:.1f} times one"
-                show("The same under all variants", result, "at most 2 times", every.status)
+    races = CPU_RACES if is_cpu else GPU_RACES
+    rows = set(arguments.only) - ({"attention", "ops", "variants"} if is_cpu else set())
+    if not rows:
+        parser.error("those rows need a GPU")
+    if "variants" in rows:
+        rows.add("products")
 
-    single = quickest([[*ours, "-o", ONE_CASE, "--variant", "default"]] * 5)
-    show("One case, best of 5", f"{single.seconds:.3f} s", "0.1 s" if is_cpu else "0.3 s after start-up", single.status)
+    print(f"| Work on {device}, {cores} cores | Wall time | Target |\n|---|---|---|")
+    if "one" in rows:
+        single = quickest([[*ours, "-o", ONE_CASE, "--variant", "default"]] * 5)
+        limit = "0.1 s" if is_cpu else "0.3 s after start-up"
+        show("One case, best of 5", f"{single.seconds:.3f} s", limit, single.status)
+    with tempfile.TemporaryDirectory() as folder:
+        raced = {row: race(upstream, ours, *races[row], Path(folder, f"{row}.csv")) for row in races if row in rows}
+        if "variants" in rows:
+            every = timed([*ours, "--cases", str(Path(folder, "products.csv")), "--output", "csv"])
+            result = f"{every.seconds:.1f} s: {every.seconds / raced['products'].seconds:.1f} times one"
+            show("The products under all variants", result, "at most 2 times", every.status)
     for suite, limit in [("quick", "30 s"), ("full", "600 s" if is_cpu else "60 s")]:
-        run = timed([*ours, "--suite", suite, "--output", "csv"])
-        show(f"`{suite}`, {len(run.computed()):,} cases, all variants", f"{run.seconds:.1f} s", limit, run.status)
+        if suite in rows:
+            run = timed([*ours, "--suite", suite, "--output", "csv"])
+            show(f"`{suite}`, {len(run.computed()):,} cases, all variants", f"{run.seconds:.1f} s", limit, run.status)
 
 
 if __name__ == "__main__":
