@@ -67,7 +67,12 @@ impl<'a> Assessor<'a> {
                 return (Judgement { reason: format!("{conditions}: {}", other.0.reason), ..other.0 }, None);
             }
         }
-        own
+        match output.observed.setback.clone().filter(|_| own.0.verdict != Verdict::Fail) {
+            Some((known, reason)) => {
+                (Judgement { verdict: Verdict::Fail, reason, witness: None, ..own.0 }, Some(known))
+            }
+            None => own,
+        }
     }
 
     fn assess_result(&mut self, arm: &'a Arm, bytes: &'a [u8], violation: Option<&str>) -> (Judgement, Option<String>) {

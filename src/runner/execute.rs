@@ -193,6 +193,11 @@ fn unwritten(layout: &Layout, result: &[u8]) -> Option<String> {
     (count > 0).then(|| format!("it left {count} elements of the result unwritten"))
 }
 
+/// Whether all that was written of `partial` is as in `whole`.
+pub fn is_part_of(partial: &[u8], whole: &[u8]) -> bool {
+    partial.chunks(POISON.len()).zip(whole.chunks(POISON.len())).all(|(part, other)| part == other || part == POISON)
+}
+
 /// The time of one run of the graph, from the median of several calls.
 pub fn time(target: &mut dyn Target, graph: &Graph, inputs: &Inputs) -> Result<f64> {
     let mut loaded = target.load(graph)?;

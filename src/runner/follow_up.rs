@@ -6,11 +6,14 @@ use anyhow::Result;
 
 use super::arm::Arm;
 use super::crew::{Outcome, Output};
+use super::execute::is_part_of;
+use super::protocol::Observed;
 use super::routine::{self, Forerunner, Routine};
 use crate::case::Case;
 use crate::graph::{Graph, Layout};
 use crate::inputs::Inputs;
 use crate::judge::Verdict;
+use crate::precision::Finding;
 use crate::report::Row;
 
 /// How long a case is waited for that is known to hang.
@@ -66,22 +69,45 @@ impl Arm {
         self.crew.run(case, graph, inputs, &Routine { may_abort, ..routine.clone() })
     }
 
+    /// Whether the case's calls are such that `finding` shows, if the backend has it.
+    pub fn exposes(&self, finding: &Finding, case: &Case, seed: u64) -> bool {
+        let variant = &self.crew.variant;
+        let forerunner = || Routine::new(case, &case.graph(), variant, self.crew.device.is_gpu, seed).forerunner;
+        !finding.needs_other_shape() || (variant.is_plain() && matches!(forerunner(), Some(Forerunner::Shape(_))))
+    }
+
     pub fn run(&self, trial: Trial) -> Result<Outcome<Output>> {
         let routine = self.routine(trial);
         let outcome = self.call(trial.case, trial.graph, trial.inputs, &routine)?;
-        // That a forerunner crashes by itself is no fault of this case.
-        if let (Err(stop), Some(Forerunner::Shape(id))) = (&outcome, &routine.forerunner)
-            && stop.verdict == Verdict::Crash
-        {
-            let (case, alone) = (Case::parse(id)?, Routine::default());
-            let graph = case.graph();
-            let by_itself = self.call(&case, &graph, &Inputs::generate(&graph, id, !trial.seed), &alone)?;
-            if !by_itself.is_ok_and(|output| output.observed.violation.is_none()) {
-                let routine = Routine { forerunner: Some(Forerunner::Address), ..routine };
-                return self.call(trial.case, trial.graph, trial.inputs, &routine);
+        let Some(Forerunner::Shape(other)) = &routine.forerunner else { return Ok(outcome) };
+        let with_one_shape = || {
+            let routine = Routine { forerunner: Some(Forerunner::Address), ..routine.clone() };
+            self.call(trial.case, trial.graph, trial.inputs, &routine)
+        };
+        match &outcome {
+            Err(stop) if stop.verdict == Verdict::Crash && self.fails_alone(other, trial.seed)? => with_one_shape(),
+            Ok(Output { bytes, observed: Observed { violation: Some(violation), .. } }) => {
+                let known = self.suspects(trial.case).find(|finding| finding.explains_after_other_shape(violation));
+                let Some(known) = known else { return Ok(outcome) };
+                Ok(match with_one_shape()? {
+                    Ok(mut second) if second.observed.violation.is_none() && is_part_of(bytes, &second.bytes) => {
+                        let reason = format!("{violation}, but only after {other} at the same addresses");
+                        second.observed.setback = Some((known.name.clone(), reason));
+                        Ok(second)
+                    }
+                    _ => outcome,
+                })
             }
+            _ => Ok(outcome),
         }
-        Ok(outcome)
+    }
+
+    /// That a forerunner crashes by itself is no fault of the case after it.
+    fn fails_alone(&self, forerunner: &str, seed: u64) -> Result<bool> {
+        let case = Case::parse(forerunner)?;
+        let graph = case.graph();
+        let outcome = self.call(&case, &graph, &Inputs::generate(&graph, forerunner, !seed), &Routine::default())?;
+        Ok(!outcome.is_ok_and(|output| output.observed.violation.is_none()))
     }
 
     /// Adds to the row what only another run can tell.

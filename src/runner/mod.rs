@@ -102,6 +102,7 @@ impl Runner {
 
     fn blank_row(&self, arm: &Arm, case: &Case) -> Row {
         let examples = arm.findings.iter().filter(|finding| finding.example == case.id());
+        let examples = examples.filter(|finding| arm.exposes(finding, case, self.settings.seed));
         Row {
             example_of: examples.map(|finding| finding.name.clone()).collect(),
             threads: arm.crew.variant.threads,

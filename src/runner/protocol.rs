@@ -82,6 +82,8 @@ pub struct Observed {
     pub variation: Option<String>,
     /// The results of calls under other conditions, each with these, where they differ from the judged call's.
     pub others: Vec<(String, Vec<u8>)>,
+    /// If a known finding spoilt the first attempt and these are the results of a second: its name, and what it did.
+    pub setback: Option<(String, String)>,
     pub is_repacked: bool,
     pub can_capture: Option<bool>,
     pub trace: Option<Trace>,

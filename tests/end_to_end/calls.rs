@@ -13,6 +13,7 @@ crate::tests![
     no_case_inherits_the_graph_of_another,
     a_forerunner_that_crashes_is_not_the_cases_fault,
     a_known_hang_is_not_waited_for,
+    a_fault_known_after_another_shape_excuses_nothing_else,
     the_gaps_of_a_view_hold_nan,
     a_fusion_must_survive_the_graph_allocator,
     batch_variance_is_measured_and_not_judged,
@@ -80,6 +81,37 @@ fn a_known_hang_is_not_waited_for() {
     let run = Run::of(faulty("hang", flags).arg("--known").arg(known.path())).exits(1);
     assert_eq!(run.column("known"), ["", "stuck"]);
     assert_eq!(run.column("error_message"), ["no answer in 2 s", "no answer in 1 s"]);
+}
+
+fn a_fault_known_after_another_shape_excuses_nothing_else() {
+    let known = tempfile::NamedTempFile::new().unwrap();
+    let entry = r#"[[finding]]
+        name = "stale-grid"
+        backend = "CPU"
+        summary = "a replay keeps its grid"
+        cause = "planted"
+        seen_on = ["this test"]
+        example = "MUL_MAT(type_a=bf16,m=1,n=32,k=128)"
+        cases = [{ ops = ["MUL_MAT"] }]
+        after_other_shape = 'it left \d+ elements of the result unwritten'"#;
+    std::fs::write(&known, entry).unwrap();
+    let run = |fault, flags: &str| {
+        Run::of(
+            faulty(fault, &format!("-o MUL_MAT(type_a=bf16,m=1,n=32,k=128) {flags}")).arg("--known").arg(known.path()),
+        )
+    };
+    let explained = run("stale-grid", "").exits(0);
+    assert_eq!([explained.column("verdict"), explained.column("known")], [["fail"], ["stale-grid"]]);
+    explained.says(&["unwritten, but only after MUL_MAT("]);
+    run("stale-grid", "--strict").exits(1);
+    for fault in ["short-grid", "stale-grid-and-value", "stale-shape"] {
+        assert_eq!(run(fault, "").exits(1).column("known"), [""], "{fault}");
+    }
+
+    // Only some seeds give the example a forerunner of another shape, and the others prove nothing.
+    let shows = |seed: u64| run("stale-grid", &format!("--seed {seed}")).column("verdict") == ["fail"];
+    let counts = |seed: u64| run("none", &format!("--seed {seed}")).column("example_of") == ["stale-grid"];
+    assert!((0..8).all(|seed| shows(seed) == counts(seed)) && !(0..8).all(shows));
 }
 
 fn the_gaps_of_a_view_hold_nan() {

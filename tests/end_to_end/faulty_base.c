@@ -79,6 +79,13 @@ static void keep_sources(struct ggml_tensor *node, int call) {
     }
 }
 
+// Whether the first source of `node` has grown since the first call.
+static bool has_grown(struct ggml_tensor *node, int call) {
+    static int64_t first;
+    if (call == 1) first = ggml_nelements(node->src[0]);
+    return ggml_nelements(node->src[0]) > first;
+}
+
 static bool shares_memory_with_another_node(struct ggml_cgraph *graph, struct ggml_tensor *result) {
     for (int index = 0; index + 1 < ggml_graph_n_nodes(graph); index++) {
         if (ggml_graph_node(graph, index)->data == result->data) return true;
@@ -97,6 +104,8 @@ enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_
 
     int call = count_call(graph);
     struct ggml_tensor first_source = *result->src[0], *second = result->src[1], second_source = second ? *second : *result;
+    bool is_short = has_grown(result, call) && (planted("stale-grid") || planted("stale-grid-and-value"));
+    float last = is_short || planted("short-grid") ? values[ggml_nelements(result) - 1] : 0;
     keep_sources(result, call);
 
     struct ggml_tensor *spoiled = planted("drop-term") ? result->src[1] : planted("drop-key") ? result->src[3] : NULL;
@@ -113,6 +122,8 @@ enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_
     if (spoiled) memcpy(spoiled->data, original, ggml_nbytes(spoiled));
     free(original);
     for (int64_t index = 0; planted("scale") && index < ggml_nelements(result); index++) values[index] *= 128.0f / 127;
+    if (is_short || planted("short-grid")) values[ggml_nelements(result) - 1] = last;
+    if (is_short && planted("stale-grid-and-value")) values[0] += 1;
     if (planted("overrun")) values[ggml_nelements(result)] = 0;
     if (planted("change-input")) *(char *)result->src[0]->data ^= 1;
     if (planted("vary") && getenv("GGML_CUDA_DISABLE_GRAPHS")) values[0] = nextafterf(values[0], 0);

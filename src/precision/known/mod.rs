@@ -50,6 +50,7 @@ struct Entry {
     defect: Option<String>,
     message: Option<String>,
     touches: Option<String>,
+    after_other_shape: Option<String>,
 }
 
 #[derive(PartialEq, Deserialize)]
@@ -67,6 +68,8 @@ enum Symptom {
     },
     Defect(String),
     Crash(Regex),
+    /// Matches the report on memory of a case that is right unless its graph had another shape before.
+    AfterOtherShape(Regex),
     Hang,
 }
 
@@ -119,22 +122,28 @@ impl Finding {
             !entry.cause.trim().is_empty() && !entry.seen_on.is_empty(),
             "it must state a `cause` and builds in `seen_on`"
         );
-        let symptom = match (entry.paths.is_empty(), entry.despite.is_empty(), entry.defect, entry.message) {
-            (true, true, None, None) if entry.hangs => Symptom::Hang,
+        let whole = |pattern: String| Regex::new(&format!("^(?:{pattern})$"));
+        let keys =
+            (entry.paths.is_empty(), entry.despite.is_empty(), entry.defect, entry.message, entry.after_other_shape);
+        let symptom = match keys {
+            (true, true, None, None, None) if entry.hangs => Symptom::Hang,
             _ if entry.hangs => bail!("`hangs` goes with no other symptom"),
-            (false, false, None, None) => Symptom::Paths {
+            (false, false, None, None, None) => Symptom::Paths {
                 names: entry.paths,
                 despite: Requests {
                     f32_accumulator: entry.despite.contains(&Request::PrecAcc),
                     f32_activations: entry.despite.contains(&Request::PrecSrc),
                 },
             },
-            (true, true, Some(defect), None) => Symptom::Defect(defect),
-            (true, true, None, Some(message)) => Symptom::Crash(Regex::new(&message)?),
-            _ => bail!("it needs exactly one of `paths` with `despite`, `defect`, `message` and `hangs`"),
+            (true, true, Some(defect), None, None) => Symptom::Defect(defect),
+            (true, true, None, Some(message), None) => Symptom::Crash(Regex::new(&message)?),
+            (true, true, None, None, Some(report)) => Symptom::AfterOtherShape(whole(report)?),
+            _ => bail!(
+                "it needs exactly one of `paths` with `despite`, `defect`, `message`, `after_other_shape` and `hangs`"
+            ),
         };
         ensure!(entry.touches.is_none() || matches!(symptom, Symptom::Defect(_)), "`touches` needs a `defect`");
-        let touches = entry.touches.map(|pattern| Regex::new(&format!("^(?:{pattern})$"))).transpose()?;
+        let touches = entry.touches.map(whole).transpose()?;
         let cases = entry.cases.into_iter().map(Selector::parse).collect::<Result<Vec<_>>>()?;
         let example = Case::parse(&entry.example)?;
         ensure!(cases.iter().any(|selector| selector.matches(&example)), "its `cases` do not select its `example`");
@@ -199,6 +208,14 @@ impl Finding {
         matches!(&self.symptom, Symptom::Crash(pattern) if pattern.is_match(message))
     }
 
+    pub fn needs_other_shape(&self) -> bool {
+        matches!(self.symptom, Symptom::AfterOtherShape(_))
+    }
+
+    pub fn explains_after_other_shape(&self, violation: &str) -> bool {
+        matches!(&self.symptom, Symptom::AfterOtherShape(pattern) if pattern.is_match(violation))
+    }
+
     pub fn touches_memory(&self) -> bool {
         self.touches.is_some()
     }
@@ -216,7 +233,7 @@ impl Finding {
                 paths.filter(|path| names.contains(&path.name)).for_each(|path| path.ignores = *despite);
             }
             Symptom::Defect(defect) => weaker.defects.push(defect.clone()),
-            Symptom::Crash(_) | Symptom::Hang => return None,
+            Symptom::Crash(_) | Symptom::AfterOtherShape(_) | Symptom::Hang => return None,
         }
         Some(weaker)
     }
