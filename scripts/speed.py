@@ -61,7 +61,7 @@ def race(upstream: list[list[str]], ours: list[str], ops: str, target: int, case
         sys.exit(f"{' '.join(upstream[0])} ran no case; check the device's name")
     cases.write_text(theirs.output)
     run = timed([*ours, "--cases", str(cases), "--variant", "default", "--output", "csv"])
-    counts = f"{len(run.computed()):,} of upstream's {len(theirs.computed()):,} cases"
+    counts = f"{len(run.computed()):,} cases against {len(theirs.computed()):,}"
     result = f"{run.seconds:.1f} s against {theirs.seconds:.1f} s: {theirs.seconds / run.seconds:.1f} times faster"
     show(f"{ops or 'All ops'}, {counts}", result, f"{target} times", run.status)
     return run
