@@ -47,7 +47,7 @@ fn lists() -> String {
     let mut faults: Vec<Entry> = located.map(|entry| entry.value).collect();
     faults.sort_by_key(|fault| (fault.section(), fault.name.clone()));
     let run = faults.iter().filter(|fault| fault.was_run()).count();
-    let mut text = format!("\nOf the {} findings below, {run} were run and the others only read.\n", faults.len());
+    let mut text = format!("\nOf the {} findings below, {run} were seen in a run.\n", faults.len());
     for section in faults.chunk_by(|a, b| a.section() == b.section()) {
         text += &format!("\n## {}\n\n", section[0].section().1);
         text.extend(section.iter().map(Entry::item));
