@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::command::{Run, run};
-use crate::planted::{expect_caught, faulty};
+use crate::planted::{expect_caught, faulty, known_file};
 
 crate::tests![
     a_stale_result_fails_without_a_variant,
@@ -73,10 +73,7 @@ fn a_forerunner_that_crashes_is_not_the_cases_fault() {
 }
 
 fn a_known_hang_is_not_waited_for() {
-    let known = tempfile::NamedTempFile::new().unwrap();
-    let entry = "[[finding]]\nname = 'stuck'\nbackend = 'CPU'\nsummary = 's'\ncause = 'c'\nseen_on = ['x']\n\
-                 example = 'MUL_MAT(m=7)'\ncases = [{ ops = ['MUL_MAT'] }]\nthreads_above = 'm'\nhangs = true";
-    std::fs::write(&known, entry).unwrap();
+    let known = known_file("stuck", "MUL_MAT(m=7)", "threads_above = 'm'\nhangs = true");
     let flags = "-o MUL_MAT(m=7) --variant threads-7,threads-8 --timeout 2";
     let run = Run::of(faulty("hang", flags).arg("--known").arg(known.path())).exits(1);
     assert_eq!(run.column("known"), ["", "stuck"]);
@@ -84,22 +81,11 @@ fn a_known_hang_is_not_waited_for() {
 }
 
 fn a_fault_known_after_another_shape_excuses_nothing_else() {
-    let known = tempfile::NamedTempFile::new().unwrap();
-    let entry = r#"[[finding]]
-        name = "stale-grid"
-        backend = "CPU"
-        summary = "a replay keeps its grid"
-        cause = "planted"
-        seen_on = ["this test"]
-        example = "MUL_MAT(type_a=bf16,m=1,n=32,k=128)"
-        cases = [{ ops = ["MUL_MAT"] }]
-        after_other_shape = 'it left \d+ elements of the result unwritten'"#;
-    std::fs::write(&known, entry).unwrap();
-    let run = |fault, flags: &str| {
-        Run::of(
-            faulty(fault, &format!("-o MUL_MAT(type_a=bf16,m=1,n=32,k=128) {flags}")).arg("--known").arg(known.path()),
-        )
-    };
+    let example = "MUL_MAT(type_a=bf16,m=1,n=32,k=128)";
+    let known =
+        known_file("stale-grid", example, r"after_other_shape = 'it left \d+ elements of the result unwritten'");
+    let run =
+        |fault, flags: &str| Run::of(faulty(fault, &format!("-o {example} {flags}")).arg("--known").arg(known.path()));
     let explained = run("stale-grid", "").exits(0);
     assert_eq!([explained.column("verdict"), explained.column("known")], [["fail"], ["stale-grid"]]);
     explained.says(&["unwritten, but only after MUL_MAT("]);

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use crate::builds::library;
 use crate::command::{Run, command};
-use crate::planted::compile;
+use crate::planted::{compile, known_file};
 
 crate::tests![
     a_plain_run_reaches_every_plugin,
@@ -103,19 +103,7 @@ fn a_plugin_that_cannot_run_is_refused() {
 }
 
 fn a_worker_outlives_only_known_aborts_of_a_sound_device() {
-    let known = tempfile::NamedTempFile::new().unwrap();
-    let finding = r#"
-        [[finding]]
-        name = "planted"
-        backend = "CPU"
-        summary = "SQR aborts"
-        cause = "faulty_plugin.c"
-        seen_on = ["this test"]
-        example = "SQR(ne=[7,1,1,1])"
-        cases = [{ ops = ["SQR"] }]
-        message = "planted abort"
-    "#;
-    std::fs::write(&known, finding).unwrap();
+    let known = known_file("planted", "SQR(ne=[7,1,1,1])", "message = 'planted abort'");
     let cases = "-j 1 --variant threads-1 -o SQR(ne=[7,1,1,1]),SQR(ne=[7,2,1,1]),SQR(ne=[8,1,1,1])";
     let with_finding = format!("{cases} --known {}", known.path().display());
     for (fault, flags, status, count) in

@@ -50,6 +50,18 @@ pub fn faulty(fault: &str, flags: &str) -> Command {
     command
 }
 
+/// A file for `--known`, whose one finding selects every case of its example's op on the CPU.
+pub fn known_file(name: &str, example: &str, symptom: &str) -> tempfile::NamedTempFile {
+    let (op, _) = example.split_once('(').unwrap();
+    let entry = format!(
+        "[[finding]]\nname = '{name}'\nbackend = 'CPU'\nsummary = 's'\ncause = 'c'\nseen_on = ['x']\n\
+         example = '{example}'\ncases = [{{ ops = ['{op}'] }}]\n{symptom}"
+    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, entry).unwrap();
+    file
+}
+
 /// Every case is fine without the fault, and fails with it for a reason that no finding excuses.
 #[track_caller]
 pub fn expect_caught(fault: &str, flags: &str, message: &str) {

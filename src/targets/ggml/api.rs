@@ -185,3 +185,12 @@ api! {
     ggml_backend_tensor_get(Tensor, *mut u8, usize, usize);
     ggml_backend_graph_compute(Handle, Handle) -> i32;
 }
+
+impl Api {
+    /// # Safety
+    /// `graph` must be live for as long as the nodes are asked for.
+    pub unsafe fn nodes(&self, graph: Handle) -> impl Iterator<Item = Tensor> {
+        // SAFETY: the caller's promise, and the graph has this many nodes.
+        unsafe { (0..(self.ggml_graph_n_nodes)(graph)).map(move |index| (self.ggml_graph_node)(graph, index)) }
+    }
+}

@@ -133,9 +133,8 @@ impl<'a> Builder<'a> {
     }
 
     pub(super) fn nodes(&self, graph: Handle) -> impl Iterator<Item = Tensor> {
-        let api = self.api;
-        // SAFETY: the graph is this context's own, and has this many nodes.
-        unsafe { (0..(api.ggml_graph_n_nodes)(graph)).map(move |index| (api.ggml_graph_node)(graph, index)) }
+        // SAFETY: the graph is this context's own.
+        unsafe { self.api.nodes(graph) }
     }
 
     /// The first node of `graph` that `device` does not support.

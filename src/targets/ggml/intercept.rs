@@ -109,9 +109,8 @@ impl Submission<'_> {
     }
 
     fn all_nodes(&self) -> impl Iterator<Item = Tensor> {
-        let api = &self.real.api;
-        // SAFETY: the graph is live, and has this many nodes.
-        unsafe { (0..(api.ggml_graph_n_nodes)(self.graph)).map(|index| (api.ggml_graph_node)(self.graph, index)) }
+        // SAFETY: the graph is live.
+        unsafe { self.real.api.nodes(self.graph) }
     }
 
     /// The address of the first node, by which ggml-cuda knows a graph again.
