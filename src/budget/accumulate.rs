@@ -71,10 +71,11 @@ impl Sum {
         let roundings = (self.terms / adder.terms).ceil();
         let square = self.total * self.total;
         // Besides the running sum, each term is rounded once, and partial sums as they are combined.
-        let variance = u * u / 3.0 * (roundings * (self.energy / 2.0 + square / 3.0) + 2.0 * (self.energy + square));
+        let variance =
+            u * u / 3.0 * (roundings * (self.energy / 2.0 + square * 3f64.recip()) + 2.0 * (self.energy + square));
 
         // Addends that differ by less than the sum's last place all round the same way, and at last vanish.
-        let addend_spread = ((self.energy - square / self.terms).max(0.0) / roundings).sqrt();
+        let addend_spread = ((self.energy - square * self.terms.recip()).max(0.0) * roundings.recip()).sqrt();
         let sameness = if addend_spread > 2.0 * u * self.total { 2.0 * u * self.total / addend_spread } else { 1.0 };
         let drift = self.total * (roundings * u / 2.0 * sameness).min(1.0);
 

@@ -125,7 +125,6 @@ impl Allowances {
 #[derive(Clone, Copy)]
 struct Storage {
     roundoff: f64,
-    /// The bits of an f64's significand that the format lacks.
     lacking_bits: u64,
     least_error: f64,
     min_normal: f64,
@@ -136,7 +135,7 @@ impl Storage {
     fn of(format: Float) -> Self {
         Self {
             roundoff: format.unit_roundoff(),
-            lacking_bits: u64::MAX >> (11 + format.precision()),
+            lacking_bits: format.lacking_bits(),
             // GPUs flush subnormals of the f32 range.
             least_error: format.subnormal_error().max(Float::F32.min_normal()),
             min_normal: format.min_normal(),

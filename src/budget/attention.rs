@@ -154,7 +154,7 @@ impl Weighting {
         let concentration = if p.peak > 0.0 { p.peak / p.squares.sqrt() } else { 0.0 };
 
         // The remaining errors are much the same for queries that share their values, so they are bounds.
-        let scatter = SIGMAS * (energy / 3.0).sqrt();
+        let scatter = SIGMAS * (energy * 3f64.recip()).sqrt();
         let weights = self.probability_roundoff * (size + if self.query.is_flat { 0.0 } else { scatter.min(minority) });
         let values_fit = channel.values.peak * value_roundoff <= channel.grid;
         let values = if values_fit { 0.0 } else { self.value_rounding } * (size + scatter);
@@ -178,8 +178,8 @@ impl Weighting {
         let (u, unit) = (self.adder.roundoff, p.peak.max(f64::MIN_POSITIVE));
         let sum = Sum {
             terms: visible,
-            energy: energy / unit / unit,
-            total: size / unit,
+            energy: energy * unit.recip() * unit.recip(),
+            total: size * unit.recip(),
             grid: if is_flat { channel.grid } else { 0.0 },
         };
         // A kernel may also divide first, and then even a tally is not exact in f32.

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::accumulate::Adder;
-use super::conversion::Conversion;
+use super::conversion::{Conversion, Extremes};
 use super::table::Table;
 use super::{Allowance, Moments, SIGMAS, Sum, binary_grid};
 use crate::formats::{Float, Group, Type};
@@ -81,16 +81,54 @@ pub struct Column {
     offset_limit: f64,
 }
 
-impl Column {
+/// One column of activations, with what all paths share.
+pub struct Activations<'a> {
+    values: &'a [f64],
+    weight_type: Type,
+    least_weight_step: f64,
+    moments: Moments,
+    extremes: Extremes,
+    grid: f64,
+    block_sums: Moments,
+    conversions: Vec<(Dot, Conversion)>,
+}
+
+impl<'a> Activations<'a> {
     /// `worst` bounds the weight rows that this column meets.
-    pub fn new(dot: &Dot, weight_type: Type, worst: &WeightRow, values: &[f64]) -> Self {
-        let (moments, conversion) = (Moments::of(values), Conversion::new(dot, worst.least_step, values));
-        let (format, int8) = (weight_type.block_format(), dot.int8);
-        let mut sums = Vec::new();
-        tuned!(for block in values.chunks(format.map_or(values.len(), |format| format.group)) {
-            sums.push(simd::sum(block));
+    pub fn new(weight_type: Type, worst: &WeightRow, values: &'a [f64]) -> Self {
+        let group = weight_type.block_format().map_or(values.len(), |format| format.group);
+        let mut sums = vec![0.0; values.len().div_ceil(group)];
+        tuned!(for (sum, block) in sums.iter_mut().zip(values.chunks(group)) {
+            *sum = simd::sum(block);
         });
-        let (block_sums, sum_format) = (Moments::of(&sums), int8.and_then(|int8| int8.block_sum));
+        Self {
+            values,
+            weight_type,
+            least_weight_step: worst.least_step,
+            moments: Moments::of(values),
+            extremes: Extremes::of(values),
+            grid: binary_grid(values),
+            block_sums: Moments::of(&sums),
+            conversions: Vec::new(),
+        }
+    }
+
+    pub fn column(&mut self, dot: &Dot) -> Column {
+        let shared = self.conversions.iter().find(|(other, _)| Conversion::is_shared(dot, other));
+        let conversion = shared.map(|(_, conversion)| *conversion).unwrap_or_else(|| {
+            let conversion = Conversion::new(dot, self.least_weight_step, self.values, self.extremes);
+            self.conversions.push((*dot, conversion));
+            conversion
+        });
+        Column::new(dot, self, conversion)
+    }
+}
+
+impl Column {
+    fn new(dot: &Dot, activations: &Activations, conversion: Conversion) -> Self {
+        let Activations { values, weight_type, moments, grid, block_sums, .. } = *activations;
+        let (format, int8) = (weight_type.block_format(), dot.int8);
+        let sum_format = int8.and_then(|int8| int8.block_sum);
         let sums_before_quantising = int8.is_some_and(|int8| int8.unquantised_sum);
         // A sum of codes is off the true sum by the rounding of up to 32 of them.
         let largest_sum =
@@ -105,7 +143,7 @@ impl Column {
             .map_or(0.0, |int8| values.chunks(int8.block.get()).map(|block| simd::peak(block) / 127.0).sum());
         Self {
             values: moments,
-            grid: binary_grid(values),
+            grid,
             block_sums,
             adder: dot.accumulator.into(),
             is_quantised: int8.is_some(),
@@ -178,7 +216,7 @@ impl Column {
         }
         let summing = sum.allowance(self.adder);
 
-        let operand_variance = row.values.energy(noise) + weight_rounding * weight_rounding / 3.0 * energy;
+        let operand_variance = row.values.energy(noise) + weight_rounding * weight_rounding * 3f64.recip() * energy;
         let sigma = (operand_variance + summing.sigma * summing.sigma).sqrt();
         let shared = row.values.coherence().max(self.values.coherence()) * (SIGMAS * sigma + rounding * total);
         let truncation = if self.rounds_one_way { rounding * total } else { 0.0 };
@@ -245,7 +283,7 @@ mod quantised_tests {
                 let exact = product(weights, activations);
                 values.push(exact);
                 got.push(weights.chunks(32).zip(activations.chunks(32)).map(|(a, b)| kernel(a, b)).sum());
-                allowances.push(Column::new(&dot, ty, &row, activations).allowance(&row, exact));
+                allowances.push(Activations::new(ty, &row, activations).column(&dot).allowance(&row, exact));
             }
         }
         let budget = Budget::Each(allowances.into());

@@ -23,16 +23,18 @@ impl Powers {
         self.peak = simd::array(|lane| larger(squares[lane], self.peak[lane]));
     }
 
+    /// Of what `change` makes of each value. It must keep zero.
+    ///
     /// Not inlined into what reads the lanes, which would keep the compiler from holding them in vectors.
     #[inline(never)]
-    fn of(values: &[f64]) -> Self {
+    fn of(values: &[f64], change: impl Fn(f64) -> f64 + Copy) -> Self {
         tuned!({
-            let (mut powers, (chunks, tail)) = (Self::default(), values.as_chunks());
+            let (mut powers, (chunks, tail), change) = (Self::default(), values.as_chunks::<LANES>(), change);
             for chunk in chunks {
-                powers.add(*chunk);
+                powers.add(simd::array(|lane| change(chunk[lane])));
             }
             if !tail.is_empty() {
-                powers.add(padded(tail, 0.0));
+                powers.add(padded(tail, 0.0).map(change));
             }
             powers
         })
@@ -73,12 +75,22 @@ impl Moments {
 
     /// The moments of a vector that holds each of `values` `times` times.
     pub fn repeated(values: &[f64], times: usize) -> Self {
-        let Powers { sum, squares, fourths, peak } = Powers::of(values);
+        Self::summed(values.len(), times, (!values.is_empty()).then(|| Powers::of(values, |value| value)))
+    }
+
+    /// The moments of what `change` makes of each of `values`. It must keep zero.
+    pub fn of_changed(values: &[f64], change: impl Fn(f64) -> f64 + Copy) -> Self {
+        Self::summed(values.len(), 1, Some(Powers::of(values, change)))
+    }
+
+    pub fn of_zeros(count: usize) -> Self {
+        Self { count: count.max(1) as f64, ..Self::default() }
+    }
+
+    fn summed(count: usize, times: usize, powers: Option<Powers>) -> Self {
+        let Some(Powers { sum, squares, fourths, peak }) = powers else { return Self::of_zeros(0) };
         let add = |[a, b, c, d, e, f, g, h]: Lanes| (((a + e) + (b + f)) + ((c + g) + (d + h))) * times as f64;
-        Self::from_powers(
-            values.len() * times,
-            [add(sum), add(squares), add(fourths), peak.into_iter().fold(0.0, larger)],
-        )
+        Self::from_powers(count * times, [add(sum), add(squares), add(fourths), peak.into_iter().fold(0.0, larger)])
     }
 
     /// Of [`LANES`] columns of a row-major matrix, from column `first` on, each less its centre.
@@ -108,7 +120,7 @@ impl Moments {
 
     #[inline(always)]
     pub fn mean(&self) -> f64 {
-        if self.count > 0.0 { self.sum / self.count } else { 0.0 }
+        if self.count > 0.0 { self.sum * self.count.recip() } else { 0.0 }
     }
 
     #[inline(always)]
@@ -136,7 +148,7 @@ impl Moments {
         if self.squares == 0.0 {
             return 0.0;
         }
-        let likely = self.squares * other.squares / self.count + 4.0 * self.scatter * other.scatter;
+        let likely = self.squares * other.squares * self.count.recip() + 4.0 * self.scatter * other.scatter;
         likely.min(self.peak * self.peak * other.squares).min(other.peak * other.peak * self.squares)
     }
 

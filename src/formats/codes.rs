@@ -55,6 +55,14 @@ impl Table {
     }
 }
 
+/// `(wanted + 0.5).min(highest) as u8`, whose cast is not vectorised.
+#[inline(always)]
+fn nearest_code(wanted: f64, highest: f64) -> u8 {
+    // Adding this moves a whole number to the lowest bits.
+    const SHIFTER: f64 = (1u64 << 52) as f64;
+    (simd::larger((wanted + 0.5).min(highest), 0.0).floor() + SHIFTER).to_bits() as u8
+}
+
 #[derive(Debug)]
 pub enum Codes {
     Linear(Field),
@@ -126,7 +134,7 @@ impl Codes {
     pub fn write(&self, wanted: &[f64], block: &mut [u8]) {
         let mut stored = [0; MAX_LEN];
         let mut round = |highest: f64| {
-            stored.iter_mut().zip(wanted).for_each(|(code, wanted)| *code = (wanted + 0.5).min(highest) as u8);
+            stored.iter_mut().zip(wanted).for_each(|(code, wanted)| *code = nearest_code(*wanted, highest));
         };
         match self {
             Self::Linear(field) => {
@@ -142,6 +150,20 @@ impl Codes {
                 runs.iter().for_each(|run| run.write(&stored, block));
             }
             Self::Vectors(vectors) => vectors.write(wanted, block),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn codes_are_rounded_as_by_a_cast() {
+        let quarters = (-12..1040).map(|quarters| f64::from(quarters) / 4.0);
+        let specials = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e300, -1e300];
+        for wanted in quarters.flat_map(|value| [value.next_down(), value]).chain(specials) {
+            for highest in [2.0, 15.0, 255.0] {
+                assert_eq!(super::nearest_code(wanted, highest), (wanted + 0.5).min(highest) as u8, "{wanted}");
+            }
         }
     }
 }

@@ -68,10 +68,16 @@ impl Float {
         binade(value) * self.unit_roundoff()
     }
 
+    /// The bits of an f64's significand that the format lacks.
+    #[inline(always)]
+    pub fn lacking_bits(self) -> u64 {
+        u64::MAX >> (11 + self.precision())
+    }
+
     /// Whether the significand of `value` fits, whatever its exponent.
     #[inline(always)]
     pub fn holds_digits_of(self, value: f64) -> bool {
-        value.to_bits() << (11 + self.precision()) == 0
+        value.to_bits() & self.lacking_bits() == 0
     }
 
     /// Whether every normal number of `other` has few enough digits for this format.

@@ -108,7 +108,7 @@ pub fn softmax(logits: &mut [f64], sink: Option<f64>) {
         for logit in logits.iter_mut() {
             *logit = simd::exp(*logit - top);
         }
-        let total = simd::sum(logits) + (sink - top).exp();
-        logits.iter_mut().for_each(|weight| *weight /= total);
+        let share = (simd::sum(logits) + (sink - top).exp()).recip();
+        logits.iter_mut().for_each(|weight| *weight *= share);
     })
 }

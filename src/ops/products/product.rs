@@ -7,7 +7,7 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
-use crate::budget::dot::{Column, WeightRow, WeightRows};
+use crate::budget::dot::{Activations, WeightRow, WeightRows};
 use crate::budget::{Allowance, Budget};
 use crate::formats::{Group, Type};
 use crate::graph::Operand;
@@ -128,8 +128,9 @@ fn budget(
         |values, ((allowances, results), pair)| {
             let Some(pair) = pair else { return };
             activations.read_rows(pair.activations, values);
+            let mut activations = Activations::new(weights.ty(), worst, values);
             for dot in &dots {
-                Column::new(dot, weights.ty(), worst, values).widen(allowances, &matrices[&pair.matrix], results);
+                activations.column(dot).widen(allowances, &matrices[&pair.matrix], results);
             }
         },
     );

@@ -6,7 +6,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::window::{Direction, Window};
-use crate::budget::dot::{Column, WeightRow, WeightRows};
+use crate::budget::dot::{Activations, WeightRow, WeightRows};
 use crate::budget::{Allowance, Budget};
 use crate::formats::Type;
 use crate::graph::{Graph, NodeId, Operand, Shape};
@@ -107,8 +107,9 @@ impl Convolution {
             for (position, (patch, allowances)) in patches.zip(allowances.chunks_mut(self.outputs)).enumerate() {
                 let results = context.result[tile.first + position..].iter().step_by(positions);
                 let results: Vec<f64> = results.take(self.outputs).copied().collect();
+                let mut activations = Activations::new(ty, &worst, patch);
                 for dot in &dots {
-                    Column::new(dot, ty, &worst, patch).widen(allowances, &groups[tile.group], &results);
+                    activations.column(dot).widen(allowances, &groups[tile.group], &results);
                 }
             }
             allowances

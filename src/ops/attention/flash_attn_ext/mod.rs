@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::masks::{self, Slope, softmax};
 use crate::budget::attention::{Channel, Channels, Logits, Query, Weighting};
-use crate::budget::dot::{Column, WeightRow};
+use crate::budget::dot::{Activations, WeightRow};
 use crate::budget::{Allowance, Budget, Moments};
 use crate::graph::{Layout, Operand, row_index, row_number};
 use crate::ops::products::product::{mix_rows, multiply_rows};
@@ -29,7 +29,7 @@ pub const CASES: &[Definition] = &[Definition {
 }];
 
 /// Queries that go through the two GEMMs together.
-const QUERY_TILE: usize = 48;
+const QUERY_TILE: usize = 96;
 
 #[derive(Clone, Copy)]
 struct Attention {
@@ -98,16 +98,17 @@ impl Attention {
         }
     }
 
-    /// Answers the queries of one head of keys and values, in the order of their rows.
-    fn attend(self, sources: &[Operand], head: usize) -> (HeadSummary, Vec<Answers>) {
+    /// Answers the queries of one head of keys and values, in the order of their rows. Those are decoded into `room`.
+    fn attend(self, sources: &[Operand], head: usize, room: &mut [Vec<f64>; 2]) -> (HeadSummary, Vec<Answers>) {
         let (q, k, v) = (&sources[0], &sources[1], &sources[2]);
         let ([key_width, key_count, ..], value_width) = (k.shape(), v.shape()[0]);
-        let (mut keys, mut groups) = (vec![0.0; key_count * key_width], Vec::new());
-        k.read_rows_and_groups(head * key_count, &mut keys, &mut groups);
-        let worst_key = WeightRow::worst(&WeightRow::each(&keys, &groups, key_width));
-        let mut values = vec![0.0; key_count * value_width];
-        v.read_rows(head * key_count, &mut values);
-        let summary = HeadSummary { keys: worst_key, channels: Channel::each(&values, value_width) };
+        let ([keys, values], mut groups) = (room, Vec::new());
+        keys.resize(key_count * key_width, 0.0);
+        k.read_rows_and_groups(head * key_count, keys, &mut groups);
+        let worst_key = WeightRow::worst(&WeightRow::each(keys, &groups, key_width));
+        values.resize(key_count * value_width, 0.0);
+        v.read_rows(head * key_count, values);
+        let summary = HeadSummary { keys: worst_key, channels: Channel::each(values, value_width) };
 
         let queries = q.shape()[1] * q.shape()[2] / k.shape()[2];
         let answer_tile = |[tile, scores, biases]: &mut [Vec<f64>; 3], start: usize| {
@@ -116,11 +117,11 @@ impl Attention {
             scores.resize(count * key_count, 0.0);
             biases.resize(key_count, 0.0);
             q.read_rows(first, tile);
-            multiply_rows(&keys, tile, key_width, scores);
+            multiply_rows(keys, tile, key_width, scores);
             let rows = (first..).zip(scores.chunks_mut(key_count));
             let queries = rows.map(|(row, scores)| self.weigh(sources, row, scores, biases)).collect();
             let mut mixed = vec![0.0; count * value_width];
-            mix_rows(&values, scores, value_width, &mut mixed);
+            mix_rows(values, scores, value_width, &mut mixed);
             Answers { values: mixed, queries }
         };
         (summary, (0..queries).into_par_iter().step_by(QUERY_TILE).map_init(Default::default, answer_tile).collect())
@@ -144,8 +145,9 @@ impl Attention {
                 let logits = Logits { scale: self.scale.into(), softcap: self.softcap.into(), slope_error };
                 let mut values = vec![0.0; key_width];
                 q.read_rows(row, &mut values);
+                let mut activations = Activations::new(key_type, &summary.keys, &values);
                 for (dot, mix) in &paths {
-                    let column = Column::new(dot, key_type, &summary.keys, &values);
+                    let column = activations.column(dot);
                     Weighting::new(queries[row], logits, (&column, &summary.keys), mix, value_type, functions).widen(
                         allowances,
                         &summary.channels,
@@ -186,8 +188,10 @@ impl Op for Attention {
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (op, [_, _, key_heads, sequences]) = (*self, sources[1].shape());
-        let (heads, answers): (Vec<_>, Vec<_>) =
-            (0..key_heads * sequences).into_par_iter().map(|head| op.attend(sources, head)).unzip();
+        let (heads, answers): (Vec<_>, Vec<_>) = (0..key_heads * sequences)
+            .into_par_iter()
+            .map_init(Default::default, |room, head| op.attend(sources, head, room))
+            .unzip();
         let (mut values, mut queries) = (vec![0.0; result.elements()], Vec::new());
         for tile in answers.into_iter().flatten() {
             for (row, answer) in (queries.len()..).zip(tile.values.chunks(result.ne[0])) {
