@@ -10,6 +10,7 @@ use super::routine::Routine;
 use crate::case::Case;
 use crate::graph::{Graph, Kind, Layout, Node, NodeId};
 use crate::inputs::Inputs;
+use crate::simd::tuned;
 use crate::targets::cuda::Tracer;
 use crate::targets::{Loaded, NAN_BYTE, PART_BYTES, Placement, Target};
 
@@ -24,10 +25,17 @@ const LEAST_TIMED_CALLS: usize = 3;
 /// A timed call repeats the graph until it takes about this long, so that starting and waiting hardly count.
 const TIMED_CALL: Duration = Duration::from_millis(10);
 
+/// Parts start at even offsets.
+fn poison(_offset: usize, part: &mut [u8]) {
+    let (pairs, rest) = part.as_chunks_mut();
+    pairs.fill(POISON);
+    rest.fill(POISON[0]);
+}
+
 fn fill_node(loaded: &mut dyn Loaded, (id, node): (NodeId, &Node), inputs: &Inputs) -> Result<()> {
     match node.kind {
         Kind::Input(_) => loaded.write(id, inputs.bytes(id)),
-        _ => loaded.write(id, &POISON.repeat(node.layout.end().div_ceil(2))[..node.layout.end()]),
+        _ => loaded.write_in_parts(id, node.layout.end(), &poison),
     }
 }
 
@@ -186,10 +194,10 @@ fn changed_input(graph: &Graph, input: NodeId, before: &[u8], mut after: Vec<u8>
 
 fn unwritten(layout: &Layout, result: &[u8]) -> Option<String> {
     layout.ty.float()?;
-    let count = match layout.ty.block_bytes() {
+    let count = tuned!(match layout.ty.block_bytes() {
         2 => result.as_chunks().0.iter().filter(|element| **element == POISON).count(),
         _ => result.as_chunks::<4>().0.iter().filter(|element| **element == [POISON; 2].as_flattened()).count(),
-    };
+    });
     (count > 0).then(|| format!("it left {count} elements of the result unwritten"))
 }
 

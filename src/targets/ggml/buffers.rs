@@ -10,6 +10,8 @@ use crate::platform;
 use crate::targets::{NAN_BYTE, OutOfMemory, cuda};
 
 const KEPT_BYTES: usize = 32 << 20;
+/// CUDA sends up to 64 KiB with its kernels, which costs a change of context. More goes by a copy engine, which does not.
+const LEAST_COPIED_BYTES: usize = 68 << 10;
 /// Filled with NaN, so that reading past the end of repacked weights shows.
 const SLACK_BYTES: usize = 1024;
 
@@ -35,6 +37,11 @@ impl Buffers {
         let kind = unsafe { (api.ggml_backend_get_default_buffer_type)(backend) };
         let (is_plain, is_host) = (PLAIN_BACKENDS.contains(&backend_name), backend_name == "CPU");
         Self { kind, is_plain, is_host, spare: Cell::new(std::ptr::null_mut()), keeps_one: !cuda::is_sanitized() }
+    }
+
+    /// How much of a buffer is moved however little of it is used.
+    pub fn least_staged_bytes(&self) -> usize {
+        if self.keeps_one && !self.is_host { LEAST_COPIED_BYTES } else { 0 }
     }
 
     fn allocate(&self, api: &Api, bytes: usize) -> Result<Handle> {

@@ -21,7 +21,9 @@ const GUARD_BYTES: usize = 1024;
 /// over the end of its source and its result would copy one onto the other unseen.
 fn guard_fill(number: usize, bytes: usize) -> Vec<u8> {
     let signalling = 0x81 + (number % 32) as u8;
-    [signalling, NAN_BYTE].into_iter().cycle().take(bytes).collect()
+    let mut fill = [signalling, NAN_BYTE].repeat(bytes.div_ceil(2));
+    fill.truncate(bytes);
+    fill
 }
 
 struct Guard {
@@ -129,6 +131,7 @@ impl<'a> Placed<'a> {
             }
             ensure!(places.iter().all(|(tensor, at)| place(*tensor, at.start)), "the backend could not place a tensor");
             if self.pool.is_plain && usage.is_none() && end <= STAGED_BYTES {
+                let end = end.max(self.pool.least_staged_bytes());
                 let whole = self.builder.bytes(end);
                 ensure!(place(whole, 0), "the backend could not place a tensor");
                 self.staging = Some(RefCell::new(Staging::new(whole, end, places, zeroed)));
@@ -173,20 +176,25 @@ impl<'a> Placed<'a> {
         (self.graph.layout(node).nb[2], self.builder.raw(self.built.tensors[node]).nb[2])
     }
 
+    /// The allocator gives none to a node that the result does not need.
+    fn has_memory(&self, node: NodeId) -> bool {
+        !self.builder.raw(self.built.tensors[node]).buffer.is_null()
+    }
+
     /// Whether the device holds the node byte for byte as we do, so that any part of it can move alone.
     fn moves_in_parts(&self, node: NodeId) -> bool {
         let (ours, theirs) = self.matrix_bytes(node);
         self.pool.is_plain
             && self.staging.is_none()
             && ours == theirs
+            && self.has_memory(node)
             && !self.repacked.contains(&self.built.tensors[node])
     }
 }
 
 impl Loaded for Placed<'_> {
     fn write(&mut self, node: NodeId, bytes: &[u8]) -> Result<()> {
-        // The allocator gives no memory to a node that the result does not need.
-        if self.builder.raw(self.built.tensors[node]).buffer.is_null() {
+        if !self.has_memory(node) {
             return Ok(());
         }
         let (ours, theirs) = self.matrix_bytes(node);
@@ -213,7 +221,7 @@ impl Loaded for Placed<'_> {
         if !self.moves_in_parts(node) {
             return write_at_once(self, node, length, make);
         }
-        let (tensor, mut buffer) = (self.built.tensors[node], vec![0; PART_BYTES]);
+        let (tensor, mut buffer) = (self.built.tensors[node], vec![0; PART_BYTES.min(length)]);
         for offset in (0..length).step_by(PART_BYTES) {
             let part = &mut buffer[..PART_BYTES.min(length - offset)];
             make(offset, part);
