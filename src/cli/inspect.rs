@@ -54,7 +54,7 @@ struct Inspection {
 impl Inspection {
     fn of(settings: &Settings) -> Result<Self> {
         let names: Vec<&str> = settings.devices.iter().map(|name| name.trim()).collect();
-        let Survey { devices, problems: mut found } = Survey::take(settings, &names)?;
+        let Survey { devices, problems: mut found, .. } = Survey::take(settings, &names)?;
         let wanted = if names.is_empty() { devices.iter().map(|device| device.name.as_str()).collect() } else { names };
         let mut subjects = Vec::new();
         for name in wanted {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{IsTerminal, stderr};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -9,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{FAILED, INTERRUPTED, Options};
 use crate::case::{Case, Scope};
-use crate::report::{Mode, ModelSummary, Report, Row, Summary, counted, log};
+use crate::report::{Mode, ModelSummary, Report, Row, Subject, Summary, counted, log};
 use crate::runner::{self, Runner};
 
 /// Logs get a line of progress this often. Terminals get a bar.
@@ -71,8 +72,14 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
         subject.command = subject.command.replacen(' ', " grad ", 1);
     }
 
-    // Hashing beside a timed case would slow it.
-    plan.subjects.iter().filter(|_| mode == Mode::Perf).for_each(|subject| subject.provenance.finish());
+    for Subject { provenance, .. } in &plan.subjects {
+        match mode {
+            // Hashing beside a timed case would slow it.
+            Mode::Perf => provenance.finish(),
+            _ if destination.shows_all_libraries() => provenance.prepare(),
+            _ => {}
+        }
+    }
 
     let mut progress = Progress::new(cases.len())?;
     let mut report = Report::new(mode, &plan, destination, progress.bar.clone())?;
@@ -88,13 +95,16 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
         report.case(&mut rows).inspect(|()| progress.show(&report.summary))
     };
     let (work, jobs): (fn(&Runner, &_) -> _, _) = match mode {
-        Mode::Test => (Runner::test, options.settings.jobs()),
+        Mode::Test => (Runner::test, runner.jobs()),
         Mode::Support => (Runner::support, options.settings.jobs()),
         Mode::Grad => (Runner::grad, options.settings.jobs()),
         // Anything beside a timed case would slow it.
         Mode::Perf => (Runner::perf, 1),
     };
-    let ended = runner::heaviest_first(cases, jobs, move |case| work(&runner, case), deliver);
+    // It outlives the jobs, so that its workers are ended together and not waited for one by one.
+    let runner = Arc::new(runner);
+    let shared = Arc::clone(&runner);
+    let ended = runner::heaviest_first(cases, jobs, move |case| work(&shared, case), deliver);
     report.summary.is_interrupted = runner::interrupted();
     runner::end_workers();
     progress.bar.finish_and_clear();

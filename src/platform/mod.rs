@@ -91,6 +91,11 @@ pub fn library_stem(path: &Path) -> Option<&str> {
     name.strip_prefix("lib").unwrap_or(name).split('.').next()?.split("64_").next()
 }
 
+/// Those that this process may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// The CUDA toolkits that the user names, then those that are installed, newest first.
 pub fn cuda_toolkits() -> Vec<PathBuf> {
     let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);

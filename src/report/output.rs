@@ -60,6 +60,13 @@ pub struct Destination {
     file: Option<OutputFile>,
 }
 
+impl Destination {
+    /// Whether the report will need the hashes of all libraries, and not only of ggml's own.
+    pub fn shows_all_libraries(&self) -> bool {
+        self.format != Format::Console || self.file.is_some()
+    }
+}
+
 struct Output<'a> {
     writer: Box<dyn Writer + 'a>,
     sink: Box<dyn Sink>,

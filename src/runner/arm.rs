@@ -7,12 +7,14 @@ use anyhow::{Result, ensure};
 use super::crew::{Crew, Orders, Outcome, Stop};
 use super::gate::{Gate, Share};
 use super::plugins::Plugins;
+use super::process::Worker;
 use super::routine;
 use super::sanitizer::Sanitizer;
 use super::{Settings, discover};
 use crate::case::{Case, Variant};
 use crate::graph::Graph;
 use crate::judge::Verdict;
+use crate::platform;
 use crate::precision::{Arithmetic, Finding, Profile};
 use crate::targets::{Device, REPACKED};
 
@@ -49,6 +51,7 @@ struct Post {
     stand_in: Option<String>,
     /// The device cannot take the variant's thread count or its plugin, or has the count anyway.
     is_idle: bool,
+    probe: Option<Worker>,
 }
 
 impl Post {
@@ -81,6 +84,7 @@ impl Post {
             is_reported: true,
             stand_in: all.iter().find(|other| other.stands_in_for(variant)).map(|other| other.name.clone()),
             is_idle,
+            probe: None,
         })
     }
 }
@@ -100,7 +104,8 @@ impl Arm {
         let sanitizer = settings.sanitizer.map(Sanitizer::find).transpose()?;
 
         let names: Vec<&str> = settings.devices.iter().map(|name| name.trim()).collect();
-        let devices = discover::devices(settings, &names)?;
+        let mut survey = discover::survey(settings, &names)?;
+        let devices = std::mem::take(&mut survey.devices);
         let needs_cuda = settings.trace || sanitizer.is_some();
         ensure!(!needs_cuda || devices.iter().any(Device::is_cuda), "--trace and --sanitizer need a CUDA device");
 
@@ -129,8 +134,14 @@ impl Arm {
             }
         }
 
-        let cores = Arc::new(Gate::new(std::thread::available_parallelism().map_or(1, usize::from)));
-        let start = |Post { device, variant, orders, workers, is_reported, stand_in, is_idle }| {
+        // A tracer must be in place before the driver starts.
+        for post in plans.iter_mut().filter(|post| !post.variant.has_switches() && !post.orders.trace) {
+            post.probe = survey.take_probe(&post.device.source);
+        }
+        drop(survey);
+
+        let cores = Arc::new(Gate::new(platform::cores()));
+        let start = |Post { device, variant, orders, workers, is_reported, stand_in, is_idle, probe }| {
             let device = &device;
             let spins = !device.is_gpu && device.features.iter().all(|feature| feature != "OPENMP");
             let profile = own_profile.clone().map_or_else(|| Profile::for_backend(&device.backend), Ok)?;
@@ -146,7 +157,7 @@ impl Arm {
                 cores: (variant.concerns_cpu() && spins).then(|| Arc::clone(&cores)),
                 threads: orders.threads,
                 skips_large_cases: chosen.is_empty() && variant.concerns_cpu(),
-                crew: Crew::start(device.clone(), variant, orders, workers)?,
+                crew: Crew::start(device.clone(), variant, orders, workers, probe)?,
             })
         };
         std::thread::scope(|scope| {

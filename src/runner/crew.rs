@@ -7,12 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::discover::START_TIMEOUT;
-use super::gate::Gate;
 use super::gradient::Point;
 use super::process::{Loss, Worker};
 use super::protocol::{Observed, Reply, Request};
 use super::routine::Routine;
 use super::sanitizer::Sanitizer;
+use super::seats::Seats;
 use super::watchdog;
 use crate::case::{Case, Variant};
 use crate::graph::{Graph, NodeId};
@@ -48,21 +48,27 @@ pub struct Crew {
     pub device: Device,
     pub variant: Variant,
     orders: Orders,
-    seats: Gate,
+    seats: Seats,
     idle: Mutex<Vec<Worker>>,
 }
 
 impl Crew {
-    /// Starts one of up to `size` workers, so that a faulty set-up shows before any case runs.
-    pub fn start(device: Device, variant: Variant, orders: Orders, size: usize) -> Result<Self> {
-        let mut crew = Self { device, variant, orders, seats: Gate::new(size), idle: Mutex::default() };
-        crew.idle = Mutex::new(vec![crew.hire(&[])?]);
+    /// Starts one of up to `size` workers, so that a faulty set-up shows before any case runs. That may be a `probe`
+    /// that has the variant's environment.
+    pub fn start(device: Device, variant: Variant, orders: Orders, size: usize, probe: Option<Worker>) -> Result<Self> {
+        let seats = Seats::new(size, device.is_gpu);
+        let mut crew = Self { device, variant, orders, seats, idle: Mutex::default() };
+        crew.idle = Mutex::new(vec![probe.map_or_else(|| crew.hire(&[]), |probe| crew.open(|| Ok(probe)))?]);
         Ok(crew)
     }
 
     fn hire(&self, wrapper: &[OsString]) -> Result<Worker> {
-        let hire = || {
-            let mut worker = Worker::spawn(&self.device.source, &self.variant, wrapper)?;
+        self.open(|| Worker::spawn(&self.device.source, &self.variant, wrapper))
+    }
+
+    fn open(&self, spawn: impl FnOnce() -> Result<Worker>) -> Result<Worker> {
+        let open = || {
+            let mut worker = spawn()?;
             let Orders { threads, trace, plant, .. } = self.orders.clone();
             let request = Request::Open { device: Box::new(self.device.clone()), threads, trace, plant };
             match worker.share_memory(START_TIMEOUT).and_then(|()| worker.ask(&request, &[], 0, START_TIMEOUT)) {
@@ -73,7 +79,7 @@ impl Crew {
                 Err(Loss::Crash(reason) | Loss::Timeout(reason)) => bail!(reason),
             }
         };
-        hire().with_context(|| format!("cannot start {} under variant {}", self.device.name, self.variant.name))
+        open().with_context(|| format!("cannot start {} under variant {}", self.device.name, self.variant.name))
     }
 
     fn exchange(
@@ -98,7 +104,7 @@ impl Crew {
     }
 
     fn ask(&self, request: &Request, tensors: &[Vec<u8>], limit: usize) -> Result<Outcome<(Reply, Vec<u8>)>> {
-        let _seat = self.seats.take(1);
+        let _seat = self.seats.take(matches!(request, Request::Run { routine, .. } if routine.is_alone));
         let idle = self.idle.lock().expect("no holder panics").pop();
         let mut worker = idle.map_or_else(|| self.hire(&[]), Ok)?;
         let outcome = self.exchange(&mut worker, request, tensors, limit)?;

@@ -22,10 +22,11 @@ const KERNELS: &str = "kernels";
 /// Some backends compile their kernels as they start.
 pub const START_TIMEOUT: Duration = Duration::from_secs(300);
 
-pub fn probe(source: &Source, setup: &Setup) -> Result<Offer> {
+/// What the source offers, and the worker that has loaded it.
+pub fn probe(source: &Source, setup: &Setup) -> Result<(Offer, Worker)> {
     let mut worker = Worker::spawn(source, &Variant::default().under(setup), &[])?;
     match worker.ask(&Request::Probe(source.clone()), &[], 0, START_TIMEOUT) {
-        Ok((Reply::Offer(offer), _)) if offer.score == 0 || !offer.devices.is_empty() => Ok(offer),
+        Ok((Reply::Offer(offer), _)) if offer.score == 0 || !offer.devices.is_empty() => Ok((offer, worker)),
         Ok((Reply::Error(reason), _)) => bail!(worker.with_log(&reason)),
         Ok((Reply::OutOfMemory, _)) => bail!("the device is out of memory"),
         Ok(_) => bail!(worker.with_log("it finds no device")),
@@ -51,6 +52,8 @@ pub fn inventory(settings: &Settings) -> Result<Inventory> {
 pub struct Survey {
     pub devices: Vec<Device>,
     pub problems: Vec<String>,
+    /// Starting a GPU's driver again would take as long as hundreds of cases.
+    probes: Vec<(Source, Worker)>,
 }
 
 impl Survey {
@@ -62,11 +65,11 @@ impl Survey {
     }
 
     fn of(sources: Vec<Source>, setup: &Setup) -> Self {
-        let offers: Vec<Result<Offer>> = std::thread::scope(|scope| {
+        let offers: Vec<Result<(Offer, Worker)>> = std::thread::scope(|scope| {
             let probes: Vec<_> = sources.iter().map(|source| scope.spawn(|| probe(source, setup))).collect();
             probes.into_iter().map(|probe| probe.join().expect("a probe does not panic")).collect()
         });
-        let (mut best, mut survey) = (BTreeMap::<&str, Offer>::new(), Self::default());
+        let (mut best, mut survey) = (BTreeMap::<&str, (Offer, (Source, Worker))>::new(), Self::default());
         for (source, offer) in sources.iter().zip(offers) {
             let family = match source {
                 Source::Bundled => "cpu",
@@ -74,15 +77,24 @@ impl Survey {
                 Source::Kernels => KERNELS,
             };
             match offer {
-                Ok(offer) if best.get(family).is_none_or(|rival| offer.score >= rival.score) => {
-                    best.insert(family, offer);
+                Ok((offer, worker)) if best.get(family).is_none_or(|(rival, _)| offer.score >= rival.score) => {
+                    best.insert(family, (offer, (source.clone(), worker)));
                 }
                 Ok(_) => {}
                 Err(error) => survey.problems.push(format!("{source} cannot be used: {error:#}")),
             }
         }
-        survey.devices = best.into_values().flat_map(|offer| offer.devices).collect();
+        for (offer, probe) in best.into_values() {
+            survey.devices.extend(offer.devices);
+            survey.probes.push(probe);
+        }
         survey
+    }
+
+    /// The worker that has loaded `source` under no variant, unless it was taken before.
+    pub(super) fn take_probe(&mut self, source: &Source) -> Option<Worker> {
+        let index = self.probes.iter().position(|(probed, _)| probed == source)?;
+        Some(self.probes.swap_remove(index).1)
     }
 
     fn explain(&self, error: anyhow::Error) -> anyhow::Error {
@@ -134,7 +146,8 @@ fn sources(build: Option<&Path>, names: &[&str]) -> Result<Vec<Source>> {
     Ok(sources)
 }
 
-pub fn devices(settings: &Settings, names: &[&str]) -> Result<Vec<Device>> {
+/// Of the devices that are to be tested.
+pub fn survey(settings: &Settings, names: &[&str]) -> Result<Survey> {
     let (build, survey) = (settings.build(), Survey::take(settings, names)?);
     let mut devices: Vec<Device> = Vec::new();
     for name in names {
@@ -153,7 +166,7 @@ pub fn devices(settings: &Settings, names: &[&str]) -> Result<Vec<Device>> {
     }
     // A comparison surveys a build once for each of its arms.
     static TOLD: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let is_news = |problem: &String| TOLD.lock().expect("no holder panics").insert(problem.clone());
-    survey.problems.into_iter().filter(is_news).for_each(|problem| eprintln!("warning: {problem}"));
-    Ok(devices)
+    let is_news = |problem: &&String| TOLD.lock().expect("no holder panics").insert(problem.to_string());
+    survey.problems.iter().filter(is_news).for_each(|problem| eprintln!("warning: {problem}"));
+    Ok(Survey { devices, ..survey })
 }

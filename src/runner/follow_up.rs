@@ -57,8 +57,17 @@ fn difference(layout: &Layout, results: [&[u8]; 2]) -> Option<f64> {
 }
 
 impl Arm {
+    fn may_stall(&self, case: &Case) -> bool {
+        self.suspects(case).any(|finding| finding.stalls_gpu)
+    }
+
     fn routine(&self, trial: Trial) -> Routine {
-        let routine = Routine::new(trial.case, trial.graph, &self.crew.variant, self.crew.device.is_gpu, trial.seed);
+        let mut routine =
+            Routine::new(trial.case, trial.graph, &self.crew.variant, self.crew.device.is_gpu, trial.seed);
+        // To learn which of the two shapes crashed would stall the card twice more.
+        if self.may_stall(trial.case) && matches!(routine.forerunner, Some(Forerunner::Shape(_))) {
+            routine.forerunner = Some(Forerunner::Address);
+        }
         let may_hang = self.suspects(trial.case).any(|finding| finding.is_hang());
         Routine { only_repacked: self.stand_in.is_some(), patience: may_hang.then_some(KNOWN_HANG), ..routine }
     }
@@ -66,7 +75,7 @@ impl Arm {
     fn call(&self, case: &Case, graph: &Graph, inputs: &Inputs, routine: &Routine) -> Result<Outcome<Output>> {
         let may_abort = !self.crew.is_sanitized() && self.suspects(case).any(|finding| finding.is_crash());
         let _cores = self.take_cores();
-        self.crew.run(case, graph, inputs, &Routine { may_abort, ..routine.clone() })
+        self.crew.run(case, graph, inputs, &Routine { may_abort, is_alone: self.may_stall(case), ..routine.clone() })
     }
 
     /// Whether the case's calls are such that `finding` shows, if the backend has it.

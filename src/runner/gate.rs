@@ -16,8 +16,18 @@ pub struct Share<'a> {
 }
 
 impl Gate {
-    pub fn new(capacity: usize) -> Self {
-        Self { capacity, turnstile: Mutex::new(()), used: Mutex::new(0), freed: Condvar::new() }
+    pub const fn new(capacity: usize) -> Self {
+        Self::partly_taken(capacity, 0)
+    }
+
+    /// `taken` stays in use until it is freed.
+    pub const fn partly_taken(capacity: usize, taken: usize) -> Self {
+        Self { capacity, turnstile: Mutex::new(()), used: Mutex::new(taken), freed: Condvar::new() }
+    }
+
+    pub fn free(&self, size: usize) {
+        *self.used.lock().expect("no holder panics") -= size;
+        self.freed.notify_one();
     }
 
     pub fn capacity(&self) -> usize {
@@ -36,8 +46,7 @@ impl Gate {
 
 impl Drop for Share<'_> {
     fn drop(&mut self) {
-        *self.gate.used.lock().expect("no holder panics") -= self.size;
-        self.gate.freed.notify_one();
+        self.gate.free(self.size);
     }
 }
 

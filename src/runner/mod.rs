@@ -20,11 +20,14 @@ mod perf;
 mod plugins;
 mod process;
 mod protocol;
+mod queue;
 mod routine;
 mod sanitizer;
 mod schedule;
+mod seats;
 mod settings;
 mod single;
+mod turns;
 mod watchdog;
 mod worker;
 
@@ -52,6 +55,9 @@ use crew::{Outcome, Output, Stop};
 use follow_up::Trial;
 use gate::Gate;
 
+/// Cases beyond the cores, since so many wait for a GPU.
+const WAITING_FOR_GPU: usize = 16;
+
 pub struct Runner {
     settings: Settings,
     arms: Vec<Arm>,
@@ -77,6 +83,12 @@ impl Runner {
             memory: Gate::new(settings.max_memory()),
             series: Gate::new(1),
         })
+    }
+
+    /// How many cases [`Self::test`] should get at once.
+    pub fn jobs(&self) -> usize {
+        let is_all_gpu = self.arms.iter().all(|arm| arm.crew.device.is_gpu && !arm.crew.is_sanitized());
+        self.settings.jobs_beside(if is_all_gpu { WAITING_FOR_GPU } else { 0 })
     }
 
     fn reported(&self) -> impl Iterator<Item = &Arm> {
@@ -209,17 +221,18 @@ impl Runner {
         self.rows(trial, &outcomes, assessor.as_mut())
     }
 
-    /// All at once, and the first on this thread.
     fn run_arms(&self, trial: Trial, admissions: &[Outcome<()>]) -> Result<Vec<Outcome<Output>>> {
         let run = |index: usize| match &admissions[index] {
             Ok(()) => self.arms[index].run(trial),
             Err(stop) => Ok(Err(stop.clone())),
         };
-        std::thread::scope(|scope| {
-            let others: Vec<_> = (1..self.arms.len()).map(|index| scope.spawn(move || run(index))).collect();
-            let others = others.into_iter().map(|other| other.join().expect("a run does not panic"));
-            std::iter::once(run(0)).chain(others).collect()
-        })
+        let scout = self.arms.iter().position(|arm| arm.crew.device.is_gpu);
+        turns::run_all(
+            self.arms.len(),
+            scout,
+            run,
+            |outcome| matches!(outcome, Err(stop) if stop.verdict == Verdict::Crash),
+        )
     }
 
     fn rows<'a>(

@@ -28,7 +28,7 @@ impl Plugins {
         let sources = plugins.map(|plugin| settings.setup.substitute(Source::Libraries(plugin)));
         let offers = sources.filter_map(|source| probe(&source, &settings.setup).ok());
         let named = |device: Device| Some((name_of(&device)?.to_ascii_lowercase(), device));
-        Ok(Self(offers.flat_map(|offer| offer.devices).filter_map(named).collect()))
+        Ok(Self(offers.flat_map(|(offer, _)| offer.devices).filter_map(named).collect()))
     }
 
     /// Those that reach the other plugins of `device`, without repacking and with it.

@@ -45,6 +45,8 @@ pub struct Routine {
     pub patience: Option<Duration>,
     /// A known finding says that the backend may abort, so the worker tries to outlive that.
     pub may_abort: bool,
+    /// A known finding says that a kernel may stall the card, so no other worker uses a GPU meanwhile.
+    pub is_alone: bool,
 }
 
 pub const NOT_REPACKED: &str = "no extra buffer takes its weights";
@@ -100,6 +102,7 @@ impl Routine {
             only_repacked: false,
             patience: None,
             may_abort: false,
+            is_alone: false,
         }
     }
 

@@ -1,31 +1,23 @@
 //! Works on many cases at once, and hands the results on in the cases' order.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use rayon::prelude::*;
 
+use super::queue::Queue;
 use super::watchdog;
 use crate::case::Case;
+use crate::platform;
 
 const INTERRUPT_POLL: Duration = Duration::from_millis(50);
 
-/// For each job, this many of the heaviest cases start ahead of their turn.
-const EARLY_CASES: usize = 2;
-
-/// No heavy case is then left to run alone at the end, and the others still give their results as they come.
-fn starting_order(costs: &[u64], jobs: usize) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..costs.len()).collect();
-    order.sort_by_key(|&index| Reverse(costs[index]));
-    order[if jobs > 1 { costs.len().min(jobs.saturating_mul(EARLY_CASES)) } else { 0 }..].sort_unstable();
-    order
-}
+/// Jobs go on for this many results while a report is slow to take them.
+const WAITING_RESULTS: usize = 4096;
 
 /// Like [`in_order`], for a caller that wants all results soon, rather than the first.
 pub fn heaviest_first<T: Send + 'static>(
@@ -34,8 +26,8 @@ pub fn heaviest_first<T: Send + 'static>(
     work: impl Fn(&Case) -> Result<T> + Send + Sync + 'static,
     deliver: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
-    let order = starting_order(&cases.par_iter().map(Case::cost).collect::<Vec<_>>(), jobs);
-    work_through(cases, order, jobs, work, deliver)
+    let queue = Queue::by_cost(&cases.par_iter().map(Case::cost).collect::<Vec<_>>(), jobs, platform::cores());
+    work_through(cases, queue, jobs, work, deliver)
 }
 
 /// After an error or Ctrl-C, it hands on what is finished and returns, without waiting for the rest.
@@ -45,32 +37,37 @@ pub fn in_order<T: Send + 'static>(
     work: impl Fn(&Case) -> Result<T> + Send + Sync + 'static,
     deliver: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
-    let order = (0..cases.len()).collect();
-    work_through(cases, order, jobs, work, deliver)
+    let queue = Queue::in_order(cases.len());
+    work_through(cases, queue, jobs, work, deliver)
 }
 
 fn work_through<T: Send + 'static>(
     cases: Vec<Case>,
-    order: Vec<usize>,
+    queue: Queue,
     jobs: usize,
     work: impl Fn(&Case) -> Result<T> + Send + Sync + 'static,
     mut deliver: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
-    let (sender, receiver) = mpsc::sync_channel(jobs.min(cases.len()));
-    let (count, shared) = (cases.len(), Arc::new((cases, order, work, AtomicUsize::new(0))));
-    for _ in 0..jobs.min(count) {
+    let (sender, receiver) = mpsc::sync_channel(WAITING_RESULTS);
+    let (count, shared) = (cases.len(), Arc::new((cases, queue, work)));
+    for job in 0..jobs.min(count) {
         let (sender, shared) = (sender.clone(), Arc::clone(&shared));
-        std::thread::Builder::new().spawn(move || {
-            let (cases, order, work, next) = &*shared;
-            while let Some(&index) = order.get(next.fetch_add(1, Ordering::Relaxed)) {
-                let case = &cases[index];
-                let result = catch_unwind(AssertUnwindSafe(|| work(case)));
-                let result = result.unwrap_or_else(|_| Err(anyhow!("a bug in ggml-conform stopped {}", case.id())));
-                if sender.send((index, result)).is_err() {
+        let own_pool = rayon::ThreadPoolBuilder::new().num_threads(1).build()?;
+        own_pool.spawn(move || {
+            let (cases, queue, work) = &*shared;
+            while let Some(index) = queue.next(job) {
+                let work = || work(&cases[index]);
+                // A thread of no pool gives its parallel work to the global one.
+                let result = match queue.spreads(index) {
+                    true => std::thread::scope(|scope| scope.spawn(work).join()),
+                    false => catch_unwind(AssertUnwindSafe(work)),
+                };
+                let bug = |_| Err(anyhow!("a bug in ggml-conform stopped {}", cases[index].id()));
+                if sender.send((index, result.unwrap_or_else(bug))).is_err() {
                     break;
                 }
             }
-        })?;
+        });
     }
     drop(sender);
 
@@ -90,15 +87,4 @@ fn work_through<T: Send + 'static>(
     };
     waiting.into_values().try_for_each(deliver)?;
     ending
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn heavy_cases_start_first_and_the_others_keep_their_order() {
-        assert_eq!(starting_order(&[3, 500, 1, 2, 900, 4, 50, 60], 2), [4, 1, 7, 6, 0, 2, 3, 5]);
-        assert_eq!(starting_order(&[3, 500, 1], 1), [0, 1, 2]);
-    }
 }

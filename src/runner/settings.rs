@@ -33,7 +33,7 @@ pub struct Settings {
     #[arg(long, value_name = "N", default_value_t = DEFAULT_THREADS, value_parser = clap::value_parser!(u16).range(1..=512))]
     pub threads: u16,
 
-    /// Cases that run at once [default: the number of cores]
+    /// Cases that run at once [default: the number of cores, and 16 more to test a GPU]
     #[arg(short = 'j', value_name = "N")]
     jobs: Option<NonZeroUsize>,
 
@@ -127,7 +127,12 @@ impl Settings {
     }
 
     pub fn jobs(&self) -> usize {
-        self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+        self.jobs_beside(0)
+    }
+
+    /// Where `waiting` cases at a time need no core.
+    pub(super) fn jobs_beside(&self, waiting: usize) -> usize {
+        self.jobs.map_or(crate::platform::cores() + waiting, NonZeroUsize::get)
     }
 
     /// The command that runs one case again as it ran here.

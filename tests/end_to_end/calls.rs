@@ -13,6 +13,7 @@ crate::tests![
     no_case_inherits_the_graph_of_another,
     a_forerunner_that_crashes_is_not_the_cases_fault,
     a_known_hang_is_not_waited_for,
+    a_case_that_may_stall_a_gpu_follows_no_other_shape,
     a_fault_known_after_another_shape_excuses_nothing_else,
     the_gaps_of_a_view_hold_nan,
     a_fusion_must_survive_the_graph_allocator,
@@ -78,6 +79,17 @@ fn a_known_hang_is_not_waited_for() {
     let run = Run::of(faulty("hang", flags).arg("--known").arg(known.path())).exits(1);
     assert_eq!(run.column("known"), ["", "stuck"]);
     assert_eq!(run.column("error_message"), ["no answer in 2 s", "no answer in 1 s"]);
+}
+
+fn a_case_that_may_stall_a_gpu_follows_no_other_shape() {
+    let example = "MUL_MAT(type_a=bf16,m=1,n=32,k=128)";
+    let run = |symptom| {
+        let known = known_file("trap", example, symptom);
+        Run::of(faulty("stale-shape", &format!("-o {example}")).arg("--known").arg(known.path()))
+    };
+    run("message = 'trap'").exits(1);
+    run("message = 'trap'\nstalls_gpu = true").exits(0);
+    run("hangs = true\nstalls_gpu = true").exits(2).says(&["`stalls_gpu` needs a `message`"]);
 }
 
 fn a_fault_known_after_another_shape_excuses_nothing_else() {

@@ -49,6 +49,8 @@ struct Entry {
     despite: Vec<Request>,
     defect: Option<String>,
     message: Option<String>,
+    #[serde(default)]
+    stalls_gpu: bool,
     touches: Option<String>,
     after_other_shape: Option<String>,
 }
@@ -79,6 +81,8 @@ pub struct Finding {
     pub cause: String,
     /// A case that shows the fault. If it passes, the entry no longer reproduces.
     pub example: String,
+    /// Its crash is a kernel's, and holds up every process on the card.
+    pub stalls_gpu: bool,
     backend: String,
     when: Vec<Condition>,
     before_symbol: Option<String>,
@@ -143,6 +147,7 @@ impl Finding {
             ),
         };
         ensure!(entry.touches.is_none() || matches!(symptom, Symptom::Defect(_)), "`touches` needs a `defect`");
+        ensure!(!entry.stalls_gpu || matches!(symptom, Symptom::Crash(_)), "`stalls_gpu` needs a `message`");
         let touches = entry.touches.map(whole).transpose()?;
         let cases = entry.cases.into_iter().map(Selector::parse).collect::<Result<Vec<_>>>()?;
         let example = Case::parse(&entry.example)?;
@@ -150,12 +155,13 @@ impl Finding {
         if let Some(name) = &entry.threads_above {
             ensure!(example.integer(name).is_some(), "`threads_above`: `{name}` is no whole number of its `example`");
         }
-        let Entry { name, summary, cause, backend, when, before_symbol, threads_above, .. } = entry;
+        let Entry { name, summary, cause, backend, when, before_symbol, threads_above, stalls_gpu, .. } = entry;
         Ok(Self {
             name,
             summary,
             cause,
             example: example.id().to_owned(),
+            stalls_gpu,
             backend,
             when,
             before_symbol,
