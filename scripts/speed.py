@@ -16,6 +16,10 @@ GPU_RACES = {"products": ("MUL_MAT,MUL_MAT_ID", 10), "attention": ("FLASH_ATTN_E
 CPU_RACES = {"products": ("MUL_MAT", 5)}
 ROWS = ["one", *GPU_RACES, "variants", "quick", "full"]
 ONE_CASE = "MUL_MAT(type_a=q4_0,m=16,n=1,k=256)"
+TRIES = 5
+MAKE_CONTEXT = """import ctypes
+cuda = ctypes.CDLL("libcuda.so.1")
+assert cuda.cuInit(0) == 0 and cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0) == 0"""
 
 
 @dataclass
@@ -55,13 +59,23 @@ def show(work: str, result: str, target: str, status: int) -> None:
     print(f"| {work} | {result}{', with failures' if status else ''} | {target} |", flush=True)
 
 
+def cuda_start_up() -> float | None:
+    """The best time of a process that only makes a CUDA context, less that of one that does nothing."""
+    python = [sys.executable, "-S", "-c"]
+    run = quickest([[*python, MAKE_CONTEXT]] * TRIES)
+    return None if run.status else run.seconds - quickest([[*python, "import ctypes"]] * TRIES).seconds
+
+
 def race(upstream: list[list[str]], ours: list[str], ops: str, target: int, cases: Path) -> Run:
     theirs = quickest([[*command, "--output", "csv", *(["-o", ops] if ops else [])] for command in upstream])
     if not theirs.computed():
         sys.exit(f"{' '.join(upstream[0])} ran no case; check the device's name")
     cases.write_text(theirs.output)
     run = timed([*ours, "--cases", str(cases), "--variant", "default", "--output", "csv"])
-    counts = f"{len(run.computed()):,} cases against {len(theirs.computed()):,}"
+    own, other = run.computed(), theirs.computed()
+    counts = f"{len(own & other):,} of upstream's {len(other):,} cases"
+    if own - other:
+        counts += f" and {len(own - other):,} that it skips"
     result = f"{run.seconds:.1f} s against {theirs.seconds:.1f} s: {theirs.seconds / run.seconds:.1f} times faster"
     show(f"{ops or 'All ops'}, {counts}", result, f"{target} times", run.status)
     return run
@@ -92,19 +106,24 @@ def main() -> None:
 
     print(f"| Work on {device}, {cores} cores | Wall time | Target |\n|---|---|---|")
     if "one" in rows:
-        single = quickest([[*ours, "-o", ONE_CASE, "--variant", "default"]] * 5)
-        limit = "0.1 s" if is_cpu else "0.3 s after start-up"
-        show("One case, best of 5", f"{single.seconds:.3f} s", limit, single.status)
+        single = quickest([[*ours, "-o", ONE_CASE, "--variant", "default"]] * TRIES)
+        limit = "0.1 s" if is_cpu else "0.3 s beyond start-up"
+        result = f"{single.seconds:.3f} s"
+        if device.upper().startswith("CUDA") and (start_up := cuda_start_up()) is not None:
+            result += f": {single.seconds - start_up:.3f} s beyond CUDA's {start_up:.3f} s"
+        show(f"One case, best of {TRIES}", result, limit, single.status)
     with tempfile.TemporaryDirectory() as folder:
         raced = {row: race(upstream, ours, *races[row], Path(folder, f"{row}.csv")) for row in races if row in rows}
         if "variants" in rows:
             every = timed([*ours, "--cases", str(Path(folder, "products.csv")), "--output", "csv"])
             result = f"{every.seconds:.1f} s: {every.seconds / raced['products'].seconds:.1f} times one"
             show("The products under all variants", result, "at most 2 times", every.status)
+    choices: list[list[str]] = [[]] if is_cpu else [["--variant", "default"], []]
     for suite, limit in [("quick", "30 s"), ("full", "600 s" if is_cpu else "60 s")]:
-        if suite in rows:
-            run = timed([*ours, "--suite", suite, "--output", "csv"])
-            show(f"`{suite}`, {len(run.computed()):,} cases, all variants", f"{run.seconds:.1f} s", limit, run.status)
+        for variants in choices if suite in rows else []:
+            run = timed([*ours, "--suite", suite, *variants, "--output", "csv"])
+            work = f"`{suite}`, {len(run.computed()):,} cases, {'`default`' if variants else 'all variants'}"
+            show(work, f"{run.seconds:.1f} s", limit, run.status)
 
 
 if __name__ == "__main__":
