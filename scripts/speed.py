@@ -119,7 +119,7 @@ def main() -> None:
             result = f"{every.seconds:.1f} s: {every.seconds / raced['products'].seconds:.1f} times one"
             show("The products under all variants", result, "at most 2 times", every.status)
     choices: list[list[str]] = [[]] if is_cpu else [["--variant", "default"], []]
-    for suite, limit in [("quick", "30 s"), ("full", "600 s" if is_cpu else "60 s")]:
+    for suite, limit in [("quick", "30 s" if is_cpu else ""), ("full", "600 s" if is_cpu else "60 s")]:
         for variants in choices if suite in rows else []:
             run = timed([*ours, "--suite", suite, *variants, "--output", "csv"])
             work = f"`{suite}`, {len(run.computed()):,} cases, {'`default`' if variants else 'all variants'}"

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 /// The result of `run` for each number below `count`. The `scout` goes first, and if it `has_crashed` the others go
-/// one by one: kernels that fault in several processes at once stall a card for long. Otherwise they all go at once.
+/// one by one: kernels that fault in several processes at once stall a card for seconds. Otherwise they all go at once.
 pub fn run_all<T: Send>(
     count: usize,
     scout: Option<usize>,
