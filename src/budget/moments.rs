@@ -75,20 +75,22 @@ impl Moments {
 
     /// The moments of a vector that holds each of `values` `times` times.
     pub fn repeated(values: &[f64], times: usize) -> Self {
-        Self::summed(values.len(), times, (!values.is_empty()).then(|| Powers::of(values, |value| value)))
+        if values.is_empty() {
+            return Self::of_zeros(0);
+        }
+        Self::summed(values.len(), times, Powers::of(values, |value| value))
     }
 
     /// The moments of what `change` makes of each of `values`. It must keep zero.
     pub fn of_changed(values: &[f64], change: impl Fn(f64) -> f64 + Copy) -> Self {
-        Self::summed(values.len(), 1, Some(Powers::of(values, change)))
+        Self::summed(values.len(), 1, Powers::of(values, change))
     }
 
     pub fn of_zeros(count: usize) -> Self {
         Self { count: count.max(1) as f64, ..Self::default() }
     }
 
-    fn summed(count: usize, times: usize, powers: Option<Powers>) -> Self {
-        let Some(Powers { sum, squares, fourths, peak }) = powers else { return Self::of_zeros(0) };
+    fn summed(count: usize, times: usize, Powers { sum, squares, fourths, peak }: Powers) -> Self {
         let add = |[a, b, c, d, e, f, g, h]: Lanes| (((a + e) + (b + f)) + ((c + g) + (d + h))) * times as f64;
         Self::from_powers(count * times, [add(sum), add(squares), add(fourths), peak.into_iter().fold(0.0, larger)])
     }

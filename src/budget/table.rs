@@ -1,5 +1,5 @@
 //! Summaries of many vectors, stored field by field, so that the allowances of neighbouring elements are worked
-//! out in vector registers.
+//! out in vector registers. Models that run here multiply by reciprocals, which the compiler can share or take out of the loop.
 
 use std::marker::PhantomData;
 

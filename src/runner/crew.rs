@@ -58,17 +58,13 @@ impl Crew {
     pub fn start(device: Device, variant: Variant, orders: Orders, size: usize, probe: Option<Worker>) -> Result<Self> {
         let seats = Seats::new(size, device.is_gpu);
         let mut crew = Self { device, variant, orders, seats, idle: Mutex::default() };
-        crew.idle = Mutex::new(vec![probe.map_or_else(|| crew.hire(&[]), |probe| crew.open(|| Ok(probe)))?]);
+        crew.idle = Mutex::new(vec![crew.hire(probe, &[])?]);
         Ok(crew)
     }
 
-    fn hire(&self, wrapper: &[OsString]) -> Result<Worker> {
-        self.open(|| Worker::spawn(&self.device.source, &self.variant, wrapper))
-    }
-
-    fn open(&self, spawn: impl FnOnce() -> Result<Worker>) -> Result<Worker> {
-        let open = || {
-            let mut worker = spawn()?;
+    fn hire(&self, probe: Option<Worker>, wrapper: &[OsString]) -> Result<Worker> {
+        let hire = || {
+            let mut worker = probe.map_or_else(|| Worker::spawn(&self.device.source, &self.variant, wrapper), Ok)?;
             let Orders { threads, trace, plant, .. } = self.orders.clone();
             let request = Request::Open { device: Box::new(self.device.clone()), threads, trace, plant };
             match worker.share_memory(START_TIMEOUT).and_then(|()| worker.ask(&request, &[], 0, START_TIMEOUT)) {
@@ -79,7 +75,7 @@ impl Crew {
                 Err(Loss::Crash(reason) | Loss::Timeout(reason)) => bail!(reason),
             }
         };
-        open().with_context(|| format!("cannot start {} under variant {}", self.device.name, self.variant.name))
+        hire().with_context(|| format!("cannot start {} under variant {}", self.device.name, self.variant.name))
     }
 
     fn exchange(
@@ -106,7 +102,7 @@ impl Crew {
     fn ask(&self, request: &Request, tensors: &[Vec<u8>], limit: usize) -> Result<Outcome<(Reply, Vec<u8>)>> {
         let _seat = self.seats.take(matches!(request, Request::Run { routine, .. } if routine.is_alone));
         let idle = self.idle.lock().expect("no holder panics").pop();
-        let mut worker = idle.map_or_else(|| self.hire(&[]), Ok)?;
+        let mut worker = idle.map_or_else(|| self.hire(None, &[]), Ok)?;
         let outcome = self.exchange(&mut worker, request, tensors, limit)?;
         // A backend that wrote where it should not may have damaged its own process.
         let is_sound = match &outcome {
@@ -133,7 +129,7 @@ impl Crew {
         limit: usize,
     ) -> Result<Outcome<(Reply, Vec<u8>)>> {
         let report = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
-        let mut worker = self.hire(&sanitizer.wrapper(report.path()))?;
+        let mut worker = self.hire(None, &sanitizer.wrapper(report.path()))?;
         let outcome = self.exchange(&mut worker, request, tensors, limit)?;
         worker.finish(self.orders.timeout);
         match sanitizer.objection(&String::from_utf8_lossy(&std::fs::read(report.path())?)) {

@@ -61,14 +61,13 @@ impl Arm {
         self.suspects(case).any(|finding| finding.stalls_gpu)
     }
 
-    fn routine(&self, trial: Trial) -> Routine {
-        let mut routine =
-            Routine::new(trial.case, trial.graph, &self.crew.variant, self.crew.device.is_gpu, trial.seed);
+    fn routine(&self, case: &Case, graph: &Graph, seed: u64) -> Routine {
+        let mut routine = Routine::new(case, graph, &self.crew.variant, self.crew.device.is_gpu, seed);
         // To learn which of the two shapes crashed would stall the card twice more.
-        if self.may_stall(trial.case) && matches!(routine.forerunner, Some(Forerunner::Shape(_))) {
+        if self.may_stall(case) && matches!(routine.forerunner, Some(Forerunner::Shape(_))) {
             routine.forerunner = Some(Forerunner::Address);
         }
-        let may_hang = self.suspects(trial.case).any(|finding| finding.is_hang());
+        let may_hang = self.suspects(case).any(|finding| finding.is_hang());
         Routine { only_repacked: self.stand_in.is_some(), patience: may_hang.then_some(KNOWN_HANG), ..routine }
     }
 
@@ -81,12 +80,12 @@ impl Arm {
     /// Whether the case's calls are such that `finding` shows, if the backend has it.
     pub fn exposes(&self, finding: &Finding, case: &Case, seed: u64) -> bool {
         let variant = &self.crew.variant;
-        let forerunner = || Routine::new(case, &case.graph(), variant, self.crew.device.is_gpu, seed).forerunner;
+        let forerunner = || self.routine(case, &case.graph(), seed).forerunner;
         !finding.needs_other_shape() || (variant.is_plain() && matches!(forerunner(), Some(Forerunner::Shape(_))))
     }
 
     pub fn run(&self, trial: Trial) -> Result<Outcome<Output>> {
-        let routine = self.routine(trial);
+        let routine = self.routine(trial.case, trial.graph, trial.seed);
         let outcome = self.call(trial.case, trial.graph, trial.inputs, &routine)?;
         let Some(Forerunner::Shape(other)) = &routine.forerunner else { return Ok(outcome) };
         let with_one_shape = || {
@@ -131,7 +130,7 @@ impl Arm {
     }
 
     fn blame_history(&self, trial: Trial, output: &Output, row: &mut Row) -> Result<()> {
-        let routine = self.routine(trial);
+        let routine = self.routine(trial.case, trial.graph, trial.seed);
         let Some(history) = routine.history() else { return Ok(()) };
         let alone = Routine { poisons_gaps: routine.poisons_gaps, ..Routine::default() };
         if self.call(trial.case, trial.graph, trial.inputs, &alone)?.is_ok_and(|first| first.bytes != output.bytes) {
