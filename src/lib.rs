@@ -2,32 +2,19 @@
 
 #![deny(unsafe_code)]
 
-mod budget;
-mod case;
-mod cli;
-mod compare;
-mod data;
-mod explain;
-mod formats;
-mod fuzz;
-mod gguf;
+mod backends;
+mod cases;
+mod commands;
+mod ggml;
 mod graph;
-mod inputs;
-mod judge;
-mod models;
+mod numerics;
 mod ops;
-mod platform;
-mod precision;
-mod provenance;
-mod report;
+mod results;
 mod runner;
-mod selftest;
-mod simd;
-mod table;
-mod targets;
+mod tensor;
 #[cfg(test)]
 mod testing;
-mod text;
+mod util;
 
-pub use cli::{main, test_harness};
-pub(crate) use targets::ggml::symbol;
+pub use commands::{main, test_harness};
+pub(crate) use ggml::symbol;

@@ -1,22 +1,23 @@
 //! Small backend-neutral graphs. A case is one graph, and its last node is the result.
 
-mod layout;
-mod operand;
+pub mod inputs;
+mod op;
 mod oracle;
+pub mod params;
 pub mod strided;
 mod tiling;
 
 use anyhow::{Result, ensure};
 
-pub use layout::{Layout, Shape, check_permutation, row_index, row_number, scaled};
-pub use operand::Operand;
+pub use op::{Context, Op, Reference};
 pub use oracle::Oracle;
+pub use params::{Params, Value};
 pub use tiling::Tiling;
 
-use crate::formats::Type;
-use crate::inputs::Fill;
-use crate::ops::Op;
-use crate::precision::Promise;
+use crate::graph::inputs::Fill;
+use crate::numerics::precision::Promise;
+use crate::tensor::Type;
+use crate::tensor::{Layout, Shape};
 
 pub type NodeId = usize;
 
@@ -65,7 +66,7 @@ pub struct Graph {
     /// The inputs that were given subnormals, which a backend may read as zeros.
     pub flushable: Vec<NodeId>,
     /// An input that has a model's bytes, whatever its fill.
-    pub stored: Option<(NodeId, crate::gguf::Tensor)>,
+    pub stored: Option<(NodeId, crate::tensor::gguf::Tensor)>,
 }
 
 impl Graph {

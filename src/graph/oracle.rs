@@ -1,11 +1,12 @@
 //! Composes the ops' references, and their error models, over a graph.
 
-use super::{Graph, Kind, Layout, NodeId, Operand};
-use crate::budget::{Allowance, Budget};
-use crate::formats::Float;
-use crate::inputs::Inputs;
-use crate::ops::{Context, Reference};
-use crate::precision::Arithmetic;
+use super::{Graph, Kind, NodeId};
+use crate::graph::inputs::Inputs;
+use crate::graph::{Context, Reference};
+use crate::numerics::budget::{Allowance, Budget};
+use crate::numerics::precision::Arithmetic;
+use crate::tensor::formats::Float;
+use crate::tensor::{Layout, Operand};
 
 /// The defect of a kernel, of any op, that ignores a stride. It reads the NaN in the gaps, or other rows.
 const MISREADS_VIEW: &str = "misreads-view";

@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Graph, Input, Kind, Layout, Node, NodeId, View, row_index};
-use crate::inputs::Fill;
+use super::{Graph, Input, Kind, Node, NodeId, View};
+use crate::graph::inputs::Fill;
+use crate::tensor::{Layout, row_index};
 
 /// Larger tensors of reals are not worth placing row by row, on one thread.
 const MAX_PLACED: usize = 1 << 20;

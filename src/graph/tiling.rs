@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::Layout;
+use crate::tensor::Layout;
 
 /// The larger tensor's bytes are `slabs` runs of `count` pieces. The smaller one has one piece for each slab.
 #[derive(Clone, Copy, Debug, PartialEq)]

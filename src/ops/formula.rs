@@ -1,8 +1,8 @@
 //! References that are written once, in numbers that carry their own rounding errors.
 
-use super::Reference;
-use crate::budget::rounded::{Math, Rounded};
-use crate::graph::Operand;
+use crate::graph::Reference;
+use crate::numerics::budget::rounded::{Math, Rounded};
+use crate::tensor::Operand;
 
 /// `formula` takes its sources as exact, so the op must come first in a graph.
 pub fn reference(

@@ -7,10 +7,10 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
-use crate::case::Case;
-use crate::formats::Type;
-use crate::graph::{Graph, Oracle, Shape};
-use crate::inputs::Inputs;
+use crate::cases::Case;
+use crate::graph::inputs::Inputs;
+use crate::graph::{Graph, Oracle};
+use crate::tensor::{Shape, Type};
 
 const RELATIVE_TOLERANCE: f64 = 1e-12;
 

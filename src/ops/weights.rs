@@ -1,7 +1,7 @@
 //! What llama.cpp does with each tensor of a model, told from its name and shape, and the case that does the same.
 
-use crate::case::Params;
-use crate::gguf::{Model, Tensor};
+use crate::graph::Params;
+use crate::tensor::gguf::{Model, Tensor};
 
 /// Matrices whose rows are looked up, by the ends of their names.
 const TABLES: &str = "token_embd position_embd token_types embed_tokens attn_rel_b compressor_ape tid2eid markov_w1 \

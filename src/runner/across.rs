@@ -4,8 +4,8 @@ use super::arm::Arm;
 use super::crew::{Outcome, Output};
 use super::follow_up::Trial;
 use super::routine::NOT_REPACKED;
-use crate::case::Variant;
-use crate::report::Effect;
+use crate::cases::Variant;
+use crate::results::Effect;
 
 /// The arms, each with what it made of one case.
 #[derive(Clone, Copy)]

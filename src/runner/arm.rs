@@ -11,12 +11,12 @@ use super::process::Worker;
 use super::routine;
 use super::sanitizer::Sanitizer;
 use super::{Settings, discover};
-use crate::case::{Case, Variant};
+use crate::cases::{Case, Finding, Variant};
+use crate::ggml::{Device, REPACKED};
 use crate::graph::Graph;
-use crate::judge::Verdict;
-use crate::platform;
-use crate::precision::{Arithmetic, Finding, Profile};
-use crate::targets::{Device, REPACKED};
+use crate::numerics::judge::Verdict;
+use crate::numerics::precision::{Arithmetic, Profile};
+use crate::util::platform;
 
 /// Each process has a context of some hundred MiB on its GPU.
 const WORKERS_PER_GPU: usize = 8;

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use super::arm::Arm;
 use super::crew::Output;
-use crate::budget::Budget;
-use crate::case::Case;
-use crate::graph::{Layout, Oracle};
-use crate::judge::{Expectation, Judgement, Verdict};
-use crate::precision::Arithmetic;
+use crate::cases::Case;
+use crate::graph::Oracle;
+use crate::numerics::budget::Budget;
+use crate::numerics::judge::{Expectation, Judgement, Verdict};
+use crate::numerics::precision::Arithmetic;
+use crate::tensor::Layout;
 
 struct Standard<'a> {
     arithmetic: Cow<'a, Arithmetic>,

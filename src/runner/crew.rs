@@ -14,11 +14,12 @@ use super::routine::Routine;
 use super::sanitizer::Sanitizer;
 use super::seats::Seats;
 use super::watchdog;
-use crate::case::{Case, Variant};
+use crate::backends::{Aborted, OutOfMemory, Support};
+use crate::cases::{Case, Variant};
+use crate::ggml::Device;
+use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, NodeId};
-use crate::inputs::Inputs;
-use crate::judge::Verdict;
-use crate::targets::{Aborted, Device, OutOfMemory, Support};
+use crate::numerics::judge::Verdict;
 
 pub struct Output {
     pub bytes: Vec<u8>,

@@ -10,12 +10,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::Settings;
 use super::process::{Loss, Worker};
 use super::protocol::{Reply, Request};
-use crate::case::Variant;
-use crate::compare::Setup;
-use crate::platform;
-use crate::targets::ggml::{Inventory, Libraries};
-use crate::targets::{Device, Offer, Source};
-use crate::text::unknown;
+use crate::backends::Offer;
+use crate::cases::{Setup, Variant};
+use crate::ggml::{Device, Inventory, Libraries, Source};
+use crate::util::platform;
+use crate::util::text::unknown;
 
 const KERNELS: &str = "kernels";
 

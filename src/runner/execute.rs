@@ -7,12 +7,13 @@ use anyhow::Result;
 use super::forerun;
 use super::protocol::Observed;
 use super::routine::Routine;
-use crate::case::Case;
-use crate::graph::{Graph, Kind, Layout, Node, NodeId};
-use crate::inputs::Inputs;
-use crate::simd::tuned;
-use crate::targets::cuda::Tracer;
-use crate::targets::{Loaded, NAN_BYTE, PART_BYTES, Placement, Target};
+use crate::backends::cuda::Tracer;
+use crate::backends::{Loaded, NAN_BYTE, PART_BYTES, Placement, Target};
+use crate::cases::Case;
+use crate::graph::inputs::Inputs;
+use crate::graph::{Graph, Kind, Node, NodeId};
+use crate::tensor::Layout;
+use crate::util::simd::tuned;
 
 /// Repeated, this is a signalling NaN in f32 and bf16, and a NaN in f16 that no conversion makes.
 const POISON: [u8; 2] = [0xa5, 0xff];

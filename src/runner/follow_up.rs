@@ -9,12 +9,12 @@ use super::crew::{Outcome, Output};
 use super::execute::is_part_of;
 use super::protocol::Observed;
 use super::routine::{self, Forerunner, Routine};
-use crate::case::Case;
-use crate::graph::{Graph, Layout};
-use crate::inputs::Inputs;
-use crate::judge::Verdict;
-use crate::precision::Finding;
-use crate::report::Row;
+use crate::cases::{Case, Finding};
+use crate::graph::Graph;
+use crate::graph::inputs::Inputs;
+use crate::numerics::judge::Verdict;
+use crate::results::Row;
+use crate::tensor::Layout;
 
 /// How long a case is waited for that is known to hang.
 const KNOWN_HANG: Duration = Duration::from_secs(1);
@@ -155,9 +155,9 @@ impl Arm {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::case::Selection;
-    use crate::formats::Type;
+    use crate::cases::Selection;
     use crate::graph::Oracle;
+    use crate::tensor::Type;
 
     #[test]
     fn the_reference_has_no_batch_variance() {
@@ -183,7 +183,7 @@ mod tests {
                 .extend((!places.spans().flatten().zip(single.values()).all(is_same)).then(|| case.id().to_owned()));
             ops.insert(case.op());
         }
-        let listed = crate::data::BATCHES.lines().filter_map(|line| Some(line.split_once(" = ")?.0));
+        let listed = crate::util::data::BATCHES.lines().filter_map(|line| Some(line.split_once(" = ")?.0));
         assert_eq!((ops, differing), (listed.collect(), Vec::new()));
     }
 

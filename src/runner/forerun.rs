@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use super::execute::{WARM_UP_CALLS, fill};
 use super::routine::{Forerunner, skipped_bytes};
-use crate::case::Case;
+use crate::backends::{NAN_BYTE, Placement, Support, Target};
+use crate::cases::Case;
+use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, Kind, NodeId, View};
-use crate::inputs::Inputs;
-use crate::targets::{NAN_BYTE, Placement, Support, Target};
 
 /// Leaves NaN in the scratch memory that the case `id` uses, which later cases get again.
 pub fn soil(target: &mut dyn Target, id: &str) -> Result<()> {

@@ -6,10 +6,10 @@ use super::Runner;
 use super::arm::Arm;
 use super::crew::{Outcome, Output, Stop};
 use super::gradient::{self, Expected, Point};
-use crate::case::Case;
+use crate::cases::Case;
 use crate::graph::{Graph, NodeId};
-use crate::judge::Verdict;
-use crate::report::{Effect, Row};
+use crate::numerics::judge::Verdict;
+use crate::results::{Effect, Row};
 
 /// Known findings whose names start so are faults of the backward pass. They count in `grad` alone.
 pub const FINDING_PREFIX: &str = "grad-";

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 
 use super::arm::Arm;
 use super::{Runner, Settings};
-use crate::case::Case;
-use crate::compare::Setup;
-use crate::provenance::{self, Provenance};
-use crate::report::{Row, Subject};
+use crate::cases::{Case, Setup};
+use crate::ggml::provenance;
+use crate::ggml::provenance::Provenance;
+use crate::results::{Row, Subject};
 
 pub struct Lineup {
     runner: Runner,
@@ -22,7 +22,7 @@ impl Arm {
     pub(super) fn provenance(&self, settings: &Settings) -> Provenance {
         let mut loaded = Provenance::default();
         self.crew.processes().into_iter().flat_map(provenance::mapped_by).for_each(|other| loaded.merge(other));
-        match settings.build().filter(|_| self.crew.device.source != crate::targets::Source::Kernels) {
+        match settings.build().filter(|_| self.crew.device.source != crate::ggml::Source::Kernels) {
             Some(folder) => loaded.within(folder),
             None => loaded,
         }

@@ -8,7 +8,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::protocol;
-use crate::platform::{self, SharedMemory};
+use crate::util::platform;
+use crate::util::platform::SharedMemory;
 
 /// Small enough to stay in the processor's cache between the two copies.
 pub const WINDOW_BYTES: usize = 4 << 20;

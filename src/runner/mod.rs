@@ -43,11 +43,11 @@ pub use single::{Evidence, Observation};
 pub use watchdog::{end_workers, interrupt, interrupted};
 pub use worker::serve_if_worker;
 
-use crate::case::Case;
+use crate::cases::Case;
+use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, Oracle};
-use crate::inputs::Inputs;
-use crate::judge::Verdict;
-use crate::report::{Plan, Row, Subject};
+use crate::numerics::judge::Verdict;
+use crate::results::{Plan, Row, Subject};
 use across::Field;
 use arm::Arm;
 use assess::Assessor;

@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::Runner;
-use crate::case::Case;
-use crate::inputs::Inputs;
-use crate::report::{Row, Timing};
+use crate::cases::Case;
+use crate::graph::inputs::Inputs;
+use crate::results::{Row, Timing};
 
 /// Without a second arm, the time is the median of this many.
 const ROUNDS_ALONE: usize = 3;

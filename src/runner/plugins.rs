@@ -4,10 +4,9 @@ use anyhow::{Result, bail};
 
 use super::Settings;
 use super::discover::probe;
-use crate::case::Variant;
-use crate::targets::ggml::Libraries;
-use crate::targets::{Device, Source};
-use crate::text::unknown;
+use crate::cases::Variant;
+use crate::ggml::{Device, Libraries, Source};
+use crate::util::text::unknown;
 
 /// The CPU as each plugin that can run here offers it, by the plugin's name.
 #[derive(Default)]

@@ -11,9 +11,9 @@ use super::link::{Link, WINDOW_BYTES, open_window};
 use super::log::Log;
 use super::protocol::{Reply, Request, WORKER_VARIABLE};
 use super::watchdog;
-use crate::case::Variant;
-use crate::platform;
-use crate::targets::Source;
+use crate::cases::Variant;
+use crate::ggml::Source;
+use crate::util::platform;
 
 /// Why a worker did not answer.
 #[derive(Debug)]

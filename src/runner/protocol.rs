@@ -7,10 +7,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::routine::Routine;
+use crate::backends::cuda::Trace;
+use crate::backends::{Offer, Support};
+use crate::ggml::{Device, Inventory, Source};
 use crate::graph::NodeId;
-use crate::targets::cuda::Trace;
-use crate::targets::ggml::Inventory;
-use crate::targets::{Device, Offer, Source, Support};
 
 /// Holds the supervisor's process id in a worker.
 pub const WORKER_VARIABLE: &str = "GGML_CONFORM_WORKER";

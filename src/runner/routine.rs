@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::case::{Case, Variant};
+use crate::cases::{Case, Variant};
 use crate::graph::{Graph, Kind, NodeId, View};
 
 /// Up to this size of all its tensors, a case's calls cost little beside its reference.

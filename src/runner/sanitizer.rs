@@ -35,7 +35,7 @@ pub struct Sanitizer {
 impl Sanitizer {
     pub fn find(tool: Tool) -> Result<Self> {
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let toolkits = crate::platform::cuda_toolkits().into_iter().map(|toolkit| toolkit.join("bin"));
+        let toolkits = crate::util::platform::cuda_toolkits().into_iter().map(|toolkit| toolkit.join("bin"));
         let folders = std::env::split_paths(&path).chain(toolkits);
         let file = format!("{PROGRAM}{}", std::env::consts::EXE_SUFFIX);
         let program = folders.map(|folder| folder.join(&file)).find(|program| program.is_file());

@@ -11,8 +11,8 @@ use rayon::prelude::*;
 
 use super::queue::Queue;
 use super::watchdog;
-use crate::case::Case;
-use crate::platform;
+use crate::cases::Case;
+use crate::util::platform;
 
 const INTERRUPT_POLL: Duration = Duration::from_millis(50);
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::sanitizer::Tool;
-use crate::compare::Setup;
-use crate::text::shell_word;
+use crate::cases::Setup;
+use crate::util::text::shell_word;
 
 const DEFAULT_THREADS: u16 = 2;
 
@@ -103,7 +103,7 @@ fn memory_size(text: &str) -> Result<usize, &'static str> {
 
 impl Settings {
     pub fn max_memory(&self) -> usize {
-        self.max_memory.unwrap_or_else(|| crate::platform::memory() / 2)
+        self.max_memory.unwrap_or_else(|| crate::util::platform::memory() / 2)
     }
 
     pub fn builds(&self) -> impl Iterator<Item = &std::path::Path> {
@@ -132,7 +132,7 @@ impl Settings {
 
     /// Where `waiting` cases at a time need no core.
     pub(super) fn jobs_beside(&self, waiting: usize) -> usize {
-        self.jobs.map_or(crate::platform::cores() + waiting, NonZeroUsize::get)
+        self.jobs.map_or(crate::util::platform::cores() + waiting, NonZeroUsize::get)
     }
 
     /// The command that runs one case again as it ran here.

@@ -9,13 +9,13 @@ use super::crew::{Outcome, Output};
 use super::follow_up::Trial;
 use super::protocol::Observed;
 use super::{Runner, drift, huge};
-use crate::case::{Case, Extent};
+use crate::backends::Target;
+use crate::cases::{Case, Extent, Finding};
+use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, Oracle};
-use crate::inputs::Inputs;
-use crate::judge::{Judgement, Verdict};
-use crate::precision::{Arithmetic, Finding};
-use crate::report::Row;
-use crate::targets::Target;
+use crate::numerics::judge::{Judgement, Verdict};
+use crate::numerics::precision::Arithmetic;
+use crate::results::Row;
 
 const ALONE: Field = Field { arms: &[], outcomes: &[] };
 

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, Once};
 use std::time::{Duration, Instant};
 
 use super::log::Log;
-use crate::platform;
+use crate::util::platform;
 
 const POLL: Duration = Duration::from_millis(25);
 

@@ -8,13 +8,13 @@ use super::execute;
 use super::link::{Link, open_window};
 use super::protocol::{Observed, Reply, Request, WORKER_VARIABLE};
 use super::routine::NOT_REPACKED;
-use crate::case::Case;
-use crate::inputs::Inputs;
-use crate::platform;
-use crate::selftest::Fault;
-use crate::targets::cuda::Tracer;
-use crate::targets::ggml::Inventory;
-use crate::targets::{Aborted, Gradients, OutOfMemory, Support, Target};
+use crate::backends::cuda::Tracer;
+use crate::backends::planted::Fault;
+use crate::backends::{Aborted, Gradients, OutOfMemory, Support, Target};
+use crate::cases::Case;
+use crate::ggml::Inventory;
+use crate::graph::inputs::Inputs;
+use crate::util::platform;
 
 /// Serves the supervisor, if this process was started as a worker.
 pub fn serve_if_worker() -> Option<ExitCode> {

@@ -1,10 +1,11 @@
 //! What SOFT_MAX and FLASH_ATTN_EXT share: masks, ALiBi slopes, sinks, and the softmax itself.
 
-use crate::graph::{Operand, row_number};
-use crate::inputs::indices::below;
-use crate::inputs::{Fill, uniform};
-use crate::precision::Functions;
-use crate::simd::{self, tuned};
+use crate::graph::inputs::indices::below;
+use crate::graph::inputs::{Fill, uniform};
+use crate::numerics::precision::Functions;
+use crate::tensor::{Operand, row_number};
+use crate::util::simd;
+use crate::util::simd::tuned;
 
 /// Hidden spans are shared by this many queries and keys, so that kernels get whole tiles to skip.
 const SPAN: usize = 64;

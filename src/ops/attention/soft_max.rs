@@ -5,13 +5,13 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::masks::{self, Slope, softmax};
-use crate::budget::{Allowance, Budget, F32_ROUNDING, Moments, Sum};
-use crate::case::Params;
-use crate::formats::{Float, Type};
-use crate::graph::{Graph, Layout, NodeId, Operand, row_index, scaled};
-use crate::ops::{Context, Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING, Moments, Sum};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::formats::Float;
+use crate::tensor::{Layout, Operand, Type, row_index, scaled};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "SOFT_MAX",

@@ -5,14 +5,14 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use anyhow::Result;
 
 use super::operand::{FAR, sweep};
-use crate::budget::functions::{f16_table, propagate};
-use crate::budget::{Allowance, F32_ROUNDING};
-use crate::case::Params;
-use crate::graph::{Graph, Layout, Operand};
-use crate::ops::{Definition, Op, Reference};
-use crate::precision::Functions;
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::numerics::budget::functions::{f16_table, propagate};
+use crate::numerics::budget::{Allowance, F32_ROUNDING};
+use crate::numerics::precision::Functions;
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand};
 
 const FORMS: &[&str] = &["type=f32,ne_a=[128,2,2,2],v=0"];
 

@@ -4,13 +4,12 @@ use anyhow::Result;
 
 use super::binary::Binary;
 use super::operand;
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand};
-use crate::inputs::Fill;
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] =
     &[Definition { name: "ADD1", forms: &["type=f32,ne=[10,5,4,3]"], extras: "b_f32=0", build }];

@@ -3,13 +3,13 @@
 use anyhow::Result;
 
 use super::binary::Binary;
-use crate::case::Params;
-use crate::graph::{Graph, Layout, Operand};
-use crate::inputs::Fill;
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::ops::Definition;
 use crate::ops::products::mul_mat_id::expert_ids;
-use crate::ops::{Definition, Op, Reference};
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "ADD_ID",

@@ -2,16 +2,16 @@
 
 use anyhow::{Result, ensure};
 
-use crate::budget::{Allowance, Allowances, Budget};
-use crate::case::Params;
-use crate::formats::{Float, Type};
-use crate::graph::{Graph, Layout, NodeId, Operand, scaled};
-use crate::inputs::Fill;
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, Allowances, Budget};
+use crate::ops::Definition;
 use crate::ops::movement::repeat::repeated_rows;
-use crate::ops::{Context, Definition, Op, Reference};
-use crate::simd::tuned;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::formats::Float;
+use crate::tensor::{Layout, Operand, Type, scaled};
+use crate::util::simd::tuned;
 
 const FORMS: &[&str] = &["type=f32,ne=[10,10,1,1],nr=[1,1,1,1],nf=1,perm1=0,src_overlap=0"];
 const EXTRAS: &str = "b_f32=0";
@@ -64,7 +64,7 @@ impl Binary {
     /// Factors and divisors stay near ±1, so that a chain of them keeps the amplitude.
     fn second_operand(self) -> Fill {
         Fill::rows(move |row, values| {
-            crate::inputs::uniform(row.rng, -1.0, 1.0, values);
+            crate::graph::inputs::uniform(row.rng, -1.0, 1.0, values);
             if matches!(self, Self::Mul | Self::Div) {
                 values.iter_mut().for_each(|value| *value = *value / 2.0 + 0.75f64.copysign(*value));
             }

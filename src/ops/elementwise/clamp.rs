@@ -3,13 +3,13 @@
 use anyhow::{Result, ensure};
 
 use super::operand;
-use crate::budget::functions::propagate;
-use crate::budget::{Allowance, Budget};
-use crate::case::Params;
-use crate::graph::{Graph, Kind, Layout, NodeId, Operand};
-use crate::ops::{Context, Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Context, Graph, Kind, NodeId, Op, Params, Reference};
+use crate::numerics::budget::functions::propagate;
+use crate::numerics::budget::{Allowance, Budget};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "CLAMP",

@@ -7,11 +7,10 @@ use super::binary::Binary;
 use super::operand::{self, FAR};
 use super::scale::Scale;
 use super::unary::Unary;
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, NodeId, scaled};
-use crate::inputs::Fill;
-use crate::ops::{Definition, Op};
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, NodeId, Op, Params};
+use crate::ops::Definition;
+use crate::tensor::{Type, scaled};
 
 const GATED: &[&str] = &["type=f32,ne=[128,2,2,2],swap=0,layout=packed,tail=\"\""];
 

@@ -4,14 +4,14 @@ use anyhow::{Result, ensure};
 
 use super::activation::{Activation, sigmoid, swish_error};
 use super::operand::{FAR, sweep};
-use crate::budget::functions::propagate;
-use crate::budget::{Allowance, Budget, F32_ROUNDING};
-use crate::case::Params;
-use crate::graph::{Graph, Layout, NodeId, Operand, scaled};
-use crate::ops::{Context, Definition, Op, Reference};
-use crate::precision::Functions;
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::functions::propagate;
+use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING};
+use crate::numerics::precision::Functions;
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, scaled};
 
 const FORMS: &[&str] = &["type=f32,ne_a=[128,2,2,2],v=0,swapped=0", "type=f32,ne_a=[128,2,2,2],v=0,split"];
 

@@ -3,13 +3,13 @@
 use anyhow::Result;
 
 use super::operand;
-use crate::budget::functions::propagate;
-use crate::budget::{Allowance, F32_ROUNDING};
-use crate::case::Params;
-use crate::graph::{Graph, Layout, Operand};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::numerics::budget::functions::propagate;
+use crate::numerics::budget::{Allowance, F32_ROUNDING};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "LEAKY_RELU",

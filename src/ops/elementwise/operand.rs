@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use crate::case::Params;
-use crate::graph::{Graph, NodeId, scaled};
-use crate::inputs::indices::below;
-use crate::inputs::{Distribution, Fill, Signal, uniform};
+use crate::graph::inputs::indices::below;
+use crate::graph::inputs::{Distribution, Fill, Signal, uniform};
+use crate::graph::{Graph, NodeId, Params};
+use crate::tensor::scaled;
 
 /// Far enough for `exp` to overflow f32 on one side, and to vanish on the other.
 pub const FAR: f64 = 150.0;

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use crate::budget::{Allowance, F32_ROUNDING};
-use crate::case::Params;
-use crate::graph::{Graph, Layout, NodeId, Operand};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, F32_ROUNDING};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "SCALE",

@@ -4,15 +4,15 @@ use anyhow::Result;
 
 use super::activation::sigmoid;
 use super::operand::{self, FAR};
-use crate::budget::functions::{flushed_argument, propagate};
-use crate::budget::{Allowance, Budget, F32_ROUNDING};
-use crate::case::Params;
-use crate::formats::{Float, Type};
-use crate::graph::{Graph, Layout, NodeId, Operand};
-use crate::ops::{Context, Definition, Op, Reference};
-use crate::precision::Functions;
+use crate::ggml::{Builder, Symbol, Tensor};
+use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::functions::{flushed_argument, propagate};
+use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING};
+use crate::numerics::precision::Functions;
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Symbol, Tensor};
+use crate::tensor::formats::Float;
+use crate::tensor::{Layout, Operand, Type};
 
 const WITH_VIEW: &str = "type=f32,ne_a=[128,2,2,2],v=0";
 const PLAIN: &str = "type=f32,ne=[10,5,4,3]";

@@ -5,14 +5,13 @@ use anyhow::Result;
 
 use super::operand::{self, FAR};
 use super::unary::{cancellation_scale, softplus};
-use crate::budget::functions::propagate;
-use crate::budget::{Allowance, Budget, F32_ROUNDING};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand};
-use crate::ops::{Context, Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Context, Graph, Op, Params, Reference};
+use crate::numerics::budget::functions::propagate;
+use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "XIELU",

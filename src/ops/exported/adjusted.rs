@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use crate::graph::{Layout, Operand, Shape};
-use crate::ops::{Context, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Context, Op, Reference};
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Shape};
 
 #[derive(Clone, Default)]
 pub struct Adjustment {

@@ -8,8 +8,9 @@ use anyhow::{Context, Result, ensure};
 use regex::Regex;
 
 use super::{Export, OP_PARAMS};
-use crate::graph::{Layout, Shape, strided};
-use crate::text::split_list;
+use crate::graph::strided;
+use crate::tensor::{Layout, Shape};
+use crate::util::text::split_list;
 
 static PARAMS: LazyLock<Regex> = LazyLock::new(|| {
     let pattern =

@@ -9,8 +9,8 @@ mod templates;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::formats::Type;
-use crate::graph::{Graph, Kind, Layout, Node, Shape, strided};
+use crate::graph::{Graph, Kind, Node, strided};
+use crate::tensor::{Layout, Shape, Type};
 pub use templates::Template;
 
 pub const OP_PARAMS: usize = 16;

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::adjusted::{Adjustment, Meaning};
 use super::{Export, OP_PARAMS};
-use crate::graph::{Layout, Shape};
+use crate::ggml::PRECISION_F32;
 use crate::ops;
-use crate::targets::ggml::PRECISION_F32;
-use crate::text::split_list;
+use crate::tensor::{Layout, Shape};
+use crate::util::text::split_list;
 
 const HINT_HADAMARD: i32 = 1;
 const ROPE_MULTI: i32 = 8;

@@ -2,14 +2,14 @@
 
 use anyhow::{Result, ensure};
 
-use crate::budget::Allowance;
-use crate::case::Params;
-use crate::formats::{Float, Type};
-use crate::graph::{Graph, Layout, Operand};
-use crate::inputs::Fill;
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::numerics::budget::Allowance;
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::formats::Float;
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] =
     &[Definition { name: "ARANGE", forms: &["type=f32,start=0.0,stop=10.0,step=1.0"], extras: "", build }];

@@ -3,12 +3,12 @@
 use anyhow::{Result, ensure};
 
 use super::convert;
-use crate::budget::Budget;
-use crate::case::Params;
-use crate::graph::{Graph, Layout, Operand, Shape, scaled};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::numerics::budget::Budget;
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Shape, scaled};
 
 pub const CASES: &[Definition] =
     &[Definition { name: "CONCAT", forms: &["type=f32,ne_a=[10,5,5,5],ne_b_d=5,dim=2,v=0"], extras: "", build }];

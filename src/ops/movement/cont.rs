@@ -3,11 +3,11 @@
 use anyhow::Result;
 
 use super::convert;
-use crate::case::Params;
-use crate::graph::{Graph, Layout, NodeId, Operand};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand};
 
 pub const CASES: &[Definition] = &[
     Definition {

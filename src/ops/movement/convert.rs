@@ -2,12 +2,10 @@
 
 use anyhow::Result;
 
-use crate::budget::{Allowance, Budget, F32_ROUNDING, quantise};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, NodeId};
-use crate::inputs::{Distribution, Fill, Signal};
-use crate::ops::Reference;
+use crate::graph::inputs::{Distribution, Fill, Signal};
+use crate::graph::{Graph, NodeId, Params, Reference};
+use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING, quantise};
+use crate::tensor::Type;
 
 /// Data to be copied. By default it reaches all of a type's codes.
 pub fn source_fill(signal: Signal, ty: Type) -> Fill {

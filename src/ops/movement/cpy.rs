@@ -3,12 +3,12 @@
 use anyhow::{Result, ensure};
 
 use super::convert;
-use crate::case::Params;
-use crate::graph::{Graph, Layout, NodeId, Operand};
-use crate::inputs::Fill;
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "CPY",
@@ -70,7 +70,7 @@ impl Op for Cpy {
 
 #[cfg(test)]
 mod tests {
-    use crate::case::Case;
+    use crate::cases::Case;
 
     #[test]
     fn reals_must_fit_the_integers_that_they_become() {

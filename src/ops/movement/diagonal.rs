@@ -3,13 +3,12 @@
 use anyhow::{Context as _, Result, ensure};
 
 use super::{convert, rearrange};
-use crate::budget::Allowance;
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::numerics::budget::Allowance;
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 const MASK_FORMS: &[&str] = &["type=f32,ne=[10,10,3,2],n_past=5"];
 

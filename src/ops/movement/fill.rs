@@ -3,12 +3,11 @@
 use anyhow::{Result, ensure};
 
 use super::convert;
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] =
     &[Definition { name: "FILL", forms: &["type=f32,ne=[10,10,4,3],c=2.0"], extras: "inplace=0", build }];

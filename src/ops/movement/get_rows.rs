@@ -3,14 +3,13 @@
 use anyhow::Result;
 
 use super::convert;
-use crate::budget::Budget;
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId, Operand};
-use crate::inputs::indices;
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::indices;
+use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::Budget;
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] =
     &[Definition { name: "GET_ROWS", forms: &["type=f32,n=256,m=5,r=4,be1=1,be2=1,v=0"], extras: "", build }];

@@ -3,14 +3,13 @@
 use anyhow::{Result, bail, ensure};
 
 use super::{convert, rearrange};
-use crate::budget::Budget;
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId, Operand, Shape};
-use crate::inputs::Fill;
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::Budget;
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Shape, Type};
 
 pub const CASES: &[Definition] = &[
     Definition {

@@ -1,8 +1,8 @@
 //! What the ops share whose elements each come from one place in the source, or are a constant.
 
-use crate::budget::{Allowance, Budget};
-use crate::graph::{Operand, Shape, row_index, row_number};
-use crate::ops::Reference;
+use crate::graph::Reference;
+use crate::numerics::budget::{Allowance, Budget};
+use crate::tensor::{Operand, Shape, row_index, row_number};
 
 /// The indices of a tensor's elements, in logical order.
 pub fn indices(shape: Shape) -> impl Iterator<Item = Shape> {

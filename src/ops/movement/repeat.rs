@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use crate::case::Params;
-use crate::graph::{Graph, Layout, NodeId, Operand, Shape, row_index, row_number, scaled};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Shape, row_index, row_number, scaled};
 
 pub const CASES: &[Definition] =
     &[Definition { name: "REPEAT", forms: &["type=f32,ne=[10,5,4,3],nr=[2,2,2,2]"], extras: "", build }];

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 
 use super::{convert, rearrange};
-use crate::case::Params;
-use crate::graph::{Graph, Layout, Operand, Shape};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Shape};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "ROLL",

@@ -4,13 +4,13 @@
 use anyhow::{Result, ensure};
 
 use super::convert;
-use crate::budget::{Allowance, Allowances, Budget};
-use crate::case::Params;
-use crate::graph::{Graph, Kind, Layout, NodeId, Operand, row_index, row_number, scaled};
-use crate::inputs::{Fill, indices};
-use crate::ops::{Context, Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::{Fill, indices};
+use crate::graph::{Context, Graph, Kind, NodeId, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, Allowances, Budget};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, row_index, row_number, scaled};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "SET_ROWS",

@@ -3,13 +3,12 @@
 use anyhow::Result;
 use rand::Rng as _;
 
-use crate::budget::{Allowance, Budget, F32_ROUNDING};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand};
-use crate::inputs::{Distribution, Fill};
-use crate::ops::{Definition, Op, Reference};
-use crate::targets::ggml::{Builder, Tensor};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::{Distribution, Fill};
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING};
+use crate::ops::Definition;
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] =
     &[Definition { name: "TO_FLOAT", forms: &["type=q4_0,ne=[1024,64,1,1]"], extras: "", build }];

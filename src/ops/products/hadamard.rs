@@ -4,15 +4,14 @@
 use anyhow::{Result, ensure};
 
 use super::mul_mat::MulMat;
-use crate::budget::{Allowance, Budget, Sum};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand, scaled};
-use crate::inputs::Fill;
-use crate::ops::{Context, Definition, Op, Reference};
-use crate::precision::Requests;
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Context, Graph, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, Budget, Sum};
+use crate::numerics::precision::Requests;
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type, scaled};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "MUL_MAT_HADAMARD",

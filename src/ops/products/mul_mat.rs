@@ -3,14 +3,13 @@
 use anyhow::{Result, ensure};
 
 use super::product::{self, Pair};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId, Operand, Shape, check_permutation, row_index, scaled};
+use crate::ggml::{Builder, PRECISION_F32, Tensor};
+use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::numerics::precision::Requests;
+use crate::ops::Definition;
 use crate::ops::elementwise::binary::Binary;
-use crate::ops::{Definition, Op, Reference};
-use crate::precision::Requests;
 use crate::symbol;
-use crate::targets::ggml::{Builder, PRECISION_F32, Tensor};
+use crate::tensor::{Layout, Operand, Shape, Type, check_permutation, row_index, scaled};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "MUL_MAT",

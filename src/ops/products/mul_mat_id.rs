@@ -4,16 +4,15 @@
 use anyhow::{Result, ensure};
 
 use super::product::{self, Pair};
-use crate::budget::{Allowance, Budget};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId, Operand};
-use crate::inputs::{Fill, indices};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::{Fill, indices};
+use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, Budget};
+use crate::numerics::precision::{Promise, Requests};
+use crate::ops::Definition;
 use crate::ops::elementwise::binary::Binary;
-use crate::ops::{Definition, Op, Reference};
-use crate::precision::{Promise, Requests};
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 const EXTRAS: &str = "prec_acc=def,prec_src=def,bad_ids=0";
 

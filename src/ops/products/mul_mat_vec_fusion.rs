@@ -8,16 +8,15 @@ use anyhow::{Context, Result};
 use super::mul_mat::MulMat;
 use super::mul_mat_id::{MulMatId, expert_ids};
 use super::product;
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, NodeId, Shape};
-use crate::inputs::Fill;
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, NodeId, Params};
 use crate::ops::Definition;
 use crate::ops::elementwise::add_id::AddId;
 use crate::ops::elementwise::binary::Binary;
 use crate::ops::elementwise::glu::Gate;
 use crate::ops::movement::get_rows::GetRows;
 use crate::ops::movement::repeat::Repeat;
+use crate::tensor::{Shape, Type};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "MUL_MAT_VEC_FUSION",

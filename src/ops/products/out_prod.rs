@@ -3,13 +3,12 @@
 use anyhow::Result;
 
 use super::mul_mat::MulMat;
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand, scaled};
-use crate::ops::{Context, Definition, Op, Reference};
-use crate::precision::Requests;
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Context, Graph, Op, Params, Reference};
+use crate::numerics::precision::Requests;
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type, scaled};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "OUT_PROD",

@@ -7,15 +7,15 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
-use crate::budget::dot::{Activations, WeightRow, WeightRows};
-use crate::budget::{Allowance, Budget};
-use crate::formats::{Group, Type};
-use crate::graph::Operand;
-use crate::inputs::{Distribution, Fill, Signal, probes};
-use crate::ops::{Context, Reference};
-use crate::precision::Requests;
+use crate::ggml::{Builder, PRECISION_F32, Tensor};
+use crate::graph::inputs::{Distribution, Fill, Signal, probes};
+use crate::graph::{Context, Reference};
+use crate::numerics::budget::dot::{Activations, WeightRow, WeightRows};
+use crate::numerics::budget::{Allowance, Budget};
+use crate::numerics::precision::Requests;
 use crate::symbol;
-use crate::targets::ggml::{Builder, PRECISION_F32, Tensor};
+use crate::tensor::formats::Group;
+use crate::tensor::{Operand, Type};
 
 pub const REQUESTS: &str = "prec_acc=def,prec_src=def";
 

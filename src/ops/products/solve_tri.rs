@@ -2,15 +2,14 @@
 
 use anyhow::{Result, ensure};
 
-use crate::budget::{Allowance, Budget, Sum};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand};
-use crate::inputs::{Fill, uniform};
-use crate::ops::{Context, Definition, Op, Reference};
-use crate::precision::Accumulator;
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::{Fill, uniform};
+use crate::graph::{Context, Graph, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, Budget, Sum};
+use crate::numerics::precision::Accumulator;
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] =
     &[Definition { name: "SOLVE_TRI", forms: &["type=f32,ne_lhs=[10,10,4,3],ne_rhs=[3,10,4,3]"], extras: "", build }];

@@ -6,15 +6,14 @@
 use anyhow::{Result, ensure};
 
 use super::recurrence::{Recurrence, mostly_near, unit_rows};
-use crate::budget::rounded::{Math, Rounded};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand};
-use crate::inputs::Fill;
-use crate::ops::formula::{self, read, row};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::numerics::budget::rounded::{Math, Rounded};
+use crate::ops::formula::{read, row};
+use crate::ops::{Definition, formula};
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "GATED_DELTA_NET",

@@ -6,15 +6,14 @@
 
 use anyhow::{Result, ensure};
 
-use crate::budget::rounded::{Math, Rounded};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId, Operand, Shape, row_index, scaled};
-use crate::inputs::Fill;
-use crate::ops::formula::{self, read};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::rounded::{Math, Rounded};
+use crate::ops::formula::read;
+use crate::ops::{Definition, formula};
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Shape, Type, row_index, scaled};
 
 const FORMS: &[&str] = &["n_embd=31,n_tokens=17"];
 

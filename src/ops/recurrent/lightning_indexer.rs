@@ -5,18 +5,18 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::narrowing::Narrowing;
-use crate::budget::{Allowance, Budget, Moments, SIGMAS, Sum};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand};
-use crate::inputs::{Fill, indices, uniform};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::{Fill, indices, uniform};
+use crate::graph::{Context, Graph, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, Budget, Moments, SIGMAS, Sum};
+use crate::numerics::precision::Accumulator;
 use crate::ops::formula::{read, row};
 use crate::ops::products::product::multiply_rows;
-use crate::ops::{Context, Definition, Op, Reference, check_work};
-use crate::precision::Accumulator;
-use crate::simd::{self, tuned};
+use crate::ops::{Definition, check_work};
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
+use crate::util::simd;
+use crate::util::simd::tuned;
 
 pub const CASES: &[Definition] = &[Definition {
     name: "LIGHTNING_INDEXER",

@@ -7,14 +7,14 @@
 use anyhow::Result;
 
 use super::recurrence::{Recurrence, mostly_near, unit_rows};
-use crate::budget::rounded::Rounded;
-use crate::case::Params;
-use crate::graph::{Graph, Layout, Operand};
-use crate::inputs::Fill;
-use crate::ops::formula::{self, read, row};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::numerics::budget::rounded::Rounded;
+use crate::ops::formula::{read, row};
+use crate::ops::{Definition, formula};
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand};
 
 const FORMS: &[&str] = &["type=f32,head_count=32,head_size=64,n_seq_tokens=32,n_seqs=1"];
 const EXTRAS: &str = "write_back=none,steps=8192";

@@ -1,7 +1,8 @@
 //! Ops that are matrix products inside may hand their f32 operands to the backend's matrix units.
 
-use crate::formats::{Float, Type};
-use crate::precision::{Arithmetic, Requests};
+use crate::numerics::precision::{Arithmetic, Requests};
+use crate::tensor::Type;
+use crate::tensor::formats::Float;
 
 #[derive(Clone, Copy)]
 pub struct Narrowing {

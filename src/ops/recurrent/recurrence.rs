@@ -6,12 +6,12 @@
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use crate::budget::SIGMAS;
-use crate::budget::rounded::Rounded;
-use crate::formats::Type;
-use crate::graph::{Graph, NodeId};
-use crate::inputs::{Fill, uniform, unit_interval};
-use crate::ops::{Op, check_work};
+use crate::graph::inputs::{Fill, uniform, unit_interval};
+use crate::graph::{Graph, NodeId, Op};
+use crate::numerics::budget::SIGMAS;
+use crate::numerics::budget::rounded::Rounded;
+use crate::ops::check_work;
+use crate::tensor::Type;
 
 #[derive(Clone, Copy)]
 pub struct Recurrence {

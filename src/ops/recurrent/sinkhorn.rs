@@ -3,16 +3,15 @@
 
 use anyhow::{Result, ensure};
 
-use crate::budget::rounded::{Math, Rounded};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand};
-use crate::inputs::Fill;
-use crate::ops::formula::{self, read};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::numerics::budget::rounded::{Math, Rounded};
+use crate::ops::formula::read;
 use crate::ops::training::cross_entropy::soft_max;
-use crate::ops::{Definition, Op, Reference};
+use crate::ops::{Definition, formula};
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] =
     &[Definition { name: "DSV4_HC_COMB", forms: &["n_tokens=17,n_iter=4,eps=0.000001"], extras: "v=0", build }];

@@ -3,17 +3,16 @@
 
 use anyhow::{Result, ensure};
 
-use crate::budget::rounded::Rounded;
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId, Operand, row_index};
-use crate::inputs::Fill;
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::rounded::Rounded;
 use crate::ops::elementwise::activation::Activation;
 use crate::ops::elementwise::binary::Binary;
-use crate::ops::formula::{self, read, row};
-use crate::ops::{Definition, Op, Reference, check_work};
+use crate::ops::formula::{read, row};
+use crate::ops::{Definition, check_work, formula};
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type, row_index};
 
 pub const CASES: &[Definition] = &[
     Definition {

@@ -9,17 +9,16 @@ use anyhow::{Result, ensure};
 
 use super::narrowing::Narrowing;
 use super::recurrence::{Recurrence, mostly_near};
-use crate::budget::rounded::{Math, Rounded};
-use crate::budget::{Allowance, Budget, F32_ROUNDING, SIGMAS};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId, Operand, Shape};
-use crate::inputs::{Fill, indices, uniform};
-use crate::ops::formula::{self, read, row};
-use crate::ops::{Context, Definition, Op, Reference};
-use crate::simd::tuned;
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::{Fill, indices, uniform};
+use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::rounded::{Math, Rounded};
+use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING, SIGMAS};
+use crate::ops::formula::{read, row};
+use crate::ops::{Definition, formula};
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Shape, Type};
+use crate::util::simd::tuned;
 
 const EXTRAS: &str = "dt_max=2.0,spare_states=0,write_back=none,steps=8192";
 

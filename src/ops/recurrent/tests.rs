@@ -1,13 +1,14 @@
 //! The budgets must admit the narrow arithmetic that a profile allows, and reject small faults under any profile.
 
-use crate::case::Case;
-use crate::formats::Float;
-use crate::graph::{Graph, Operand, Oracle};
-use crate::inputs::Inputs;
-use crate::judge::{Expectation, Verdict};
+use crate::cases::Case;
+use crate::ggml::Device;
+use crate::graph::inputs::Inputs;
+use crate::graph::{Graph, Oracle};
+use crate::numerics::judge::{Expectation, Verdict};
+use crate::numerics::precision::{Environment, Profile};
 use crate::ops::formula::row;
-use crate::precision::{Environment, Profile};
-use crate::targets::Device;
+use crate::tensor::Operand;
+use crate::tensor::formats::Float;
 
 struct Trial {
     graph: Graph,

@@ -3,14 +3,12 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::case::{Params, Value};
-use crate::formats::Type;
-use crate::graph::{Graph, Kind, Layout, NodeId, Operand, Tiling};
-use crate::inputs::Inputs;
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Inputs;
+use crate::graph::{Graph, Kind, NodeId, Op, Params, Reference, Tiling, Value};
 use crate::ops::movement::convert;
-use crate::ops::{Op, Reference};
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 const TYPES: [&str; 4] = ["f32", "f16", "bf16", "q8_0"];
 const DEFAULT_STEPS: i64 = 8192;

@@ -4,14 +4,13 @@
 use anyhow::Result;
 
 use super::sort::Sort;
-use crate::budget::{Allowance, Budget};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId, Operand};
-use crate::inputs::indices;
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::indices;
+use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, Budget};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] =
     &[Definition { name: "COUNT_EQUAL", forms: &["type=f32,ne=[4,500,1,1]"], extras: "", build }];

@@ -3,14 +3,13 @@
 use anyhow::{Result, ensure};
 
 use super::views;
-use crate::budget::{Allowance, F32_ROUNDING, Sum, binary_grid};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand};
-use crate::ops::{Definition, Op, Reference};
-use crate::precision::Accumulator;
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, F32_ROUNDING, Sum, binary_grid};
+use crate::numerics::precision::Accumulator;
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] =
     &[Definition { name: "CUMSUM", forms: &["type=f32,ne=[10,5,4,3]"], extras: "v=0", build }];

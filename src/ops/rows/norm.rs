@@ -11,15 +11,15 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use crate::budget::{Allowance, Allowances, Budget, F32_ROUNDING, Moments, SIGMAS, Sum};
-use crate::case::Params;
-use crate::formats::Float;
-use crate::graph::{Graph, Layout, NodeId, Operand, Shape};
-use crate::inputs::Distribution;
-use crate::ops::{Context, Definition, Op, Reference};
-use crate::precision::{Accumulator, Arithmetic};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Distribution;
+use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, Allowances, Budget, F32_ROUNDING, Moments, SIGMAS, Sum};
+use crate::numerics::precision::{Accumulator, Arithmetic};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::formats::Float;
+use crate::tensor::{Layout, Operand, Shape};
 
 pub const CASES: &[Definition] = &[
     Definition {
@@ -272,7 +272,7 @@ impl Op for Norm {
 
 #[cfg(test)]
 mod tests {
-    use crate::case::Case;
+    use crate::cases::Case;
 
     #[test]
     fn equal_values_need_an_eps() {

@@ -3,11 +3,11 @@
 use anyhow::Result;
 
 use super::norm::{Kind, Norm};
-use crate::case::Params;
-use crate::graph::{Graph, NodeId, Shape, scaled};
-use crate::inputs::Fill;
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, NodeId, Params};
 use crate::ops::Definition;
 use crate::ops::elementwise::binary::Binary;
+use crate::tensor::{Shape, scaled};
 
 const FORMS: &[&str] = &["type=f32,ne=[64,5,4,3],eps=0.000001,broadcast=0"];
 

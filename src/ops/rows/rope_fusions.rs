@@ -5,14 +5,13 @@ use anyhow::{Result, ensure};
 
 use super::norm::{Kind, Norm};
 use super::views;
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId};
-use crate::inputs::{Fill, indices};
+use crate::graph::inputs::{Fill, indices};
+use crate::graph::{Graph, NodeId, Params};
 use crate::ops::Definition;
 use crate::ops::attention::rope::{Angles, Rope};
 use crate::ops::elementwise::binary::Binary;
 use crate::ops::movement::set_rows::SetRows;
+use crate::tensor::{Layout, Type};
 
 pub const CASES: &[Definition] = &[
     Definition {

@@ -5,14 +5,14 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::views;
-use crate::budget::{Budget, Ranking};
-use crate::case::Params;
-use crate::formats::{Float, Type};
-use crate::graph::{Graph, Layout, NodeId, Operand};
-use crate::inputs::indices;
-use crate::ops::{Context, Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::indices;
+use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::{Budget, Ranking};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::formats::Float;
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] = &[
     Definition {

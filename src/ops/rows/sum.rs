@@ -3,14 +3,13 @@
 use anyhow::Result;
 
 use super::views;
-use crate::budget::{Allowance, Budget, F32_ROUNDING, Moments, Sum, binary_grid};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId, Operand};
-use crate::ops::{Context, Definition, Op, Reference};
-use crate::precision::Accumulator;
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING, Moments, Sum, binary_grid};
+use crate::numerics::precision::Accumulator;
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] = &[
     Definition {

@@ -8,10 +8,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::sort::Sort;
 use super::sum::Reduction;
-use crate::case::Params;
-use crate::formats::{Float, Type};
-use crate::graph::{Graph, NodeId};
-use crate::inputs::{Distribution, Fill, Row, indices, uniform};
+use crate::graph::inputs::{Distribution, Fill, Row, indices, uniform};
+use crate::graph::{Graph, NodeId, Params};
 use crate::ops::Definition;
 use crate::ops::attention::soft_max::SoftMax;
 use crate::ops::elementwise::binary::Binary;
@@ -19,6 +17,8 @@ use crate::ops::elementwise::clamp::Clamp;
 use crate::ops::elementwise::scale::Scale;
 use crate::ops::elementwise::unary::Unary;
 use crate::ops::movement::get_rows::GetRows;
+use crate::tensor::Type;
+use crate::tensor::formats::Float;
 
 pub const CASES: &[Definition] = &[Definition {
     name: "TOPK_MOE",
@@ -173,11 +173,11 @@ impl Ladder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::case::Case;
+    use crate::cases::Case;
+    use crate::ggml::{Device, Source};
     use crate::graph::Oracle;
-    use crate::inputs::Inputs;
-    use crate::precision::{Arithmetic, Environment, Profile};
-    use crate::targets::{Device, Source};
+    use crate::graph::inputs::Inputs;
+    use crate::numerics::precision::{Arithmetic, Environment, Profile};
 
     /// The least gap between two keys of a token, over the sum of the errors that they may have.
     fn margin(id: &str, arithmetic: &Arithmetic) -> f64 {

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-use crate::case::Params;
-use crate::graph::{Graph, Kind, Layout, Node, NodeId, View};
-use crate::inputs::Fill;
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, Kind, Node, NodeId, Params, View};
+use crate::tensor::Layout;
 
 /// The operand of `type` and `ne`. With `v` it is a corner of a tensor that is longer on the first three axes.
 pub fn operand(params: &Params, graph: &mut Graph, fill: Fill) -> Result<NodeId> {

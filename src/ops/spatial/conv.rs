@@ -5,12 +5,11 @@ use anyhow::{Result, ensure};
 
 use super::convolution::Convolution;
 use super::window::{Axis, Direction, Window};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId, Operand, Shape};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Shape, Type};
 
 pub const CASES: &[Definition] = &[
     Definition {

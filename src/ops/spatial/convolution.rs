@@ -6,13 +6,12 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::window::{Direction, Window};
-use crate::budget::dot::{Activations, WeightRow, WeightRows};
-use crate::budget::{Allowance, Budget};
-use crate::formats::Type;
-use crate::graph::{Graph, NodeId, Operand, Shape};
+use crate::graph::{Context, Graph, NodeId, Op, Reference};
+use crate::numerics::budget::dot::{Activations, WeightRow, WeightRows};
+use crate::numerics::budget::{Allowance, Budget};
+use crate::numerics::precision::Requests;
 use crate::ops::products::product::multiply_rows;
-use crate::ops::{Context, Op, Reference};
-use crate::precision::Requests;
+use crate::tensor::{Operand, Shape, Type};
 
 /// The patches of one tile stay in cache.
 const TILE_ELEMENTS: usize = 1 << 16;

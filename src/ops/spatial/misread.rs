@@ -1,9 +1,9 @@
 //! Defects in how a kernel reads its input. Each excuses only the results that depend on a misread element.
 
-use crate::budget::{Allowance, Budget};
-use crate::formats::{Float, Type};
-use crate::graph::Operand;
-use crate::ops::{Context, Reference};
+use crate::graph::{Context, Reference};
+use crate::numerics::budget::{Allowance, Budget};
+use crate::tensor::formats::Float;
+use crate::tensor::{Operand, Type};
 
 /// `source` as a flawed kernel sees it, with infinity where it reads some other element.
 fn seen(context: &Context, source: &Operand) -> Option<Vec<f64>> {

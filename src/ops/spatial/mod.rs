@@ -17,9 +17,8 @@ mod window;
 
 use anyhow::Result;
 
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, NodeId, Shape};
+use crate::graph::{Graph, NodeId, Params};
+use crate::tensor::{Shape, Type};
 
 pub const FAMILY: super::Family = &[
     columns::CASES,

@@ -4,12 +4,11 @@
 use anyhow::{Result, ensure};
 
 use super::misread;
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand, Shape};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Shape, Type};
 
 const FORMS: &[&str] = &["ne=[5,10,7,1],w=4"];
 

@@ -9,14 +9,13 @@ use anyhow::{Result, ensure};
 use super::misread;
 use super::sums::Sums;
 use super::window::{Axis, Direction, Window};
-use crate::budget::{Allowance, Budget};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand, Shape};
-use crate::inputs::Fill;
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, Budget};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Shape, Type};
 
 const PLANAR: &[&str] = &["pool_type=avg,type_input=f32,ne_input=[11,9,3,2],k0=3,k1=3,s0=1,s1=1,p0=1,p1=1"];
 

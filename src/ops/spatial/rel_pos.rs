@@ -7,13 +7,12 @@ use anyhow::{Result, ensure};
 
 use super::misread;
 use super::sums::Sums;
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand};
-use crate::inputs::Fill;
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] = &[
     Definition { name: "GET_REL_POS", forms: &["type=f16,channels=9,size=7"], extras: "v=0", build: build_get },

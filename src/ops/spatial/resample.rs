@@ -1,6 +1,6 @@
 //! Resampling along one axis: each new sample is a weighted sum of the old ones near its coordinate.
 
-use crate::graph::Shape;
+use crate::tensor::Shape;
 
 /// The free parameter of Keys' cubic convolution kernel, as ggml and PyTorch set it.
 const CUBIC_SLOPE: f64 = -0.75;

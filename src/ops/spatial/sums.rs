@@ -2,9 +2,9 @@
 
 use rayon::prelude::*;
 
-use crate::budget::{Allowance, Budget, Moments, Sum};
-use crate::ops::Reference;
-use crate::precision::Accumulator;
+use crate::graph::Reference;
+use crate::numerics::budget::{Allowance, Budget, Moments, Sum};
+use crate::numerics::precision::Accumulator;
 
 pub struct Sums {
     pub values: Vec<f64>,

@@ -1,9 +1,9 @@
-use crate::case::{Case, Selection, Suite};
+use crate::cases::{Case, Selection, Suite};
+use crate::ggml::Device;
 use crate::graph::Oracle;
-use crate::inputs::Inputs;
-use crate::judge::{Expectation, Verdict};
-use crate::precision::{Environment, Profile};
-use crate::targets::Device;
+use crate::graph::inputs::Inputs;
+use crate::numerics::judge::{Expectation, Verdict};
+use crate::numerics::precision::{Environment, Profile};
 
 #[test]
 fn every_profile_rejects_a_scale_of_128_over_127() {

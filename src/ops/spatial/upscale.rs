@@ -3,13 +3,12 @@
 use anyhow::{Result, bail, ensure};
 
 use super::resample::{self, Filter, Resampler, Taps};
-use crate::budget::{Allowance, Budget, F32_ROUNDING};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand, Shape, scaled};
-use crate::ops::{Context, Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Context, Graph, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Shape, Type, scaled};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "UPSCALE",

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::graph::Layout;
-use crate::ops::Op;
+use crate::graph::Op;
+use crate::tensor::Layout;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 pub enum NonFinite {

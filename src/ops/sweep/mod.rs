@@ -8,10 +8,9 @@ mod views;
 
 use anyhow::{Result, ensure};
 
-use crate::case::Params;
-use crate::graph::{Graph, Kind, NodeId, Shape};
-use crate::ops::Op;
-use crate::text::unknown;
+use crate::graph::{Graph, Kind, NodeId, Op, Params};
+use crate::tensor::Shape;
+use crate::util::text::unknown;
 use contract::{Data, Terms};
 
 pub const PARAMS: &str = "view=none,bcast=[0,0,0,0],overwrite=0,special=none,operand=all";
@@ -129,7 +128,7 @@ fn broadcast(graph: &mut Graph, operands: &Operands, sizes: Shape) -> Result<()>
             let repeats = direct.iter().all(|terms| terms.repeats.contains(&axis));
             if repeats && old.ne[axis].is_multiple_of(sizes[axis]) { sizes[axis] } else { old.ne[axis] }
         };
-        let new = crate::graph::Layout::contiguous(old.ty, std::array::from_fn(cut))?;
+        let new = crate::tensor::Layout::contiguous(old.ty, std::array::from_fn(cut))?;
         has_cut |= new != old;
         graph.nodes[input].layout = new;
     }

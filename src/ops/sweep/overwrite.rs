@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 
 use super::contract::{Overwrites, Terms};
-use crate::graph::{Graph, Kind, Layout, Node, NodeId, Operand};
-use crate::ops::{Op, Reference};
-use crate::targets::ggml::{Builder, Tensor};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::{Graph, Kind, Node, NodeId, Op, Reference};
+use crate::tensor::{Layout, Operand};
 
 struct InPlace(Box<dyn Op>);
 

@@ -5,10 +5,11 @@ use half::{bf16, f16};
 
 use super::contract::{Data, NonFinite};
 use super::{Operands, Use, uses_downstream};
-use crate::formats::Float;
-use crate::graph::{Graph, Layout, NodeId, row_number};
-use crate::inputs::indices::below;
-use crate::inputs::{Fill, Row, unit_interval};
+use crate::graph::inputs::indices::below;
+use crate::graph::inputs::{Fill, Row, unit_interval};
+use crate::graph::{Graph, NodeId};
+use crate::tensor::formats::Float;
+use crate::tensor::{Layout, row_number};
 
 #[derive(Clone, Copy)]
 pub enum Special {

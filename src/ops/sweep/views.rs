@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 
 use super::Operands;
 use super::contract::{Overwrites, Terms};
-use crate::graph::{Graph, Kind, Layout, Node, NodeId, Shape, View, strided};
+use crate::graph::{Graph, Kind, Node, NodeId, View, strided};
+use crate::tensor::{Layout, Shape};
 
 /// In blocks. Strides and offsets keep the alignment that packed data would have, as those of models do.
 const GAP: usize = 16;

@@ -7,14 +7,14 @@
 use anyhow::{Result, ensure};
 
 use super::cross_entropy::probabilities;
-use crate::budget::rounded::{Math, Rounded};
-use crate::case::Params;
-use crate::graph::{Graph, Layout, Operand};
-use crate::inputs::Fill;
-use crate::ops::formula::{self, read};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::Fill;
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::numerics::budget::rounded::{Math, Rounded};
+use crate::ops::formula::read;
+use crate::ops::{Definition, formula};
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand};
 
 const FORMS: &[&str] = &["type=f32,ne=[64,5,4,3],eps=0.000001"];
 

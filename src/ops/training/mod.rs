@@ -9,7 +9,7 @@ mod scatter;
 
 use anyhow::{Result, ensure};
 
-use crate::case::Params;
+use crate::graph::Params;
 
 pub const FAMILY: super::Family = &[cross_entropy::CASES, gradients::CASES, optimisers::CASES, scatter::CASES];
 

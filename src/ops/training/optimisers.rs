@@ -7,15 +7,14 @@
 
 use anyhow::Result;
 
-use crate::budget::rounded::{Math, Rounded};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId, Operand};
-use crate::inputs::{Fill, uniform, unit_interval};
-use crate::ops::formula::{self, read};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::{Fill, uniform, unit_interval};
+use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::rounded::{Math, Rounded};
+use crate::ops::formula::read;
+use crate::ops::{Definition, formula};
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Type};
 
 const FORMS: &[&str] = &["type=f32,ne=[10,5,4,3]"];
 

@@ -4,15 +4,14 @@
 
 use anyhow::{Result, ensure};
 
-use crate::budget::rounded::Rounded;
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, Operand, Shape, row_index, row_number, scaled};
-use crate::inputs::{Fill, indices};
-use crate::ops::formula::{self, row};
-use crate::ops::{Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::{Fill, indices};
+use crate::graph::{Graph, Op, Params, Reference};
+use crate::numerics::budget::rounded::Rounded;
+use crate::ops::formula::row;
+use crate::ops::{Definition, formula};
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Shape, Type, row_index, row_number, scaled};
 
 pub const CASES: &[Definition] = &[
     Definition {

@@ -1,13 +1,14 @@
 //! The drift of a backend's state, beside that of an ideal one: exact steps, and correct rounding after each.
 
 use super::decoded;
-use crate::budget::SIGMAS;
-use crate::formats::{Float, Type};
 use crate::graph::Oracle;
-use crate::inputs::Inputs;
-use crate::judge::{Metrics, Verdict};
+use crate::graph::inputs::Inputs;
+use crate::numerics::budget::SIGMAS;
+use crate::numerics::judge::{Metrics, Verdict};
+use crate::numerics::precision::Arithmetic;
 use crate::ops::recurrent::write_back::Series;
-use crate::precision::Arithmetic;
+use crate::tensor::Type;
+use crate::tensor::formats::Float;
 
 /// How far a large state may drift, against the ideal. Both are sums of like roundings, but not of the same ones.
 const MARGIN: f64 = 1.25;

@@ -12,14 +12,14 @@ use super::Runner;
 use super::arm::Arm;
 use super::crew::{Outcome, Output};
 use super::single::{Assessment, Evidence, assess, gravity};
-use crate::case::Case;
-use crate::formats::Type;
-use crate::graph::{Graph, Operand};
-use crate::inputs::Inputs;
-use crate::judge::Verdict;
+use crate::cases::Case;
+use crate::graph::Graph;
+use crate::graph::inputs::Inputs;
+use crate::numerics::judge::Verdict;
+use crate::numerics::precision::Arithmetic;
 use crate::ops::recurrent::write_back::Series;
-use crate::precision::Arithmetic;
-use crate::report::Row;
+use crate::results::Row;
+use crate::tensor::{Operand, Type};
 use course::Course;
 
 /// Besides the powers of two, this many steps are spread evenly over the series.

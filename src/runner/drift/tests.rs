@@ -1,13 +1,13 @@
 use super::course::{Course, round};
 use super::{checked_steps, decoded, inputs};
-use crate::case::{Case, Extent};
-use crate::formats::Float;
+use crate::cases::{Case, Extent};
+use crate::ggml::Device;
 use crate::graph::Oracle;
-use crate::inputs::Inputs;
-use crate::judge::Verdict;
+use crate::graph::inputs::Inputs;
+use crate::numerics::judge::Verdict;
+use crate::numerics::precision::{Environment, Profile};
 use crate::ops::recurrent::write_back::Series;
-use crate::precision::{Environment, Profile};
-use crate::targets::Device;
+use crate::tensor::formats::Float;
 
 fn series(id: &str) -> (Case, Series) {
     let case = Case::parse(id).unwrap();

@@ -3,10 +3,10 @@
 use anyhow::Result;
 
 use super::checked_steps;
+use crate::backends::Loaded;
 use crate::graph::NodeId;
-use crate::inputs::Inputs;
+use crate::graph::inputs::Inputs;
 use crate::ops::recurrent::write_back::Series;
-use crate::targets::Loaded;
 
 /// Returns the cache before and after each checked step.
 pub fn run(loaded: &mut dyn Loaded, series: &Series, inputs: &Inputs) -> Result<Vec<u8>> {

@@ -1,9 +1,10 @@
 //! Finite differences of the reference, which reads its inputs as f32 and computes in f64.
 
 use super::decode;
-use crate::formats::{Float, Type};
+use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, NodeId, Oracle};
-use crate::inputs::Inputs;
+use crate::tensor::Type;
+use crate::tensor::formats::Float;
 
 /// A step, as a share of its element's size. f64 leaves the differences ten digits, and few steps cross a kink.
 const STEP: f64 = 1.0 / (1 << 20) as f64;

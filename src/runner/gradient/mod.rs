@@ -12,11 +12,11 @@ use anyhow::{Result, ensure};
 use rand::{Rng as _, SeedableRng};
 use rayon::prelude::*;
 
-use crate::formats::Type;
-use crate::graph::{Graph, Kind, Layout, NodeId, Oracle, row_index};
-use crate::inputs::{self, Inputs, Rng};
-use crate::judge::{Judgement, Metrics, Verdict, Witness};
-use crate::precision::Arithmetic;
+use crate::graph::inputs::{Inputs, Rng};
+use crate::graph::{Graph, Kind, NodeId, Oracle, inputs};
+use crate::numerics::judge::{Judgement, Metrics, Verdict, Witness};
+use crate::numerics::precision::Arithmetic;
+use crate::tensor::{Layout, Type, row_index};
 use differences::{Derivative, Loss};
 use tolerance::{Accuracy, Scale};
 

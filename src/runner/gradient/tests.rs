@@ -1,7 +1,7 @@
 use super::*;
-use crate::case::Case;
-use crate::precision::Profile;
-use crate::targets::Device;
+use crate::cases::Case;
+use crate::ggml::Device;
+use crate::numerics::precision::Profile;
 
 fn arithmetic(backend: &str) -> Arithmetic {
     let device = Device::imagined(backend);

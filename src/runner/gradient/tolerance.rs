@@ -3,10 +3,11 @@
 
 use super::decode;
 use super::differences::{Derivative, Loss};
-use crate::budget::{Budget, F32_ROUNDING, SIGMAS};
-use crate::formats::{Float, Type};
 use crate::graph::{Graph, NodeId, Oracle};
-use crate::precision::{Arithmetic, Requests};
+use crate::numerics::budget::{Budget, F32_ROUNDING, SIGMAS};
+use crate::numerics::precision::{Arithmetic, Requests};
+use crate::tensor::Type;
+use crate::tensor::formats::Float;
 
 /// The most operations of that accuracy that a backward pass puts in a row.
 const DEPTH: f64 = 4.0;

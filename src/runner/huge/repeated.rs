@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use anyhow::Result;
 
-use crate::graph::{Graph, NodeId, Operand, Tiling};
-use crate::inputs::Inputs;
+use crate::graph::inputs::Inputs;
+use crate::graph::{Graph, NodeId, Tiling};
 use crate::ops::lookups;
+use crate::tensor::Operand;
 
 pub struct Repeated<'a> {
     tile: Cow<'a, [u8]>,

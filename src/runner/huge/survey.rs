@@ -3,8 +3,8 @@
 //! A correct backend gives a handful of distinct tiles, since kernels for tails and for other threads round
 //! differently. Where there are more, those that are farthest from the first are kept.
 
-use crate::formats::Type;
 use crate::graph::Tiling;
+use crate::tensor::Type;
 
 const SAMPLES: usize = 16;
 

@@ -1,9 +1,9 @@
 use super::repeated::Repeated;
 use super::survey::{self, Survey};
-use crate::case::{Case, Extent, Selection, Suite};
-use crate::formats::Type;
-use crate::graph::{Operand, Tiling};
-use crate::inputs::Inputs;
+use crate::cases::{Case, Extent, Selection, Suite};
+use crate::graph::Tiling;
+use crate::graph::inputs::Inputs;
+use crate::tensor::{Operand, Type};
 
 #[test]
 fn a_gross_error_is_kept_among_a_thousand_different_roundings() {

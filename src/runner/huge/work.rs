@@ -5,9 +5,9 @@ use anyhow::Result;
 use super::repeated::Repeated;
 use super::result_tiling;
 use super::survey::Survey;
+use crate::backends::{Loaded, NAN_BYTE, PART_BYTES};
+use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, Kind, NodeId};
-use crate::inputs::Inputs;
-use crate::targets::{Loaded, NAN_BYTE, PART_BYTES};
 
 /// Returns the survey of the result, and adds the inputs that were changed to `violations`.
 pub fn run(

@@ -4,13 +4,12 @@
 use anyhow::Result;
 
 use super::Attention;
-use crate::budget::Allowance;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId, Operand, Shape, row_index, row_number};
-use crate::inputs::{Fill, Row, probes};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::{Fill, Row, probes};
+use crate::graph::{Context, Graph, NodeId, Op, Reference};
+use crate::numerics::budget::Allowance;
 use crate::ops::attention::masks::is_blind;
-use crate::ops::{Context, Op, Reference};
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Shape, Type, row_index, row_number};
 
 /// Within f16, also as a product with a scaled query, but beyond any finite stand-in for a mask's -Inf.
 const STALE_SIZE: f64 = 30_000.0;

@@ -8,11 +8,10 @@ use anyhow::{Result, ensure};
 
 use super::Attention;
 use super::hidden::Hidden;
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, LegacyPadding, NodeId, Shape, check_permutation, scaled};
-use crate::inputs::{Distribution, Fill, Row, indices, probes};
+use crate::graph::inputs::{Distribution, Fill, Row, indices, probes};
+use crate::graph::{Graph, LegacyPadding, NodeId, Params};
 use crate::ops::attention::masks;
+use crate::tensor::{Shape, Type, check_permutation, scaled};
 
 /// The logit of a dominant key. The others scatter around 0 by this over the root of the head size.
 const DOMINANT_LOGIT: f64 = 96.0;

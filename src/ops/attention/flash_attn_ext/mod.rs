@@ -9,16 +9,18 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::masks::{self, Slope, softmax};
-use crate::budget::attention::{Channel, Channels, Logits, Query, Weighting};
-use crate::budget::dot::{Activations, WeightRow};
-use crate::budget::{Allowance, Budget, Moments};
-use crate::graph::{Layout, Operand, row_index, row_number};
+use crate::ggml::{Builder, PRECISION_F32, Tensor};
+use crate::graph::{Context, Op, Reference};
+use crate::numerics::budget::attention::{Channel, Channels, Logits, Query, Weighting};
+use crate::numerics::budget::dot::{Activations, WeightRow};
+use crate::numerics::budget::{Allowance, Budget, Moments};
+use crate::numerics::precision::Requests;
+use crate::ops::Definition;
 use crate::ops::products::product::{mix_rows, multiply_rows};
-use crate::ops::{Context, Definition, Op, Reference};
-use crate::precision::Requests;
-use crate::simd::{self, tuned};
 use crate::symbol;
-use crate::targets::ggml::{Builder, PRECISION_F32, Tensor};
+use crate::tensor::{Layout, Operand, row_index, row_number};
+use crate::util::simd;
+use crate::util::simd::tuned;
 
 pub const CASES: &[Definition] = &[Definition {
     name: "FLASH_ATTN_EXT",

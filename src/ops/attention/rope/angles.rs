@@ -4,9 +4,9 @@ use std::f64::consts::TAU;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::budget::F32_ROUNDING;
-use crate::case::Params;
-use crate::precision::Functions;
+use crate::graph::Params;
+use crate::numerics::budget::F32_ROUNDING;
+use crate::numerics::precision::Functions;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {

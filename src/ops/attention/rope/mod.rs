@@ -8,14 +8,13 @@ use anyhow::{Result, bail, ensure};
 
 pub use angles::Angles;
 
-use crate::budget::{Allowance, Allowances, Budget};
-use crate::case::Params;
-use crate::formats::Type;
-use crate::graph::{Graph, Layout, NodeId, Operand, Shape, scaled};
-use crate::inputs::{Fill, indices};
-use crate::ops::{Context, Definition, Op, Reference};
+use crate::ggml::{Builder, Tensor};
+use crate::graph::inputs::{Fill, indices};
+use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::numerics::budget::{Allowance, Allowances, Budget};
+use crate::ops::Definition;
 use crate::symbol;
-use crate::targets::ggml::{Builder, Tensor};
+use crate::tensor::{Layout, Operand, Shape, Type, scaled};
 use angles::{Mode, Pair, Rotation};
 
 const FORMS: &[&str] =

@@ -1,0 +1,90 @@
+//! Turns one of our graphs into ggml's, and checks that ggml understood it as we meant it.
+
+use anyhow::{Result, ensure};
+
+use crate::ggml::api::{Handle, RawTensor};
+use crate::ggml::{Builder, Tensor, symbol};
+use crate::graph::{Graph, Input, Kind, NodeId, View};
+use crate::tensor::Layout;
+
+/// A graph in ggml's terms.
+pub struct Built {
+    /// One for each of our nodes.
+    pub tensors: Vec<Tensor>,
+    pub graph: Handle,
+}
+
+impl Builder<'_> {
+    /// `padded_rows` gives the multiple to which this build needs an input's rows padded. In place of the `copied`
+    /// inputs, the ops get copies, which are made before all else.
+    pub(super) fn build(
+        &self,
+        graph: &Graph,
+        copied: &[NodeId],
+        mut padded_rows: impl FnMut(&Input) -> usize,
+    ) -> Result<Built> {
+        let (mut tensors, mut used) = (Vec::new(), Vec::<Tensor>::new());
+        for (id, node) in graph.nodes.iter().enumerate() {
+            let mut layout = node.layout;
+            let tensor = match &node.kind {
+                Kind::Input(input) => {
+                    let [ne0, rows, ne2, ne3] = layout.ne;
+                    layout = Layout::contiguous(layout.ty, [ne0, rows.next_multiple_of(padded_rows(input)), ne2, ne3])?;
+                    self.tensor(layout.ty.ggml_id(), layout.ne)
+                }
+                Kind::View { of, how } => self.view(used[*of], *how, &layout)?,
+                Kind::Op { op, sources } => {
+                    let tensor = op.emit(self, &sources.iter().map(|&source| used[source]).collect::<Vec<_>>())?;
+                    let name = self.op_name(tensor);
+                    ensure!(name == op.name(), "the build makes a {name} node for {}", op.name());
+                    tensor
+                }
+            };
+            self.check_layout(tensor, &layout)?;
+            tensors.push(tensor);
+            used.push(if copied.contains(&id) { self.node(symbol!(ggml_cont), (tensor,))? } else { tensor });
+        }
+        // SAFETY: the context is live, and the tensors are its own.
+        let graph = unsafe {
+            let graph = (self.api.ggml_new_graph)(self.context);
+            for &node in copied.iter().chain([&(used.len() - 1)]) {
+                (self.api.ggml_build_forward_expand)(graph, used[node]);
+            }
+            graph
+        };
+        Ok(Built { tensors, graph })
+    }
+
+    fn view(&self, of: Tensor, how: View, layout: &Layout) -> Result<Tensor> {
+        let ([ne0, ne1, ne2, ne3], [_, nb1, nb2, nb3]) = (layout.ne.map(|size| size as i64), layout.nb);
+        match how {
+            View::Window { offset } => {
+                let view = self.node(symbol!(ggml_view_4d), (of, ne0, ne1, ne2, ne3, nb1, nb2, nb3, offset))?;
+                if layout.nb[0] != layout.ty.block_bytes() {
+                    // SAFETY: the tensor is this context's own. No constructor takes this stride.
+                    unsafe { (*view.0).nb[0] = layout.nb[0] };
+                }
+                Ok(view)
+            }
+            View::Reshape => self.node(symbol!(ggml_reshape_4d), (of, ne0, ne1, ne2, ne3)),
+            View::Permute(axes) => {
+                let [axis0, axis1, axis2, axis3] = axes.map(|axis| axis as i32);
+                self.node(symbol!(ggml_permute), (of, axis0, axis1, axis2, axis3))
+            }
+        }
+    }
+
+    /// A build that means something else by a type id or an argument must not be judged on numbers.
+    fn check_layout(&self, tensor: Tensor, layout: &Layout) -> Result<()> {
+        let RawTensor { ty, ne, nb, .. } = *self.raw(tensor);
+        ensure!(
+            (ty, ne.map(|size| size as usize), nb) == (layout.ty.ggml_id(), layout.ne, layout.nb),
+            "the build gives {} type {ty}, shape {ne:?} and strides {nb:?}, where {}, {:?} and {:?} are meant",
+            self.op_name(tensor),
+            layout.ty,
+            layout.ne,
+            layout.nb
+        );
+        Ok(())
+    }
+}

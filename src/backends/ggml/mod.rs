@@ -1,0 +1,210 @@
+//! Real ggml as a target: the bundled CPU backend, or any backend of a user's build.
+
+mod arena;
+mod arrangement;
+mod backward;
+mod buffers;
+mod builder;
+mod intercept;
+mod memory;
+mod overwrite;
+mod registry;
+mod repeat;
+mod rescue;
+mod scratch;
+mod staging;
+mod to_float;
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, ensure};
+
+pub use intercept::{Hook, Seen, Submission};
+
+use super::{Gradients, Loaded, Offer, Placement, Support, Target};
+use crate::ggml::api::{Handle, function};
+use crate::ggml::{Builder, Tensor};
+use crate::ggml::{Device, REPACKED, Source};
+use crate::graph::inputs::Inputs;
+use crate::graph::{Graph, Input, NodeId};
+use crate::tensor::Type;
+use arena::{Arena, Spot};
+use arrangement::Arrangement;
+use buffers::Buffers;
+use builder::Built;
+use memory::Placed;
+use registry::Registry;
+use rescue::Rescue;
+use scratch::Scratch;
+
+pub fn probe(source: &Source) -> Result<Offer> {
+    let offer = |registry: Registry| Offer { score: registry.score, devices: registry.devices(source) };
+    Ok(Registry::load(source)?.map_or(Offer { score: 0, devices: Vec::new() }, offer))
+}
+
+pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
+    let registry = Registry::load(&device.source)?.context("the plugin cannot run on this processor")?;
+    let handle = registry.device(device.index).with_context(|| format!("{} is gone", device.name))?;
+    // SAFETY: the device is live, and takes no parameters.
+    let backend = unsafe { (registry.api.ggml_backend_dev_init)(handle, std::ptr::null()) };
+    ensure!(!backend.is_null(), "{} did not start", device.name);
+    if let Some(address) = registry.extension(c"ggml_backend_set_n_threads") {
+        // SAFETY: this is the signature of that extension.
+        unsafe { function::<unsafe extern "C" fn(Handle, i32)>(address)(backend, threads.try_into()?) };
+    }
+    let repacks = device.features.iter().any(|feature| feature == REPACKED);
+    Ok(Box::new(Ggml {
+        buffers: Rc::new(Buffers::new(&registry.api, backend, &device.backend)),
+        extra_kinds: if repacks { arrangement::extra_buffer_kinds(&registry, handle) } else { Vec::new() },
+        scratch: Scratch::find(registry.plugin, threads.try_into()?).filter(|_| device.backend == "CPU"),
+        rescue: Rescue::find(&registry.api, registry.plugin),
+        expects_aborts: false,
+        registry,
+        source: device.source.clone(),
+        device: handle,
+        backend,
+        arena: Arena::new(),
+        markers: HashMap::new(),
+    }))
+}
+
+struct Ggml {
+    registry: Registry,
+    source: Source,
+    device: Handle,
+    backend: Handle,
+    buffers: Rc<Buffers>,
+    /// Empty unless weights are to be repacked.
+    extra_kinds: Vec<Handle>,
+    scratch: Option<Scratch>,
+    rescue: Option<Rescue>,
+    expects_aborts: bool,
+    arena: Arena,
+    /// Whether the build holds each marker of an old convention.
+    markers: HashMap<&'static str, bool>,
+}
+
+impl Ggml {
+    /// Where a graph that will be computed is built.
+    fn spot(&mut self, graph: &Graph, copied: &[NodeId]) -> Result<Spot> {
+        let first = self.build(Spot::ANY, graph, copied).map(|(builder, built)| builder.nodes(built.graph).next())?;
+        Ok(first.map_or(Spot::ANY, |node| self.arena.spot_for(node)))
+    }
+
+    /// The same, and no later graph gets its address.
+    fn take_spot(&mut self, graph: &Graph, copied: &[NodeId]) -> Result<Spot> {
+        let spot = self.spot(graph, copied);
+        self.arena.end_turn();
+        spot
+    }
+
+    fn build(&mut self, spot: Spot, graph: &Graph, copied: &[NodeId]) -> Result<(Builder<'_>, Built)> {
+        let builder = Builder::new(&self.registry.api, self.arena.at(spot));
+        let padded_rows = |input: &Input| match (input.legacy_padding, &self.source) {
+            (Some(padding), Source::Libraries(libraries))
+                if *self.markers.entry(padding.marker).or_insert_with(|| libraries.contain(padding.marker)) =>
+            {
+                padding.rows
+            }
+            _ => 1,
+        };
+        let built = builder.build(graph, copied, padded_rows)?;
+        Ok((builder, built))
+    }
+
+    fn arrange(&mut self, spot: Spot, graph: &Graph, copied: &[NodeId]) -> Result<(Builder<'_>, Built, Arrangement)> {
+        let (device, kind, extra_kinds) = (self.device, self.buffers.kind, self.extra_kinds.clone());
+        let (builder, built) = self.build(spot, graph, copied)?;
+        let mut repacked = builder.repackable(&built, graph, device, &extra_kinds);
+        repacked.retain(|(weights, _)| copied.iter().all(|&input| built.tensors[input] != *weights));
+        let arrangement = Arrangement::new(&builder, &built, graph, kind, repacked);
+        Ok((builder, built, arrangement))
+    }
+}
+
+impl Target for Ggml {
+    fn supports(&mut self, graph: &Graph) -> Support {
+        let device = self.device;
+        let (builder, built) = match self.build(Spot::ANY, graph, &[]) {
+            Ok(parts) => parts,
+            Err(error) => return Support::No(format!("{error:#}")),
+        };
+        let declined = builder.declined(device, built.graph);
+        declined.map_or(Support::Yes, |node| Support::No(format!("the backend declines {}", builder.op_name(node))))
+    }
+
+    fn load<'a>(&'a mut self, graph: &'a Graph) -> Result<Box<dyn Loaded + 'a>> {
+        let (backend, buffers, scratch) = (self.backend, self.buffers.clone(), self.scratch);
+        let rescue = self.rescue.filter(|_| self.expects_aborts);
+        let spot = self.take_spot(graph, &[])?;
+        let (builder, built, arrangement) = self.arrange(spot, graph, &[])?;
+        let mut placed = Placed::new(builder, built, graph, backend, buffers, &arrangement)?;
+        (placed.scratch, placed.rescue) = (scratch, rescue);
+        Ok(Box::new(placed))
+    }
+
+    fn load_as<'a>(&'a mut self, graph: &'a Graph, placement: Placement) -> Result<Option<Box<dyn Loaded + 'a>>> {
+        let (device, backend, buffers) = (self.device, self.backend, self.buffers.clone());
+        let rescue = self.rescue.filter(|_| self.expects_aborts);
+        let (mut copied, mut later) = (Vec::new(), None);
+        let spot = match placement {
+            Placement::Before { successor, .. } => {
+                later = Some(self.arrange(Spot::ANY, successor, &[])?.2);
+                self.spot(graph, &[])
+            }
+            Placement::Allocator => {
+                let is_activation = |(node, input): &(NodeId, &Input)| {
+                    let is_written = graph.ops().any(|(op, ..)| graph.nodes[op].storage == *node);
+                    graph.layout(*node).ty == Type::F32 && !input.constant && !is_written
+                };
+                copied.extend(graph.inputs().filter(is_activation).map(|(node, _)| node));
+                self.take_spot(graph, &copied)
+            }
+        };
+        let Ok((builder, built, mut arrangement)) = spot.and_then(|spot| self.arrange(spot, graph, &copied)) else {
+            return Ok(None);
+        };
+        if builder.declined(device, built.graph).is_some() {
+            return Ok(None);
+        }
+        let inputs: Vec<Tensor> = graph.inputs().map(|(node, _)| built.tensors[node]).collect();
+        later.inspect(|later| arrangement.match_addresses(later));
+        match placement {
+            Placement::Before { moves_inputs: true, .. } => arrangement.move_away(&inputs),
+            Placement::Before { .. } => {}
+            Placement::Allocator => arrangement.leave_to_allocator_all_but(&inputs),
+        }
+        let mut placed = Placed::new(builder, built, graph, backend, buffers, &arrangement)?;
+        placed.rescue = rescue;
+        Ok(Some(Box::new(placed)))
+    }
+
+    fn expect_aborts(&mut self, expected: bool) {
+        self.expects_aborts = expected;
+    }
+
+    fn repacked(&mut self, graph: &Graph) -> Vec<NodeId> {
+        if self.extra_kinds.is_empty() {
+            return Vec::new();
+        }
+        let Ok((_, built, arrangement)) = self.arrange(Spot::ANY, graph, &[]) else { return Vec::new() };
+        let is_repacked =
+            |node: &NodeId| arrangement.repacked.iter().any(|(weights, _)| *weights == built.tensors[*node]);
+        graph.inputs().map(|(node, _)| node).filter(is_repacked).collect()
+    }
+
+    fn intercept(&mut self, hook: Hook) -> Result<()> {
+        // A rescue calls the backend directly, and would pass the hook by.
+        self.rescue = None;
+        intercept::install(&mut self.registry.api, hook)
+    }
+
+    fn differentiable(&mut self, graph: &Graph) -> Result<Vec<NodeId>> {
+        self.differentiable_inputs(graph)
+    }
+
+    fn backward(&mut self, graph: &Graph, by: &[NodeId], inputs: &Inputs, weights: &[u8]) -> Result<Gradients> {
+        self.run_backward(graph, by, inputs, weights)
+    }
+}

@@ -1,0 +1,63 @@
+//! A host copy of a small buffer, which moves all its tensors and guards in one transfer. A GPU that several
+//! workers share changes context for every transfer, and that takes longer than a small case.
+
+use std::ops::Range;
+
+use crate::backends::NAN_BYTE;
+use crate::ggml::api::{Api, Tensor};
+
+/// Above this, the extra copy costs more than the transfers that it saves.
+pub const STAGED_BYTES: usize = 4 << 20;
+
+/// Backends whose buffers hold tensors byte for byte. Others may rearrange them on the way in.
+pub const PLAIN_BACKENDS: [&str; 2] = ["CPU", "CUDA"];
+
+#[derive(PartialEq)]
+enum Newer {
+    Host,
+    Device,
+    Neither,
+}
+
+pub struct Staging {
+    /// A tensor of bytes that spans the buffer.
+    whole: Tensor,
+    places: Vec<(Tensor, Range<usize>)>,
+    image: Vec<u8>,
+    newer: Newer,
+}
+
+impl Staging {
+    /// What no tensor covers is NaN, but for the `zeroed` ranges.
+    pub fn new(whole: Tensor, bytes: usize, places: Vec<(Tensor, Range<usize>)>, zeroed: Vec<Range<usize>>) -> Self {
+        let mut image = vec![NAN_BYTE; bytes];
+        zeroed.into_iter().for_each(|range| image[range].fill(0));
+        Self { whole, places, image, newer: Newer::Host }
+    }
+
+    /// The tensor's bytes. For a tensor that is not staged, it hands the buffer over instead.
+    pub fn bytes(&mut self, api: &Api, tensor: Tensor, will_change: bool) -> Option<&mut [u8]> {
+        let Some((_, place)) = self.places.iter().find(|(staged, _)| *staged == tensor) else {
+            self.hand_over(api);
+            return None;
+        };
+        if self.newer == Newer::Device {
+            // SAFETY: `whole` has memory, and is as long as the image.
+            unsafe { (api.ggml_backend_tensor_get)(self.whole, self.image.as_mut_ptr(), 0, self.image.len()) };
+            self.newer = Newer::Neither;
+        }
+        if will_change {
+            self.newer = Newer::Host;
+        }
+        Some(&mut self.image[place.clone()])
+    }
+
+    /// Call this before the device reads or writes the buffer.
+    pub fn hand_over(&mut self, api: &Api) {
+        if self.newer == Newer::Host {
+            // SAFETY: as in `bytes`.
+            unsafe { (api.ggml_backend_tensor_set)(self.whole, self.image.as_ptr(), 0, self.image.len()) };
+        }
+        self.newer = Newer::Device;
+    }
+}

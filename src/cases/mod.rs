@@ -1,0 +1,220 @@
+//! Cases, their ids, and the grids and flags that select them.
+
+mod cost;
+mod extent;
+mod file;
+mod grid;
+mod known;
+mod limits;
+mod listing;
+mod model;
+mod neighbours;
+mod renamed;
+mod scope;
+mod select;
+mod selector;
+mod series;
+mod setup;
+mod shard;
+mod skipped;
+mod sweep;
+mod test_file;
+mod variant;
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+pub use extent::{Extent, Growth};
+pub use grid::Suite;
+pub use known::Finding;
+pub use model::Place;
+pub use scope::Scope;
+pub use select::Selection;
+pub use selector::Selector;
+pub use setup::{Factor, Setup};
+pub use shard::Shard;
+pub use variant::Variant;
+
+use crate::graph::Graph;
+use crate::graph::params::{Param, assignments};
+use crate::graph::{Params, Value};
+use crate::ops;
+use crate::ops::Definition;
+use crate::ops::exported::{Export, Template};
+use crate::util::text::{excerpt, unknown};
+use renamed::Parts;
+
+/// The parameters that every op has after upstream's.
+const SIGNAL: &str = "amax=1.0,dist=uniform";
+const MAX_ID_BYTES: usize = 4096;
+
+#[derive(Clone)]
+pub struct Case {
+    definition: &'static Definition,
+    params: Params,
+    id: String,
+    /// Set for an op from a model's graph. The definition and the parameters are then those of its template.
+    export: Option<Arc<(Export, Template)>>,
+    weights: Option<model::Weights>,
+    /// Its whole id was given, rather than a suite or an op that holds it.
+    pub is_named: bool,
+}
+
+impl Definition {
+    /// Each form's parameters, at their defaults.
+    fn forms(&self) -> &'static [Params] {
+        // A file may hold tens of thousands of ids.
+        static READ: LazyLock<HashMap<&str, Vec<Params>>> =
+            LazyLock::new(|| ops::all().iter().map(|op| (op.name, op.read_defaults().collect())).collect());
+        &READ[self.name]
+    }
+
+    fn defaults(&self) -> impl Iterator<Item = Params> {
+        self.forms().iter().cloned()
+    }
+
+    fn read_defaults(&self) -> impl Iterator<Item = Params> {
+        let read = |text: &'static str, shown| {
+            assignments(text).map(move |(name, text)| Param { name, value: Value::infer(name, text), shown })
+        };
+        self.forms.iter().map(move |form| {
+            let ours = [SIGNAL, self.extras, ops::sweep::PARAMS, extent::PARAMS]
+                .into_iter()
+                .flat_map(|text| read(text, false));
+            Params(read(form, true).chain(ours).collect())
+        })
+    }
+
+    /// Each form as an id that shows all its parameters, at their defaults.
+    pub fn signatures(&self) -> impl Iterator<Item = String> {
+        let show = |params: Params| Params(params.0.into_iter().map(|param| Param { shown: true, ..param }).collect());
+        self.defaults().map(move |params| format!("{}({})", self.name, show(params)))
+    }
+
+    fn default_of(&self, name: &str) -> Result<Value> {
+        self.forms().iter().find_map(|params| Some(params.as_typed(name)?.value.clone())).ok_or_else(|| {
+            if name.starts_with(|first: char| first.is_ascii_digit()) {
+                return anyhow!("`{name}` has no name; write a decimal point, and no other separator in a number");
+            }
+            let mut names: Vec<&str> = Vec::new();
+            for param in self.defaults().flat_map(|params| params.0) {
+                if !names.contains(&param.name) {
+                    names.push(param.name);
+                }
+            }
+            unknown(&format!("{} parameter", self.name), name, names)
+        })
+    }
+}
+
+impl Case {
+    /// Reads `OP(params)`. Parameters may come in any order and spelling; missing ones take their default.
+    /// Ids of other upstream versions are translated.
+    pub fn parse(id: &str) -> Result<Self> {
+        Self::read(id).with_context(|| format!("bad case id `{}`", excerpt(id.trim())))
+    }
+
+    fn read(id: &str) -> Result<Self> {
+        ensure!(id.len() <= MAX_ID_BYTES, "it has {} bytes, and the limit for an id is {MAX_ID_BYTES}", id.len());
+        let (op, rest) = id.trim().split_once('(').context("a case id has the form OP(name=value,..)")?;
+        let params = rest.strip_suffix(')').context("it does not end in `)`")?;
+        if Export::is_meant_by(params) {
+            return Self::exported(Export::parse(ops::find(op.trim())?.name, params)?);
+        }
+        let Parts { op, params } = Parts::translated(op.trim(), params);
+        let given = params.iter().map(|(name, value)| (*name, value.as_ref()));
+        let (tensors, given): (Vec<_>, Vec<_>) = given.partition(|(name, _)| name.eq_ignore_ascii_case(model::TENSOR));
+        tensors.into_iter().try_fold(Self::new(ops::find(op)?, &given)?, |case, (_, tensor)| case.naming(tensor))
+    }
+
+    fn exported(mut export: Export) -> Result<Self> {
+        let template = export.template()?;
+        let given = format!("{}{}", template.params, export.extras);
+        let model =
+            Self::new(ops::find(template.case.unwrap_or(export.op))?, &assignments(&given).collect::<Vec<_>>())?;
+        let signal = model.params.0.iter().filter(|param| assignments(SIGNAL).any(|(name, _)| name == param.name));
+        let signal = Params(signal.cloned().collect()).to_string();
+        export.extras = if signal.is_empty() { signal } else { format!(",{signal}") };
+        let case = Self { id: export.to_string(), export: Some(Arc::new((export, template))), ..model };
+        case.try_graph()?;
+        Ok(case)
+    }
+
+    fn new(definition: &'static Definition, given: &[(&str, &str)]) -> Result<Self> {
+        let fits = |form: &Params| given.iter().all(|(name, _)| form.as_typed(name).is_some());
+        let Some(mut params) = definition.defaults().find(fits) else {
+            given.iter().try_for_each(|(name, _)| definition.default_of(name).map(drop))?;
+            bail!("these parameters do not go together; the forms are: {}", definition.forms.join(" | "));
+        };
+        for param in &mut params.0 {
+            let mut texts = given.iter().filter(|(name, _)| name.eq_ignore_ascii_case(param.name));
+            let (name, Some((_, text))) = (param.name, texts.next()) else { continue };
+            ensure!(texts.next().is_none(), "`{name}` is given twice");
+            let value = param.value.parse_like(name, text).with_context(|| format!("parameter `{name}`"))?;
+            param.shown |= value != param.value;
+            param.value = value;
+        }
+        let case = Self {
+            definition,
+            id: format!("{}({params})", definition.name),
+            params,
+            export: None,
+            weights: None,
+            is_named: false,
+        };
+        case.try_graph()?;
+        Ok(case)
+    }
+
+    /// The same case, but for the parameters in `changes`. It keeps a model's weights as long as they fit.
+    pub fn with(&self, changes: &str) -> Result<Self> {
+        let own = self.params.to_string();
+        let kept = assignments(&own)
+            .filter(|(name, _)| assignments(changes).all(|(changed, _)| !changed.eq_ignore_ascii_case(name)));
+        Ok(Self::new(self.definition, &kept.chain(assignments(changes)).collect::<Vec<_>>())?.on_weights_of(self))
+    }
+
+    pub fn params(&self) -> &Params {
+        &self.params
+    }
+
+    pub fn default_of(&self, name: &str) -> Option<Value> {
+        self.definition.default_of(name).ok()
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub fn op(&self) -> &'static str {
+        self.export.as_deref().map_or(self.definition.name, |(export, _)| export.op)
+    }
+
+    /// The id's part between the parentheses.
+    pub fn params_text(&self) -> &str {
+        &self.id[self.op().len() + 1..self.id.len() - 1]
+    }
+
+    /// Whether a parameter that all ops share changes the graph that the op itself builds.
+    pub fn is_swept(&self) -> bool {
+        ops::sweep::is_asked_for(&self.params)
+    }
+
+    fn graph_for(&self, params: &Params) -> Result<Graph> {
+        let mut graph = Graph::default();
+        (self.definition.build)(params, &mut graph)?;
+        match self.export.as_deref() {
+            Some((export, template)) => export.lay_out(template, graph),
+            None => ops::sweep::apply(params, graph),
+        }
+    }
+
+    pub fn graph(&self) -> Graph {
+        self.with_weights(self.try_graph().expect("the graph was built once when the case was made"))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,121 @@
+//! The arms of `compare` and `perf`, from a plan or from flags.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::given::Given;
+use crate::cases::{Selection, Setup};
+use crate::commands::compare::{Entrant, Plan};
+use crate::runner::Settings;
+
+#[derive(clap::Args)]
+pub struct Arms {
+    // It must come first, in the options of a command too: parsing the other fields removes their values.
+    #[command(flatten)]
+    pub given: Given,
+
+    /// The arms in TOML, each with its build, device, variables and library overrides
+    #[arg(value_name = "PLAN", conflicts_with_all = ["library", "devices", "variants"])]
+    pub plan: Option<PathBuf>,
+
+    /// A library, or a folder of them, that every arm but the first loads in place of its own
+    #[arg(long, value_name = "FILE")]
+    pub library: Vec<PathBuf>,
+}
+
+/// Where an arm's results come from.
+#[derive(Clone, Copy)]
+enum Origin<'a> {
+    Recorded(&'a Path),
+    /// The bundled ggml, without a folder.
+    Build(Option<&'a Path>),
+}
+
+/// A flag is given once for all arms, or once for each.
+fn pick<T: Clone>(values: &[T], arm: usize) -> Option<T> {
+    values.get(if values.len() == 1 { 0 } else { arm }).cloned()
+}
+
+impl Arms {
+    /// The plan's keys fill in `settings` and `selection` where no flag was typed. Without a file the plan is empty.
+    pub fn enter(
+        &self,
+        results: &[PathBuf],
+        settings: &mut Settings,
+        selection: &mut Selection,
+    ) -> Result<(Plan, Vec<Entrant>)> {
+        let Some(path) = &self.plan else { return Ok((Plan::default(), self.of_flags(results, settings)?)) };
+        ensure!(!self.given.has("ggml"), "a plan names its builds itself; give either a plan or --ggml");
+        let (plan, entrants) = Plan::read(path)?;
+        if selection.ops.is_empty() {
+            selection.ops.clone_from(&plan.ops);
+        }
+        selection.params = selection.params.take().or(plan.params.clone());
+        selection.cases = selection.cases.take().or(plan.cases.clone());
+        selection.model = selection.model.take().or(plan.model.clone());
+        selection.prefill = selection.prefill.or(plan.prefill);
+        selection.suite = selection.suite.or(plan.suite);
+        settings.seed = plan.seed.filter(|_| !self.given.has("seed")).unwrap_or(settings.seed);
+        settings.threads = plan.threads.filter(|_| !self.given.has("threads")).unwrap_or(settings.threads);
+        settings.trace |= plan.trace;
+        Ok((plan, entrants))
+    }
+
+    fn of_flags(&self, results: &[PathBuf], settings: &Settings) -> Result<Vec<Entrant>> {
+        let mut origins: Vec<Origin> = results.iter().map(|path| Origin::Recorded(path)).collect();
+        if self.given.has("ggml") {
+            let folders = settings.ggml.iter().map(PathBuf::as_path);
+            origins.extend(folders.map(|folder| Origin::Build(Some(folder).filter(|_| folder != Path::new("")))));
+        } else if results.len() < 2 {
+            origins.push(Origin::Build(settings.build()));
+        }
+        let lists =
+            [("builds", origins.len()), ("devices", settings.devices.len()), ("variants", settings.variants.len())];
+        let count = lists.iter().map(|(_, count)| *count).fold(1 + usize::from(!self.library.is_empty()), usize::max);
+        ensure!(count > 1, "a comparison needs two arms: give --ggml, -b or --variant twice, or --library, or a plan");
+        for (what, given) in lists {
+            ensure!(given <= 1 || given == count, "{given} {what} do not fit {count} arms; give one, or one for each");
+        }
+
+        let mut entrants: Vec<Entrant> = Vec::new();
+        for arm in 0..count {
+            let origin = pick(&origins, arm).expect("the counts were checked");
+            let mut setup = Setup {
+                device: pick(&settings.devices, arm),
+                variant: pick(&settings.variants, arm),
+                libraries: if arm == 0 { Vec::new() } else { self.library.clone() },
+                ..Setup::default()
+            };
+            setup.name = name(origin, &setup, lists.map(|(_, given)| given > 1));
+            if entrants.iter().any(|other| other.setup.name == setup.name) {
+                setup.name += &format!(" ({})", arm + 1);
+            }
+            entrants.push(origin.enter(setup)?);
+        }
+        Ok(entrants)
+    }
+}
+
+impl Origin<'_> {
+    fn enter(self, mut setup: Setup) -> Result<Entrant> {
+        setup.resolve(Path::new(""))?;
+        match self {
+            Self::Recorded(path) => Entrant::recorded(setup, path, None),
+            Self::Build(folder) => Ok(Entrant::live(Setup { build: folder.map(Path::to_owned), ..setup })),
+        }
+    }
+}
+
+/// An arm is named by what sets it apart. `varies` says which of origin, device and variant do.
+fn name(origin: Origin, setup: &Setup, varies: [bool; 3]) -> String {
+    let origin = match origin {
+        Origin::Recorded(path) | Origin::Build(Some(path)) => path.components().as_path().display().to_string(),
+        Origin::Build(None) => "bundled".to_owned(),
+    };
+    let parts = [Some(origin.clone()), setup.device.clone(), setup.variant.clone()].into_iter().zip(varies);
+    let parts: Vec<String> = parts.filter_map(|(part, varies)| part.filter(|_| varies)).collect();
+    let overrides = setup.libraries.iter().filter_map(|library| library.file_name());
+    let start = if parts.is_empty() { origin } else { parts.join(" ") };
+    overrides.fold(start, |name, library| format!("{name} + {}", library.display()))
+}

@@ -1,0 +1,216 @@
+//! Runs the arms and the control on every case, and comes to a verdict.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use super::change::{Change, Rule, severity};
+use super::digest::Digest;
+use super::shared::{self, Arm, Heading};
+use super::{Entrant, Overall, cross, tensors};
+use crate::cases::{Case, Finding, Setup};
+use crate::numerics::precision::Profile;
+use crate::results::{ModelSummary, Row};
+use crate::runner;
+use crate::runner::Settings;
+use crate::util::text::counted;
+
+/// One case on every arm.
+pub struct Entry {
+    pub case: Case,
+    /// `None` where a recorded arm lacks the case.
+    pub rows: Vec<Option<Row>>,
+    /// The baseline's second run.
+    pub control: Option<Row>,
+    rule: Rule,
+}
+
+impl Entry {
+    pub fn change_between(&self, first: usize, second: usize) -> Change {
+        // Where the baseline may vary, a candidate is held against the worse of its two runs.
+        let is_worse = |control: &&Row| self.rows[0].as_ref().is_some_and(|row| severity(control) > severity(row));
+        let control = self.control.as_ref().filter(|_| first == 0 && self.rule.may_vary).filter(is_worse);
+        self.rule.change(control.or(self.rows[first].as_ref()), self.rows[second].as_ref())
+    }
+
+    pub fn change(&self, candidate: usize) -> Change {
+        self.change_between(0, candidate)
+    }
+
+    pub fn change_of_control(&self) -> Change {
+        match self.rule.change(self.rows[0].as_ref(), self.control.as_ref()) {
+            change if change.is_difference() && self.is_known_fault() => Change::Unrepeatable,
+            change => change,
+        }
+    }
+
+    fn is_known_fault(&self) -> bool {
+        self.rows[0].iter().chain(&self.control).any(|row| row.known.is_some())
+    }
+}
+
+/// What is known to give other bits from run to run.
+struct Variability {
+    /// The baseline's.
+    profile: Profile,
+    findings: Vec<Finding>,
+}
+
+impl Variability {
+    fn of(settings: &Settings, backend: &str) -> Result<Self> {
+        let profile = settings.profile.as_deref().map_or_else(|| Profile::for_backend(backend), Profile::from_file)?;
+        // Stray writes race with the proper ones.
+        let findings = Finding::catalogue(&settings.known)?.into_iter().filter(Finding::touches_memory).collect();
+        Ok(Self { profile, findings })
+    }
+
+    fn covers(&self, entry: &Entry) -> bool {
+        let known = entry.rows[0].as_ref().and_then(|row| row.known.as_ref());
+        let graph = entry.case.graph();
+        let mut ops = graph.ops().map(|(_, op, _)| op.name()).chain([entry.case.op()]);
+        ops.any(|op| self.profile.unrepeatable.contains_key(op))
+            || self.findings.iter().any(|finding| Some(&finding.name) == known)
+            || entry.change_of_control() == Change::Unrepeatable
+    }
+}
+
+pub struct Comparison {
+    pub heading: Heading,
+    pub margin: f64,
+    pub entries: Vec<Entry>,
+    /// One for each arm after the first.
+    pub candidates: Vec<Digest>,
+    /// With a model, lines about the tensors whose op each arm declines.
+    pub declined: Vec<String>,
+    pub overall: Overall,
+}
+
+impl Comparison {
+    pub fn run(settings: &Settings, entrants: Vec<Entrant>, cases: Vec<Case>, margin: f64) -> Result<Self> {
+        let rule = Rule { margin, strict: settings.strict, elements: 0, may_vary: false };
+        let Gathered { arms, mut entries, declined, warnings } = gather(settings, &entrants, cases, rule)?;
+        let variability = Variability::of(settings, &arms[0].subject.device.backend)?;
+        for entry in &mut entries {
+            entry.rule.may_vary = variability.covers(entry);
+        }
+        let mut heading = Heading::new(settings, arms);
+        let is_cut_short = runner::interrupted();
+        let mut candidates: Vec<_> = (1..entrants.len()).map(|arm| Digest::of(&entries, arm, &heading)).collect();
+        for digest in &candidates {
+            let names = format!("`{}` and `{}`", heading.name(0), digest.arm);
+            ensure!(digest.has_evidence(), "no case ran on both {names}. `support` says which cases an arm takes");
+        }
+
+        let is_steady = !is_cut_short && entries.iter().all(|entry| !entry.change_of_control().is_difference());
+        for (arm, digest) in (1..).zip(&mut candidates) {
+            let pair = [&heading.arms[0], &heading.arms[arm]];
+            if !is_steady {
+                digest.overall = Overall::Inconclusive;
+            } else if digest.overall != Overall::Identical && pair.iter().all(|arm| arm.results.is_none()) {
+                digest.cause = cross::find_cause(settings, pair, arm, &entries)?;
+            }
+        }
+        heading.warnings.extend(warnings);
+        heading.warnings.extend(unnamed_variants(&heading.arms));
+        heading.warnings.extend(gaps(&entrants, &candidates, settings.threads));
+        heading.warnings.extend(is_cut_short.then(|| "the run was interrupted".to_owned()));
+        let overall = candidates.iter().map(|digest| digest.overall).max().unwrap_or(Overall::Inconclusive);
+        Ok(Self { heading, margin, entries, candidates, declined, overall })
+    }
+
+    /// The cases on which the baseline did not repeat itself.
+    pub fn unsteady(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.change_of_control().is_difference())
+    }
+
+    /// How many cases have a result from only one of the baseline and a candidate, although neither declined them.
+    pub fn one_sided(&self) -> usize {
+        let is_one_sided = |entry: &Entry, arm: usize| {
+            entry.change(arm) == Change::NotCompared && [0, arm].iter().flat_map(|&arm| &entry.rows[arm]).any(Row::ran)
+        };
+        self.entries.iter().filter(|entry| (1..entry.rows.len()).any(|arm| is_one_sided(entry, arm))).count()
+    }
+
+    /// The names of the arms, with those together that differ in no case.
+    pub fn groups(&self) -> Vec<Vec<&str>> {
+        let agree = |one, other| self.entries.iter().all(|entry| !entry.change_between(one, other).is_difference());
+        let mut groups: Vec<Vec<usize>> = Vec::new();
+        for arm in 0..self.heading.arms.len() {
+            match groups.iter_mut().find(|group| group.iter().all(|&member| agree(member, arm))) {
+                Some(group) => group.push(arm),
+                None => groups.push(vec![arm]),
+            }
+        }
+        groups.into_iter().map(|group| group.into_iter().map(|arm| self.heading.name(arm)).collect()).collect()
+    }
+}
+
+struct Gathered {
+    arms: Vec<Arm>,
+    entries: Vec<Entry>,
+    declined: Vec<String>,
+    warnings: Vec<String>,
+}
+
+/// Runs the arms that were not recorded, with the baseline once more after them.
+fn gather(settings: &Settings, entrants: &[Entrant], cases: Vec<Case>, rule: Rule) -> Result<Gathered> {
+    let live = entrants.iter().chain(&entrants[..1]).filter(|entrant| entrant.record.is_none());
+    let setups: Vec<Setup> = live.map(|entrant| entrant.setup.clone()).collect();
+    let (mut model, mut warnings) = (ModelSummary::default(), Vec::new());
+    let (results, subjects) = if setups.is_empty() {
+        (cases.into_iter().map(|case| (case, Vec::new())).collect(), Vec::new())
+    } else {
+        let lineup = Arc::new(shared::start(settings, &setups)?);
+        model = tensors::survey(&lineup, &setups, &cases)?;
+        warnings.extend(lineup.idle_switches(&setups));
+        let working = Arc::clone(&lineup);
+        let test = move |case: &Case| Ok((case.clone(), working.test(case)?));
+        (shared::each_case("comparing", cases, settings.jobs(), test)?, lineup.subjects())
+    };
+
+    let mut subjects = subjects.into_iter();
+    let arm = |Entrant { setup, record, .. }: &Entrant| Arm {
+        setup: setup.clone(),
+        results: record.as_ref().map(|record| record.path.clone()),
+        subject: record.as_ref().map(|record| record.subject.clone()).or_else(|| subjects.next()).unwrap_or_default(),
+    };
+    let entry = |(case, fresh): (Case, Vec<Row>)| {
+        let mut fresh = fresh.into_iter();
+        let row = |entrant: &Entrant| entrant.record.as_ref().map_or_else(|| fresh.next(), |record| record.row(&case));
+        let rows = entrants.iter().map(row).collect();
+        let control = fresh.next().or_else(|| entrants[0].control.as_ref()?.row(&case));
+        Entry { rule: Rule { elements: case.graph().result().layout.elements(), ..rule }, case, rows, control }
+    };
+    let (arms, entries): (Vec<_>, Vec<_>) =
+        (entrants.iter().map(arm).collect(), results.into_iter().map(entry).collect());
+    Ok(Gathered { declined: tensors::declined(model, &arms, &entries), arms, entries, warnings })
+}
+
+/// A file's only variant is taken without being named, so a difference that it makes would be put down to the build.
+fn unnamed_variants(arms: &[Arm]) -> Vec<String> {
+    let warning = |arm: &Arm| {
+        let (path, variant) = (arm.results.as_ref()?, arm.subject.variants.first()?);
+        let is_shared = arms.iter().all(|other| other.subject.variants == arm.subject.variants);
+        (arm.setup.variant.is_none() && variant != "default" && !is_shared)
+            .then(|| format!("{} was recorded under the variant {variant}, unlike another arm", path.display()))
+    };
+    arms.iter().filter_map(warning).collect()
+}
+
+/// Warnings of what the verdict does not cover.
+fn gaps(entrants: &[Entrant], candidates: &[Digest], threads: u16) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for record in entrants.iter().flat_map(Entrant::records) {
+        warnings.extend(record.warnings.clone());
+        if ![0, threads].contains(&record.threads) {
+            let threads = counted(record.threads.into(), "backend thread");
+            warnings.push(format!("{} was recorded with {threads}, which can change results", record.path.display()));
+        }
+    }
+    for Digest { arm, counts, .. } in candidates {
+        warnings.extend(counts.get(&Change::NotCompared).map(|&count| {
+            format!("{arm}: {} could not be compared, for lack of a recorded row or of memory", counted(count, "case"))
+        }));
+    }
+    warnings
+}

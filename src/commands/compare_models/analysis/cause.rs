@@ -1,0 +1,116 @@
+//! What an ablation showed, in words, and the comparison of ops that follows from it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::pair::Pair;
+use crate::cases::Setup;
+use crate::commands::compare::differing_libraries;
+use crate::commands::compare::page::some_of;
+use crate::commands::compare_models::ablation::{Ablation, Switch, obstacle};
+use crate::commands::compare_models::plan::Arm;
+use crate::commands::compare_models::record::Record;
+use crate::util::text::{counted, shell_word};
+
+#[derive(Serialize)]
+pub struct Cause {
+    pub arm: String,
+    /// The feature without which both arms agree bit for bit.
+    pub feature: Option<Switch>,
+    pub findings: Vec<String>,
+    pub command: Option<String>,
+    /// The plan that the command reads, where flags cannot describe the arms.
+    pub plan: Option<String>,
+}
+
+const LISTED_LIBRARIES: usize = 12;
+const PLAN_FILE: &str = "arms.toml";
+
+fn told(ablation: &Ablation) -> Vec<String> {
+    let Ablation { attribution, inseparable, switches } = ablation;
+    let mut findings = vec![attribution.conclusion()];
+    let crossings = attribution.crossings.iter().filter(|_| attribution.crossings.len() > 1);
+    findings
+        .extend(crossings.map(|crossing| format!("{} {}", crossing.factor, attribution.describe(crossing, "prompts"))));
+    findings
+        .extend(inseparable.iter().map(|name| format!("{name} counts with the build: its versions cannot be swapped")));
+    for tried in switches {
+        let (setting, prompts) = (tried.switch.setting(), counted(attribution.items, "different prompt"));
+        findings.push(match &tried.failure {
+            Some(failure) => format!("{setting} could not be tried: {failure}"),
+            None => format!("with {setting} in both arms, {} of {prompts} became bit-identical", tried.removes),
+        });
+    }
+    findings.extend(ablation.cause().map(|switch| match switch {
+        Switch::FlashAttention => "cause: flash attention".to_owned(),
+        Switch::BatchSize => "cause: the kernels for batches, other than flash attention".to_owned(),
+    }));
+    findings
+}
+
+/// The arm as `compare` takes it: the folder of the ggml that it really loaded, and no variable of the server's own.
+fn for_ops(record: &Record, arm: &Arm) -> Option<Setup> {
+    let mut mapped = record.run(arm).loaded.iter().flat_map(|loaded| &loaded.provenance.libraries);
+    let base = mapped.find(|library| library.stem() == "ggml-base" && !arm.setup.libraries.contains(&library.path));
+    let file = base.map(|library| library.path.as_path()).or(arm.setup.build.as_deref())?;
+    let mut setup = Setup { build: file.parent().map(Path::to_owned), sha256: Default::default(), ..arm.setup.clone() };
+    if let (Some(build), Some(backend)) = (&mut setup.build, setup.env.get("OLLAMA_LLM_LIBRARY")) {
+        build.extend((!backend.starts_with("cpu")).then_some(backend));
+    }
+    setup.env.retain(|name, _| !name.starts_with("LLAMA_ARG_") && !name.starts_with("OLLAMA_"));
+    Some(setup)
+}
+
+impl Cause {
+    pub fn of(record: &Record, candidate: &Arm, pair: &Pair) -> Option<Self> {
+        let (baseline, ablation) = (record.plan().baseline(), record.ablations.get(candidate.name()));
+        if pair.is_identical() {
+            return None;
+        }
+        let mut findings =
+            Vec::from_iter(pair.threshold().map(|tokens| format!("only prompts of {tokens} tokens or more differ")));
+        let loaded = [baseline, candidate].map(|arm| record.run(arm).loaded.as_ref().map(|loaded| &loaded.provenance));
+        if let ([Some(ours), Some(theirs)], None) = (loaded, obstacle(baseline, candidate)) {
+            let libraries = Some(differing_libraries([ours, theirs])).filter(|libraries| !libraries.is_empty());
+            findings.extend(
+                libraries.map(|libraries| format!("the files differ in {}", some_of(libraries, LISTED_LIBRARIES))),
+            );
+        }
+        match (ablation, obstacle(baseline, candidate)) {
+            (Some(ablation), _) => findings.extend(told(ablation)),
+            (None, Some(obstacle)) => findings.push(format!("not ablated: {obstacle}")),
+            (None, None) if pair.different().next().is_none() => {
+                findings.push("only the scored text differs".to_owned())
+            }
+            (None, None) => findings.push("not ablated".to_owned()),
+        }
+        let feature = ablation.and_then(Ablation::cause);
+        let mut cause = Self { arm: candidate.name().to_owned(), feature, findings, command: None, plan: None };
+        cause.point_to_ops(record, [baseline, candidate]);
+        Some(cause)
+    }
+
+    /// Arms that differ only in the server's flags or in the model have the same ops.
+    fn point_to_ops(&mut self, record: &Record, arms: [&Arm; 2]) -> Option<()> {
+        let (ours, theirs) = (for_ops(record, arms[0])?, for_ops(record, arms[1])?);
+        let is_bare = |arm: &Setup| arm.env.is_empty() && arm.unset.is_empty() && arm.libraries.is_empty();
+        let word = |path: &Path| shell_word(&path.to_string_lossy());
+        let mut command =
+            format!("ggml-conform compare --model {}", word(arms[0].model.as_deref().unwrap_or("MODEL".as_ref())));
+        if (&ours.build, &ours.device, &ours.env, &ours.unset, &ours.libraries)
+            == (&theirs.build, &theirs.device, &theirs.env, &theirs.unset, &theirs.libraries)
+        {
+            return None;
+        } else if is_bare(&ours) && is_bare(&theirs) && ours.device == theirs.device {
+            command += &format!(" --ggml {} --ggml {}", word(ours.build.as_ref()?), word(theirs.build.as_ref()?));
+            command.extend(ours.device.iter().map(|device| format!(" -b {}", shell_word(device))));
+        } else {
+            self.plan = toml::to_string(&BTreeMap::from([("arm", [ours, theirs])])).ok();
+            command += &format!(" {PLAN_FILE}");
+        }
+        self.command = Some(command);
+        Some(())
+    }
+}

@@ -1,0 +1,176 @@
+//! All that a record says. Nothing here starts a server or reads another file.
+
+mod cause;
+mod pair;
+mod quality;
+mod standing;
+mod statistics;
+mod verdict;
+
+use serde::Serialize;
+
+pub use pair::Pair;
+pub use standing::Standing;
+pub use statistics::Estimate;
+pub use verdict::Verdict;
+
+use super::checks::Outcome;
+use super::plan::{Api, Arm, Difference, Rule};
+use super::record::Record;
+use super::server::Placement;
+use crate::commands::compare;
+use crate::util::text::counted;
+use cause::Cause;
+use verdict::Judgement;
+
+#[derive(Serialize)]
+pub struct Analysis<'a> {
+    #[serde(skip)]
+    pub(super) record: &'a Record,
+    pub(super) sha256: &'a str,
+    pub(super) dry_run: bool,
+    pub(super) rule: &'a Rule,
+    pub(super) verdict: Verdict,
+    /// One for each candidate, or for the baseline if it stands alone.
+    pub(super) judgements: Vec<Judgement>,
+    pub(super) caveats: Vec<String>,
+    pub(super) warnings: Vec<String>,
+    /// The baseline first.
+    pub(super) arms: Vec<Standing<'a>>,
+    /// What KLD is measured against.
+    pub(super) yardstick: &'a str,
+    pub(super) control: Pair,
+    /// The baseline's pairs first.
+    pub(super) pairs: Vec<Pair>,
+    pub(super) causes: Vec<Cause>,
+}
+
+impl<'a> Analysis<'a> {
+    pub fn of(record: &'a Record) -> Self {
+        let (plan, yardstick) = (record.plan(), quality::yardstick(record).name());
+        let arms: Vec<_> = plan.arms.iter().map(|arm| Standing::of(record, arm)).collect();
+        let pairs: Vec<_> = plan.pairs().map(|(a, b)| Pair::of(record, a, b)).collect();
+        let (baseline, twin) = (&arms[0], plan.control());
+        let control = Pair::of(record, plan.baseline(), &twin);
+
+        let mut doubts = verdict::doubts(baseline, &Standing::of(record, &twin), &control, &plan.rule);
+        doubts
+            .extend((!record.is_finished).then(|| "the run has not finished; the same command resumes it".to_owned()));
+        let judge = |(arm, pair)| verdict::judge(baseline, arm, pair, &plan.rule, yardstick != baseline.name);
+        let mut judgements: Vec<_> = arms[1..].iter().zip(&pairs).map(judge).collect();
+        if judgements.is_empty() {
+            doubts.extend(baseline.failed_checks().map(|(_, reason)| reason.to_owned()));
+            judgements.push(Judgement {
+                arm: twin.name().to_owned(),
+                verdict: Verdict::Identical,
+                reasons: Vec::new(),
+            });
+        }
+        for judgement in judgements.iter_mut().filter(|_| !doubts.is_empty()) {
+            (judgement.verdict, judgement.reasons) = (Verdict::Inconclusive, doubts.clone());
+        }
+        let verdict = judgements.iter().map(|judgement| judgement.verdict).max().unwrap_or(Verdict::Inconclusive);
+        let causes = plan.candidates().iter().zip(&pairs).filter_map(|(arm, pair)| Cause::of(record, arm, pair));
+        Self {
+            record,
+            sha256: &record.sha256,
+            dry_run: record.sealed.dry_run,
+            rule: &plan.rule,
+            verdict,
+            caveats: caveats(record, &arms, &judgements),
+            warnings: warnings(record, &arms),
+            causes: causes.collect(),
+            judgements,
+            arms,
+            yardstick,
+            control,
+            pairs,
+        }
+    }
+
+    /// Whether the verdict is one that the rule accepts.
+    pub fn is_accepted(&self) -> bool {
+        self.verdict.meets(self.rule.require)
+    }
+}
+
+fn warnings(record: &Record, standings: &[Standing]) -> Vec<String> {
+    let (plan, mut warnings) = (record.plan(), Vec::new());
+    let all = || plan.arms.iter().chain(&plan.reference_arm);
+    let loaded: Vec<_> = all().filter_map(|arm| Some((arm, record.run(arm).loaded.as_ref()?))).collect();
+    let on_gpu = loaded.iter().find(|(_, loaded)| matches!(loaded.placement, Placement::Gpu | Placement::Split));
+    for (arm, loaded) in loaded.iter().filter(|(arm, _)| !arm.wants_cpu() && !record.sealed.dry_run) {
+        let sign = loaded.sign_of_gpu.clone().or(on_gpu.map(|(other, _)| format!("{} ran on a GPU", other.name())));
+        match (loaded.placement, sign) {
+            (Placement::Cpu, Some(sign)) => {
+                warnings.push(format!("{} fell back to the CPU, although {sign}", arm.name()))
+            }
+            (Placement::Split, _) => warnings.push(format!("{} ran partly on the CPU", arm.name())),
+            _ => {}
+        }
+    }
+    // Arms that differ in a flag or in the model are meant to share their files.
+    let is_of_files =
+        |a: &Arm, b: &Arm| a.differences(b).iter().all(|difference| matches!(difference, Difference::Setup(_)));
+    let mut about_files = Vec::new();
+    for (index, (arm, own)) in loaded.iter().enumerate().filter(|_| !record.sealed.dry_run) {
+        let own = (&arm.setup, &own.provenance);
+        about_files.extend(compare::warnings(&[own]));
+        for (other, theirs) in loaded[..index].iter().filter(|(other, _)| is_of_files(arm, other)) {
+            about_files.extend(compare::warnings(&[(&other.setup, &theirs.provenance), own]));
+        }
+    }
+    for warning in about_files {
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+    let empty = record.run(plan.baseline()).answers.iter().filter(|(_, answer)| answer.steps.is_empty());
+    warnings.extend(empty.map(|(prompt, _)| format!("the answer to {prompt} ended at once, so it shows nothing")));
+    warnings.extend(standings[0].failed_checks().map(|(_, reason)| format!("in {}, {reason}", standings[0].name)));
+    warnings
+}
+
+fn caveats(record: &Record, standings: &[Standing], judgements: &[Judgement]) -> Vec<String> {
+    let (plan, mut caveats) = (record.plan(), Vec::new());
+    if record.sealed.dry_run {
+        caveats.push("this is a dry run against a stand-in: it says nothing about the servers or the model".to_owned());
+    }
+    let model = plan.baseline().model.as_deref().and_then(|model| model.file_name());
+    let model = model.map_or("the server's model".into(), |name| name.to_string_lossy());
+    let longest = record.run(plan.baseline()).answers.values().map(|answer| answer.prefill.tokens).max().unwrap_or(0);
+    let (prompts, positions) =
+        (counted(plan.prompts.len(), "prompt"), standings[0].quality.iter().map(|it| it.positions));
+    let positions = counted(positions.sum(), "scored position");
+    caveats.push(format!("it holds for {model}, {prompts} of up to {longest} tokens, and {positions}"));
+    if judgements.iter().any(|judgement| judgement.verdict == Verdict::Eligible) {
+        caveats.push(
+            "eligible means different and no worse within the rule's margins; it does not mean better".to_owned(),
+        );
+    }
+    let mut of_ollama = Vec::new();
+    for arm in plan.arms.iter().chain(&plan.reference_arm) {
+        let (name, run) = (arm.name(), record.run(arm));
+        if run.loaded.as_ref().is_some_and(|loaded| loaded.api == Api::Ollama) {
+            of_ollama.push(name);
+        } else {
+            caveats.extend(run.checks.iter().filter_map(|(check, outcome)| match outcome {
+                Outcome::Unavailable(reason) => Some(format!("{name} had no {} check: {reason}", check.name())),
+                _ => None,
+            }));
+        }
+        if arm.url.is_some() {
+            caveats.push(format!(
+                "{name} was not started here: its model and libraries are unknown, and it was never restarted"
+            ));
+        }
+    }
+    if !of_ollama.is_empty() {
+        let lacks = "neither KLD nor perplexity, in prefill or in decode, and no slot check";
+        caveats.push(format!("Ollama's API has no token ids, so {lacks}: {}", of_ollama.join(", ")));
+    }
+    if plan.reference_arm.is_none() && !plan.candidates().is_empty() {
+        caveats.push("without a reference, a candidate is measured by its distance from the baseline".to_owned());
+    }
+    caveats
+}

@@ -1,0 +1,157 @@
+//! `compare-models`: servers on a real model. The report goes to standard output, progress to standard error.
+
+use std::path::{Path, PathBuf, absolute};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+
+use crate::commands::FAILED;
+use crate::commands::compare::Require;
+use crate::commands::compare::page::Layout;
+use crate::commands::compare_models::{Analysis, Arm, Journal, Plan, Record, Sealed, conduct};
+use crate::commands::printer::{Printer, Printing};
+use crate::results::{Reporting, log};
+use crate::runner;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit status: 0 for identical or eligible, 1 for worse or inconclusive, 2 for bad usage.")]
+pub struct Options {
+    /// A plan in TOML. Flags go before its keys
+    #[arg(value_name = "PLAN")]
+    plan: Option<PathBuf>,
+
+    /// llama-server or ollama, the folder of its build, or the URL of one that runs. The first is the baseline
+    #[arg(long, value_name = "PROGRAM|URL", conflicts_with = "plan")]
+    server: Vec<String>,
+
+    /// A GGUF file; for Ollama behind a URL, the name of one of its models
+    #[arg(long, short, value_name = "FILE")]
+    model: Option<PathBuf>,
+
+    /// A better quantisation of the model, which takes sides at forks and is the yardstick of KLD
+    #[arg(long, value_name = "FILE")]
+    reference: Option<PathBuf>,
+
+    /// Your own prompts, in TOML
+    #[arg(long, value_name = "FILE")]
+    prompts: Option<PathBuf>,
+
+    /// Your own text for KLD and perplexity
+    #[arg(long, value_name = "FILE")]
+    text: Option<PathBuf>,
+
+    /// Greedy tokens for each prompt [default: 64]
+    #[arg(long, value_name = "N")]
+    tokens: Option<usize>,
+
+    /// Threads of each server [default: its own]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+
+    /// What every candidate must be for exit status 0 [default: no-worse]
+    #[arg(long, value_enum, value_name = "WHAT")]
+    require: Option<Require>,
+
+    /// The record to write, or to resume [default: compare-models-HASH.jsonl; none for a dry run]
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+
+    /// Take the plan through to a verdict against a built-in stand-in, with no server, model or GPU
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Show the prompts of every pair, and every library
+    #[arg(short, long)]
+    verbose: bool,
+
+    /// Arguments for every --server
+    #[arg(last = true, value_name = "ARGUMENT", conflicts_with = "plan")]
+    arguments: Vec<String>,
+
+    #[command(flatten)]
+    printing: Printing,
+}
+
+impl Options {
+    fn plan(&self) -> Result<Plan> {
+        let mut plan = self.plan.as_deref().map_or_else(|| Ok(Plan::default()), Plan::read)?;
+        let placeholders = ["stock/llama-server", "mine/llama-server"].map(String::from);
+        let is_bare = self.dry_run && self.plan.is_none() && self.server.is_empty();
+        let servers = if is_bare { &placeholders[..] } else { &self.server };
+        plan.arms.extend(servers.iter().map(|server| Arm::of_server(server, &self.arguments)));
+
+        // A plan's paths start at its folder, and those of flags at the working folder.
+        let flags = [
+            (&self.model, &mut plan.model),
+            (&self.reference, &mut plan.reference),
+            (&self.prompts, &mut plan.prompts_file),
+            (&self.text, &mut plan.scoring.file),
+        ];
+        for (flag, key) in flags {
+            if let Some(path) = flag {
+                *key = Some(if path.exists() { absolute(path)? } else { path.clone() });
+            }
+        }
+        plan.tokens = self.tokens.unwrap_or(plan.tokens);
+        plan.threads = self.threads.or(plan.threads);
+        plan.rule.require = self.require.unwrap_or(plan.rule.require);
+        match &self.plan {
+            Some(file) => {
+                let folder = file.canonicalize()?.parent().map(Path::to_owned).unwrap_or_default();
+                plan.resolve(&folder, self.dry_run).with_context(|| file.display().to_string())?;
+            }
+            None => plan.resolve(&std::env::current_dir()?, self.dry_run)?,
+        }
+        Ok(plan)
+    }
+}
+
+pub fn run(options: &Options) -> Result<u8> {
+    let (plan, printer) = (options.plan()?, options.printing.open()?);
+    let sealed = Sealed::new(plan, options.dry_run)?;
+    let scratch = (options.dry_run && options.record.is_none()).then(tempfile::tempdir).transpose()?;
+    let mut journal = match options.record.clone().or(scratch.as_ref().map(|folder| folder.path().join("record"))) {
+        Some(path) => Journal::at(&path, &sealed)?,
+        None => Journal::for_plan(&sealed)?,
+    };
+    if scratch.is_none() {
+        let doing = match (journal.is_resumed, journal.record.is_finished) {
+            (false, _) => "recording to",
+            (true, false) => "resuming",
+            (true, true) => "nothing is left to run in",
+        };
+        log(format!("{doing} {}\n", journal.path.display()));
+    }
+    ctrlc::set_handler(runner::interrupt)?;
+    conduct(&mut journal).inspect_err(|_| {
+        if runner::interrupted() && scratch.is_none() {
+            log(format!("interrupted; the same command resumes from {}\n", journal.path.display()));
+        }
+    })?;
+    report(&journal.record, printer, options.verbose)
+}
+
+/// `report`'s way with a record. `None` if the files are results of another kind.
+pub fn report_files(files: &[PathBuf], reporting: &Reporting, verbose: bool) -> Option<Result<u8>> {
+    let path = files.iter().find(|path| Record::is_in(path))?;
+    let show = || {
+        let is_alone = files.len() == 1 && reporting.baseline()?.is_none();
+        ensure!(is_alone, "{} is a record of compare-models, which is shown alone", path.display());
+        let layout = reporting.format().to_possible_value().and_then(|it| Layout::from_str(it.get_name(), true).ok());
+        let layout = layout.context("a record of compare-models is shown as console, markdown, csv or json")?;
+        let file = reporting.output_file.as_deref();
+        ensure!(!file.is_some_and(Record::is_in), "--output-file names a record, which a report must not replace");
+        report(&Record::read(path)?, Printer::open(layout, file)?, verbose)
+    };
+    Some(show())
+}
+
+fn report(record: &Record, printer: Printer, verbose: bool) -> Result<u8> {
+    let analysis = Analysis::of(record);
+    printer.print(
+        &analysis.page(verbose),
+        || analysis.csv(),
+        || Ok(serde_json::to_string_pretty(&analysis)? + "\n"),
+    )?;
+    Ok(if analysis.is_accepted() { 0 } else { FAILED })
+}

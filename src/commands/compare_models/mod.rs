@@ -1,0 +1,23 @@
+//! Comparing servers on a real model, by a rule that is fixed before the run.
+//!
+//! A run only fills the record. Everything that is reported is worked out from the record alone.
+
+mod ablation;
+mod analysis;
+mod answer;
+mod checks;
+mod command;
+mod conduct;
+mod plan;
+mod record;
+mod scoring;
+mod server;
+mod session;
+mod show;
+
+pub use analysis::Analysis;
+pub use command::{Options, run};
+pub use conduct::conduct;
+pub use plan::{Arm, Plan};
+pub use record::{Journal, Record, Sealed};
+pub use server::serve_if_helper;

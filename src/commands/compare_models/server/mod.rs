@@ -1,0 +1,211 @@
+//! An arm's server: starting it on loopback or finding it at its URL, and asking it.
+
+mod http;
+mod launch;
+mod llama;
+mod ollama;
+mod placement;
+mod process;
+mod stand_in;
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+pub use llama::{Llama, Piece};
+pub use placement::Placement;
+
+use super::answer::{Choice, Generation};
+use super::plan::{Api, Arm};
+use super::record::Sealed;
+use crate::ggml::provenance::Provenance;
+use http::{Http, POLL};
+use ollama::Ollama;
+use process::Process;
+
+/// How many of the likeliest tokens a probe asks for. Ollama gives no more.
+const PROBE_TOP: usize = 20;
+/// Another program can take a free port before the server does.
+const PORT_TRIES: usize = 3;
+/// A dying server drops its connections a moment before its end can be seen.
+const DYING: Duration = Duration::from_millis(300);
+
+/// Serves as a keeper or as the stand-in, if this process was started as one.
+pub fn serve_if_helper() -> Option<ExitCode> {
+    if let Ok(charge) = std::env::var(process::KEEPER_VARIABLE) {
+        return Some(process::keep(&charge).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS));
+    }
+    let Err(error) = stand_in::serve(&std::env::var(stand_in::VARIABLE).ok()?);
+    eprintln!("{error:#}");
+    Some(ExitCode::FAILURE)
+}
+
+/// What a server turned out to be.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Loaded {
+    pub api: Api,
+    pub placement: Placement,
+    /// Why a GPU was expected.
+    pub sign_of_gpu: Option<String>,
+    pub provenance: Provenance,
+}
+
+impl Loaded {
+    /// Teacher forcing needs token ids, which Ollama neither takes nor gives.
+    pub fn can_be_forced(&self) -> bool {
+        self.api == Api::LlamaServer
+    }
+}
+
+/// Why an arm has no more answers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Loss {
+    /// False if it never came to be the arm that the plan describes.
+    pub has_started: bool,
+    pub reason: String,
+    pub log: Vec<String>,
+}
+
+enum Client {
+    Llama(Llama),
+    Ollama(Ollama),
+}
+
+pub struct Server {
+    client: Client,
+    process: Option<Process>,
+}
+
+fn loss(mut process: Option<&mut Process>, error: &anyhow::Error, has_started: bool) -> Loss {
+    let (start, mut reason) = (Instant::now(), format!("{error:#}"));
+    while let Some(process) = process.as_mut().filter(|_| has_started && start.elapsed() < DYING) {
+        if let Some(ending) = process.ending() {
+            reason = format!("the server {ending}; {reason}");
+            break;
+        }
+        std::thread::sleep(POLL);
+    }
+    Loss { has_started, reason, log: process.map(|process| process.log_end()).unwrap_or_default() }
+}
+
+/// llama-server refuses, then answers 503 while it loads, then 200.
+fn await_ready(http: &Http, api: Api, mut process: Option<&mut Process>) -> Result<()> {
+    let (start, path) = (Instant::now(), if api == Api::Ollama { "/api/version" } else { "/health" });
+    loop {
+        match http.send(path, None) {
+            Ok(reply) if reply.status == 200 => return Ok(()),
+            Ok(reply) if reply.status != 503 => return reply.parse(path),
+            Err(error) if process.is_none() || crate::runner::interrupted() => return Err(error),
+            _ => {}
+        }
+        if let Some(ending) = process.as_mut().and_then(|process| process.ending()) {
+            bail!("the server {ending} before it was ready");
+        }
+        ensure!(start.elapsed() < http.timeout, "the server was not ready in {} s", http.timeout.as_secs());
+        std::thread::sleep(POLL);
+    }
+}
+
+impl Server {
+    pub fn start(arm: &Arm, sealed: &Sealed) -> Result<Self, Loss> {
+        let mut process = None;
+        let client = match arm.url.as_ref().filter(|_| !sealed.dry_run) {
+            Some(url) => Self::connect(url, arm, sealed),
+            None => Self::launch(arm, sealed, &mut process),
+        };
+        match client {
+            Ok(client) => Ok(Self { client, process }),
+            Err(error) => Err(loss(process.as_mut(), &error, false)),
+        }
+    }
+
+    fn connect(url: &str, arm: &Arm, sealed: &Sealed) -> Result<Client> {
+        let http = Http::new(url.to_owned(), Duration::from_secs(sealed.plan.timeout_seconds.into()));
+        let api = match arm.api {
+            Some(api) => api,
+            None if http.send("/health", None).context(url.to_owned())?.status == 404 => Api::Ollama,
+            None => Api::LlamaServer,
+        };
+        await_ready(&http, api, None).context(url.to_owned())?;
+        if api == Api::LlamaServer {
+            return Llama::new(http).map(Client::Llama);
+        }
+        let model = arm.model.as_ref().context("Ollama needs the name of one of its models: give it as the model")?;
+        Ok(Client::Ollama(Ollama::new(http, model.display().to_string(), arm, &sealed.plan)))
+    }
+
+    /// `place` gets the process, whose log a failure needs.
+    fn launch(arm: &Arm, sealed: &Sealed, place: &mut Option<Process>) -> Result<Client> {
+        let (api, mut tries) = (arm.api.unwrap_or(Api::LlamaServer), 1..PORT_TRIES);
+        let (http, process) = loop {
+            let (port, folder) = (launch::free_port()?, tempfile::Builder::new().prefix("ggml-conform-").tempdir()?);
+            let process =
+                place.insert(Process::spawn(launch::command(arm, api, sealed, port, folder.path())?, folder)?);
+            let http =
+                Http::new(format!("http://127.0.0.1:{port}"), Duration::from_secs(sealed.plan.timeout_seconds.into()));
+            let lost_port = |line: &String| line.contains("couldn't bind") || line.contains("already in use");
+            match await_ready(&http, api, Some(process)) {
+                Err(_) if process.log_end().iter().any(lost_port) && tries.next().is_some() => {}
+                ready => break ready.map(|()| (http, &*process))?,
+            }
+        };
+        if api == Api::LlamaServer {
+            return Llama::new(http).map(Client::Llama);
+        }
+        let ollama = Ollama::new(http, ollama::OWN_MODEL.to_owned(), arm, &sealed.plan);
+        if let Some((file, sha256)) = arm.model.as_ref().and_then(|file| sealed.models.get_key_value(file)) {
+            ollama.import(&ollama::store_in(process.folder()), file, sha256)?;
+        }
+        Ok(Client::Ollama(ollama))
+    }
+
+    pub fn lose(mut self, error: &anyhow::Error, has_started: bool) -> Loss {
+        loss(self.process.as_mut(), error, has_started)
+    }
+
+    pub fn llama(&self) -> Option<&Llama> {
+        if let Client::Llama(llama) = &self.client { Some(llama) } else { None }
+    }
+
+    /// What it has mapped by now. Servers load some libraries only when a batch needs them.
+    pub fn mapped(&self) -> Result<Provenance> {
+        self.process.as_ref().map_or_else(|| Ok(Provenance::default()), Process::mapped)
+    }
+
+    pub fn describe(&self, arm: &Arm, provenance: Provenance) -> Result<Loaded> {
+        let (api, placement) = match (&self.client, &self.process) {
+            (Client::Ollama(ollama), _) => (Api::Ollama, ollama.placement()?),
+            (_, Some(_)) if arm.wants_cpu() => (Api::LlamaServer, Placement::Cpu),
+            (_, Some(process)) => (Api::LlamaServer, Placement::of_log(&process.log_start())),
+            (_, None) => (Api::LlamaServer, Placement::Unknown),
+        };
+        Ok(Loaded { api, placement, sign_of_gpu: placement::sign_of_gpu(arm), provenance })
+    }
+
+    /// Greedy, and from an empty cache.
+    pub fn generate(&self, prompt: &str, tokens: usize, top: usize) -> Result<Generation> {
+        match &self.client {
+            Client::Llama(llama) => llama.generate(prompt.into(), tokens, top, false),
+            Client::Ollama(ollama) => ollama.generate(prompt, tokens, top),
+        }
+    }
+
+    /// The likeliest tokens after the first `position` of another run's `answer`.
+    pub fn probe(&self, prompt: &str, answer: &Generation, position: usize) -> Result<Vec<Choice>> {
+        let text = format!("{prompt}{}", answer.text_before(position));
+        let Some(llama) = self.llama() else {
+            return Ok(self
+                .generate(&text, 1, PROBE_TOP)?
+                .steps
+                .first()
+                .map_or_else(Vec::new, |step| step.top().to_vec()));
+        };
+        let ids = match answer.steps[..position].iter().map(|step| step.token.id).collect::<Option<Vec<_>>>() {
+            Some(generated) => [llama.prompt_ids(prompt)?, generated].concat(),
+            None => llama.prompt_ids(&text)?,
+        };
+        Ok(llama.force(&ids, None, PROBE_TOP, false)?.top)
+    }
+}

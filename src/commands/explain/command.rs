@@ -1,0 +1,53 @@
+//! `explain`: one case in depth.
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cases::Case;
+use crate::commands::FAILED;
+use crate::commands::explain::{Destination, Inquiry};
+use crate::results::Row;
+use crate::runner;
+use crate::runner::{Runner, Settings};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A case id, such as 'MUL_MAT(type_a=q4_1,amax=2100,dist=burst)'
+    #[arg(value_name = "CASE", required_unless_present = "selected")]
+    case: Option<String>,
+
+    /// The same, so that `explain` can be put into the command that repeats a row
+    #[arg(short = 'o', value_name = "CASE", conflicts_with = "case")]
+    selected: Option<String>,
+
+    /// Save the inputs, expected and got: in a .safetensors file, or else in a folder of .npy files
+    #[arg(long, value_name = "PATH")]
+    export: Option<PathBuf>,
+
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub fn run(options: &Options) -> Result<u8> {
+    let id = options.case.as_ref().or(options.selected.as_ref()).context("name a case")?;
+    ensure!(id.contains('('), "explain takes one whole case id, such as 'MUL_MAT(k=512)'; `--list -o OP` shows some");
+    let case = Case::parse(id)?;
+    let destination = options.export.as_deref().map(Destination::new).transpose()?;
+    ctrlc::set_handler(runner::interrupt)?;
+    let status = explain(&Runner::start(&options.settings)?, &case, destination, &options.settings);
+    runner::end_workers();
+    status
+}
+
+fn explain(runner: &Runner, case: &Case, destination: Option<Destination>, settings: &Settings) -> Result<u8> {
+    let print = |text: &str| Ok(stdout().write_all(text.as_bytes())?);
+    let inquiry = Inquiry::open(runner, case)?;
+    inquiry.tell(print)?;
+    ensure!(inquiry.rows.iter().any(Row::ran), "the case did not run, so there is nothing to explain");
+    if let Some(destination) = destination {
+        print(&format!("\n{}\n", inquiry.export(&destination, settings.seed)?))?;
+    }
+    Ok(if inquiry.rows.iter().any(|row| row.fails_run(settings.strict)) { FAILED } else { 0 })
+}

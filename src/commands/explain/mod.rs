@@ -1,0 +1,147 @@
+//! `explain`: where a case is wrong, at which amplitudes, and which number format errs like that.
+
+mod amplitude;
+mod command;
+mod export;
+mod map;
+mod narrowing;
+mod neighbours;
+mod suspects;
+#[cfg(test)]
+mod tests;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+pub use command::{Options, run};
+pub use export::Destination;
+
+use crate::cases::Case;
+use crate::graph::Oracle;
+use crate::numerics::judge::{Expectation, Verdict};
+use crate::numerics::precision::Arithmetic;
+use crate::results::{Row, console};
+use crate::runner::{Evidence, Observation, Runner};
+use crate::util::escape;
+use amplitude::Ladder;
+
+/// Relatives of a case are run until their tensors add up to this many bytes, but a few always are.
+const EFFORT: usize = 1 << 30;
+const LEAST_RUNS: usize = 4;
+
+/// One case on the arm where it fares worst.
+pub struct Inquiry<'a> {
+    runner: &'a Runner,
+    case: &'a Case,
+    /// One for each arm.
+    pub rows: Vec<Row>,
+    arm: usize,
+    evidence: Option<Evidence>,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn open(runner: &'a Runner, case: &'a Case) -> Result<Self> {
+        let rows = runner.test(case)?;
+        let gravity = |&arm: &usize| (rows[arm].ran(), rows[arm].fails_run(false), rows[arm].verdict);
+        let arm = (0..rows.len()).rev().max_by_key(gravity).expect("a runner has an arm");
+        let evidence = if rows[arm].metrics.is_some() { runner.observe(arm, case)?.evidence } else { None };
+        Ok(Self { runner, case, rows, arm, evidence })
+    }
+
+    fn row(&self) -> &Row {
+        &self.rows[self.arm]
+    }
+
+    fn arithmetic(&self) -> &Arithmetic {
+        self.runner.arithmetic(self.arm)
+    }
+
+    pub fn export(&self, destination: &Destination, seed: u64) -> Result<String> {
+        destination.write(self.case, self.row(), seed, self.evidence.as_ref(), self.arithmetic())
+    }
+
+    /// Hands over each section as soon as it is known.
+    pub fn tell(&self, mut print: impl FnMut(&str) -> Result<()>) -> Result<()> {
+        print(&self.verdicts())?;
+        let mut section = |title: &str, lines: Vec<String>| {
+            let body: String = lines.iter().map(|line| format!("  {line}").trim_end().to_owned() + "\n").collect();
+            if lines.is_empty() { Ok(()) } else { print(&format!("\n{title}\n{body}")) }
+        };
+        section("Known finding", self.finding())?;
+        section("Where", self.evidence.iter().flat_map(|evidence| self.map(evidence)).collect())?;
+        if !self.row().ran() || self.row().verdict == Verdict::Timeout {
+            return Ok(());
+        }
+
+        let run = |case: &Case| self.runner.observe(self.arm, case);
+        let runs_left = Cell::new(LEAST_RUNS.max(EFFORT / self.case.graph().traffic().max(1)));
+        let try_run = |case: &Case| {
+            let may_run = runs_left.replace(runs_left.get().saturating_sub(1)) > 0;
+            may_run.then(|| run(case)).transpose()
+        };
+        if self.row().verdict != Verdict::Pass {
+            section("Parameters", neighbours::describe(self.case, self.row(), &try_run)?)?;
+        }
+        let ladder = Ladder::climb(self.case, self.row(), &try_run)?;
+        section("Amplitude", ladder.describe())?;
+        section("Format", suspects::describe(self.evidence.as_ref(), &ladder, self.arithmetic(), &run)?)
+    }
+
+    fn verdicts(&self) -> String {
+        let others = self.rows.iter().enumerate().filter(|(arm, _)| *arm != self.arm);
+        let mut groups: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+        others.for_each(|(_, row)| groups.entry((&row.device, row.verdict)).or_default().push(&row.variant));
+        let tell = |((device, verdict), variants): ((_, Verdict), Vec<&str>)| {
+            format!("{} on {device} under {}", verdict.name(), variants.join(", "))
+        };
+        let others = groups.into_iter().map(tell).collect::<Vec<_>>().join("; ");
+        let story = console::failures([self.row()].into_iter());
+        if others.is_empty() { story } else { format!("{story}  elsewhere: {}\n", escape::line(&others)) }
+    }
+
+    fn finding(&self) -> Vec<String> {
+        let finding = self.row().known.as_ref().and_then(|name| self.runner.finding(self.arm, name));
+        let lines =
+            finding.map(|known| [format!("{}: {}", known.name, known.summary), format!("Cause: {}", known.cause)]);
+        lines.into_iter().flatten().map(|line| escape::line(&line).into_owned()).collect()
+    }
+
+    fn map(&self, evidence: &Evidence) -> Vec<String> {
+        let (oracle, layout) = (Oracle::evaluate(&evidence.graph, &evidence.inputs), evidence.graph.result().layout);
+        let (budget, got) = (&oracle.budget(self.arithmetic()), evidence.values());
+        let expectation = Expectation { shape: layout.ne, format: layout.ty.float(), values: oracle.values(), budget };
+        let scope = evidence.scope.iter().map(|scope| format!("This is {scope}."));
+        scope.chain(map::draw(layout.ne, &got, &expectation.shares_used(&got))).collect()
+    }
+}
+
+/// Runs a relative of the case on the same arm. `None` once the effort is spent.
+type Run<'a> = &'a dyn Fn(&Case) -> Result<Option<Observation>>;
+
+/// How a row went, as far as that tells one fault from another.
+#[derive(Clone, Copy, PartialEq)]
+struct Symptom {
+    verdict: Verdict,
+    /// There is NaN or Inf where none belongs, or the reverse.
+    is_non_finite: bool,
+}
+
+impl Symptom {
+    fn of(row: &Row) -> Self {
+        let is_non_finite = row.metrics.is_some_and(|metrics| metrics.nan_mismatch + metrics.inf_mismatch > 0);
+        Self { verdict: row.verdict, is_non_finite }
+    }
+}
+
+impl std::fmt::Display for Symptom {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let detail = match self.verdict {
+            _ if self.is_non_finite => ", with NaN or Inf",
+            Verdict::Range | Verdict::Fail => ", all finite",
+            _ => "",
+        };
+        f.pad(&format!("{}{detail}", self.verdict.name()))
+    }
+}

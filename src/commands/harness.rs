@@ -1,0 +1,156 @@
+//! `cargo test -- <flags>`: the suite as libtest trials.
+
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+
+use super::{BAD_USE, Cli, FAILED, Options, execute, exit_code, run};
+use crate::cases::{Case, Scope};
+use crate::numerics::judge::Verdict;
+use crate::results::{Format, Mode, Row, Summary, console, log};
+use crate::runner;
+use crate::runner::Runner;
+
+/// For runners such as cargo-nextest, which pass on no flags of ours.
+const FLAGS_VARIABLE: &str = "GGML_CONFORM_ARGS";
+
+/// Runs the suite as the `main` of a test target that has `harness = false`.
+///
+/// It takes the flags of `ggml-conform test` beside those of libtest.
+pub fn test_harness() -> ExitCode {
+    runner::serve_if_worker().unwrap_or_else(|| exit_code(harness()))
+}
+
+/// Splits the arguments into ours and libtest's. Where both have a flag, as with `--list`, it is libtest's.
+fn split(mut words: impl Iterator<Item = String>) -> (Vec<String>, Vec<String>) {
+    let (mut ours, mut theirs, command) = (vec!["ggml-conform".to_owned()], vec!["test".to_owned()], Cli::command());
+    while let Some(word) = words.next() {
+        let (flag, has_value) = match (word.strip_prefix("--"), word.strip_prefix('-')) {
+            (Some("list"), _) | (_, None) => (None, false),
+            (Some(rest), _) => {
+                let name = rest.split('=').next();
+                (command.get_arguments().find(|flag| flag.get_long() == name), rest.contains('='))
+            }
+            (None, Some(rest)) => {
+                let letter = rest.chars().next();
+                (command.get_arguments().find(|flag| letter.is_some() && flag.get_short() == letter), rest.len() > 1)
+            }
+        };
+        match flag {
+            Some(flag) => {
+                ours.push(word);
+                ours.extend((flag.get_action().takes_values() && !has_value).then(|| words.next()).flatten());
+            }
+            None => theirs.push(word),
+        }
+    }
+    (ours, theirs)
+}
+
+/// Starts the backends when the first trial needs them, so that listing the trials starts none.
+struct Session {
+    options: Options,
+    cases: usize,
+    scope: Scope,
+    started: OnceLock<Result<(Runner, Mutex<Summary>)>>,
+}
+
+impl Session {
+    fn start(&self) -> &Result<(Runner, Mutex<Summary>)> {
+        self.started.get_or_init(|| {
+            let baseline = self.options.reporting.baseline()?;
+            let runner = Runner::start(&self.options.settings)?;
+            let plan = runner.plan(self.cases).covering(self.scope.clone(), self.options.shard);
+            log(&plan);
+            Ok((runner, Mutex::new(Summary::new(Mode::Test, plan).against(baseline)?)))
+        })
+    }
+
+    fn trial(&self, cases: &[Case]) -> Result<Completion, Failed> {
+        let (runner, summary) = self.start().as_ref().map_err(|error| format!("{error:#}"))?;
+        let (mut story, mut excuse, mut is_judged) = (String::new(), None, false);
+        for case in cases {
+            let mut rows = runner.test(case).map_err(|error| format!("{error:#}"))?;
+            let mut summary = summary.lock().expect("no holder panics");
+            summary.take(&mut rows);
+            for rows in rows.chunk_by(|a, b| a.device == b.device) {
+                story += &console::failures(rows.iter().filter(|row| row.fails_run(self.options.settings.strict)));
+            }
+            is_judged |= rows.iter().any(|row| row.verdict == Verdict::Pass);
+            excuse = rows.iter().max_by_key(|row| row.verdict).map(excuse_of);
+        }
+        match excuse {
+            _ if !story.is_empty() => Err(story.into()),
+            Some(excuse) if !is_judged => Ok(Completion::ignored_with(excuse)),
+            _ => Ok(Completion::Completed),
+        }
+    }
+}
+
+/// Why a row neither passes nor fails the run.
+fn excuse_of(row: &Row) -> String {
+    let known = row.known.as_ref().map(|name| format!("known {name}"));
+    format!("{}: {}", row.verdict.name(), known.as_ref().unwrap_or(&row.reason))
+}
+
+fn harness() -> Result<u8> {
+    let preset = std::env::var(FLAGS_VARIABLE).unwrap_or_default();
+    let preset = shlex::split(&preset).with_context(|| format!("{FLAGS_VARIABLE} has an open quote"))?;
+    let (ours, theirs) = split(preset.into_iter().chain(std::env::args().skip(1)));
+    let (cli, mut arguments) = (Cli::parse_from(&ours), Arguments::from_iter(theirs));
+    let Options { ref reporting, list_ops, show_coverage, verbose, .. } = cli.options;
+    let wants_a_report = reporting.format() != Format::Console || reporting.output_file.is_some();
+    if !arguments.list && (wants_a_report || list_ops || show_coverage || verbose) {
+        return execute(cli);
+    }
+
+    let (run::Share { cases, scope, .. }, mut options) = (run::Share::of(&cli.options)?, cli.options);
+    options.share_flags();
+    arguments.test_threads.get_or_insert(options.settings.jobs());
+    // nextest starts a process for each trial, so a whole suite has one for each op.
+    let is_narrowed = !options.selection.ops.is_empty() || options.selection.params.is_some();
+    let session = Arc::new(Session { options, cases: cases.len(), scope, started: OnceLock::new() });
+    let trial = |cases: &[Case]| {
+        let name = if is_narrowed { cases[0].id() } else { cases[0].op() };
+        let (session, owned) = (Arc::clone(&session), cases.to_vec());
+        Trial::ignorable_test(name, move || session.trial(&owned))
+    };
+    let trials: Vec<Trial> = cases.chunk_by(|a, b| !is_narrowed && a.op() == b.op()).map(trial).collect();
+
+    let will_run = |trial: &Trial| !arguments.is_filtered_out(trial) && !arguments.is_ignored(trial);
+    if !arguments.list
+        && trials.iter().any(will_run)
+        && let Err(error) = session.start()
+    {
+        eprintln!("error: {error:#}");
+        return Ok(BAD_USE);
+    }
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    let Some(Ok((_, summary))) = session.started.get() else { return Ok(0) };
+    let mut summary = summary.lock().expect("no holder panics");
+    summary.is_part |= conclusion.num_filtered_out > 0;
+    summary.close();
+    log(summary.closing(false));
+    match conclusion.has_failed() {
+        true => Ok(FAILED),
+        // One unsupported case among those of a run is no error, although it has a process to itself.
+        false if conclusion.num_filtered_out > 0 => Ok(0),
+        false => run::status(&summary),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::split;
+
+    #[test]
+    fn flags_go_to_their_owners_with_their_values() {
+        let words = "--nocapture -o MUL_MAT --seed=3 --list -j2 --strict filter --format terse -p --exact";
+        let (ours, theirs) = split(words.split(' ').map(str::to_owned));
+        assert_eq!(ours[1..].join(" "), "-o MUL_MAT --seed=3 -j2 --strict -p --exact");
+        assert_eq!(theirs[1..].join(" "), "--nocapture --list filter --format terse");
+    }
+}

@@ -1,0 +1,125 @@
+//! `inspect`: what a build really is.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::FAILED;
+use super::printer::Printing;
+use crate::cases::{Case, Setup};
+use crate::commands::compare::page::Page;
+use crate::commands::compare::{Entrant, warnings};
+use crate::ggml::provenance::Provenance;
+use crate::ggml::{Libraries, Source};
+use crate::results::{Subject, csv};
+use crate::runner;
+use crate::runner::{Lineup, Settings, Survey};
+
+/// Rises only with a change of the JSON that earlier readers would misread.
+const FORMAT: u32 = 1;
+
+/// Large enough to reach a BLAS library, which may load its kernels only then.
+const FIRST_USES: [&str; 2] = ["MUL_MAT(type_a=f32,m=64,n=64,k=64)", "MUL_MAT(type_a=f16,m=64,n=64,k=64)"];
+
+/// The flags that mean something here.
+const FLAGS: [&str; 8] = ["ggml", "devices", "variants", "variant_file", "library", "output", "output_file", "help"];
+
+#[derive(clap::Args)]
+#[command(mut_args(|argument| { let is_idle = !FLAGS.contains(&argument.get_id().as_str()); argument.hide(is_idle) }))]
+#[command(mut_arg("devices", |devices| devices.help("Devices such as CUDA0 or CPU, or `kernels` [default: all]")))]
+#[command(mut_arg("variants", |variants| variants.help("The variant to load under, by name or as VAR=VALUE+VAR=VALUE")))]
+pub struct Options {
+    /// A library, or a folder of them, to load in place of the build's own
+    #[arg(long, value_name = "FILE")]
+    library: Vec<PathBuf>,
+
+    #[command(flatten)]
+    settings: Settings,
+
+    #[command(flatten)]
+    printing: Printing,
+}
+
+#[derive(Serialize)]
+struct Inspection {
+    format: u32,
+    version: &'static str,
+    devices: Vec<Subject>,
+    /// The backends of the build that no device came from. They are only read, so their symbols are not resolved.
+    unused: Provenance,
+    warnings: Vec<String>,
+}
+
+impl Inspection {
+    fn of(settings: &Settings) -> Result<Self> {
+        let names: Vec<&str> = settings.devices.iter().map(|name| name.trim()).collect();
+        let Survey { devices, problems: mut found, .. } = Survey::take(settings, &names)?;
+        let wanted = if names.is_empty() { devices.iter().map(|device| device.name.as_str()).collect() } else { names };
+        let mut subjects = Vec::new();
+        for name in wanted {
+            let setup = Setup { name: name.to_owned(), device: Some(name.to_owned()), ..settings.setup.clone() };
+            let lineup = Lineup::start(settings, std::slice::from_ref(&setup))?;
+            FIRST_USES.iter().try_for_each(|id| lineup.test(&Case::parse(id)?).map(drop))?;
+            let subject = lineup.subjects().remove(0);
+            found.extend(warnings(&[(&setup, &subject.provenance)]));
+            subjects.push(subject);
+        }
+
+        let plugins = settings.build().filter(|_| settings.devices.is_empty()).map(Libraries::find).transpose()?;
+        let is_used = |plugin: &Libraries| {
+            devices.iter().any(|device| matches!(&device.source, Source::Libraries(own) if own.plugin == plugin.plugin))
+        };
+        let unused = plugins.into_iter().flatten().filter(|plugin| !is_used(plugin)).map(|unused| unused.plugin);
+        let (version, unused) = (env!("CARGO_PKG_VERSION"), Provenance::of_unloaded(unused));
+        Ok(Self { format: FORMAT, version, devices: subjects, unused, warnings: found })
+    }
+
+    fn page(&self) -> Page {
+        let mut page = Page::default();
+        for Subject { device, provenance, .. } in &self.devices {
+            page.heading(format!("{}: {}", device.name, device.description));
+            page.item(format!("from {}", device.source));
+            device.versions.iter().for_each(|(name, version)| page.item(format!("{name} {version}")));
+            let features = if device.features.is_empty() { "none told".to_owned() } else { device.features.join(" ") };
+            page.item(format!("features: {features}"));
+            page.verbatim(format!("{provenance:#}"));
+        }
+        if !self.unused.libraries.is_empty() {
+            page.heading("Backends that are not in use");
+            self.unused.hash_all();
+            let libraries = self.unused.libraries.iter().map(|library| format!("  {library:#}\n"));
+            page.verbatim(libraries.chain([self.unused.linkage().needs()]).collect::<String>());
+        }
+        if !self.warnings.is_empty() {
+            page.heading("Warnings");
+            self.warnings.iter().for_each(|warning| page.item(warning));
+        }
+        page
+    }
+
+    /// A row per device and library.
+    fn csv(&self) -> Result<String> {
+        let mut text = csv::line(["device", "path", "sha256"])?;
+        let loaded = self.devices.iter().map(|subject| (subject.device.name.as_str(), &subject.provenance));
+        for (device, provenance) in loaded.chain([("", &self.unused)]) {
+            for library in &provenance.libraries {
+                text += &csv::line([device, &library.path.to_string_lossy(), library.sha256().unwrap_or_default()])?;
+            }
+        }
+        Ok(text)
+    }
+}
+
+pub fn run(Options { library, printing, mut settings }: Options) -> Result<u8> {
+    anyhow::ensure!(settings.variants.len() <= 1, "inspect takes one variant at a time");
+    let mut setup = Setup { variant: settings.variants.pop(), libraries: library, ..Setup::default() };
+    setup.resolve(Path::new(""))?;
+    settings.setup = Entrant::live(Setup { build: settings.build().map(Path::to_owned), ..setup }).setup;
+    let printer = printing.open()?;
+    ctrlc::set_handler(runner::interrupt)?;
+    let inspection = Inspection::of(&settings)?;
+    let json = || Ok(serde_json::to_string_pretty(&inspection)? + "\n");
+    printer.print(&inspection.page(), || inspection.csv(), json)?;
+    Ok(if inspection.devices.is_empty() { FAILED } else { 0 })
+}

@@ -1,0 +1,196 @@
+//! The command line.
+
+mod arms;
+mod compare;
+mod compare_models;
+mod completions;
+mod coverage;
+mod explain;
+mod fuzz;
+mod given;
+mod harness;
+mod inspect;
+mod list;
+mod perf;
+mod printer;
+mod report;
+mod run;
+mod selftest;
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+pub use harness::test_harness;
+
+use crate::cases::{Case, Selection, Shard};
+use crate::results::{Mode, Reporting, log};
+use crate::runner;
+use crate::runner::Settings;
+
+const FAILED: u8 = 1;
+const BAD_USE: u8 = 2;
+/// As a shell reports SIGINT and SIGPIPE.
+const INTERRUPTED: u8 = 130;
+const PIPE_CLOSED: u8 = 141;
+
+/// Checks ggml backends against an independent f64 reference
+#[derive(Parser)]
+#[command(name = "ggml-conform", version, args_conflicts_with_subcommands = true)]
+#[command(after_help = "Exit status: 0 if cases ran and none failed, 1 if one failed, 2 for bad usage or if none ran.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run cases and judge them (the default)
+    Test(Options),
+    /// Ask which cases the backend accepts, without running them
+    Support(Options),
+    /// Judge cases, then time them, alone or against a baseline
+    Perf(perf::Options),
+    /// Say whether builds give the same results, what differs, and why
+    Compare(compare::Options),
+    /// Say what a build really is: its libraries and their hashes, its versions and its features
+    Inspect(inspect::Options),
+    /// Judge the backward pass of each case against finite differences of the reference
+    Grad(Options),
+    /// Run cases that are drawn from a seed, and shrink those that fail
+    Fuzz(fuzz::Options),
+    /// Plant faults in a backend, and show which of them the suites catch
+    Selftest(selftest::Options),
+    /// Show where one case is wrong, from which amplitude, and which number format errs like that
+    Explain(explain::Options),
+    /// Compare servers on a real model, by a rule that is fixed before the run
+    CompareModels(compare_models::Options),
+    /// Show saved results in any format, without running anything
+    Report(report::Options),
+    /// Print the script that completes commands and flags in a shell
+    Completions(completions::Options),
+}
+
+#[derive(clap::Args, Clone)]
+struct Options {
+    /// List every case on the console, and tell the story of known and `range` rows too
+    #[arg(short, long)]
+    verbose: bool,
+
+    /// Print the selected case ids, and run nothing
+    #[arg(long)]
+    list: bool,
+
+    /// Print the ops; with --verbose, their parameters too
+    #[arg(long)]
+    list_ops: bool,
+
+    /// Print the ops and types of the build that have no case
+    #[arg(long)]
+    show_coverage: bool,
+
+    #[command(flatten)]
+    selection: Selection,
+
+    /// Take the cases from ops that llama.cpp exported from a model's graph
+    #[arg(long, value_name = "FILE", conflicts_with = "cases", help_heading = "Cases")]
+    test_file: Option<PathBuf>,
+
+    /// Run only the I-th of N parts of about equal cost; `report` merges them
+    #[arg(long, value_name = "I/N", help_heading = "Cases")]
+    shard: Option<Shard>,
+
+    #[command(flatten)]
+    settings: Settings,
+
+    #[command(flatten)]
+    reporting: Reporting,
+
+    /// Go on where an earlier run to the same --output-file stopped
+    #[arg(long, requires = "output_file", help_heading = "Results")]
+    resume: bool,
+}
+
+impl Options {
+    /// Hands on the flags that more than one part needs.
+    fn share_flags(&mut self) {
+        self.selection.verbose = self.verbose;
+        self.settings.model.clone_from(&self.selection.model);
+    }
+
+    fn cases(&self) -> Result<Vec<Case>> {
+        match &self.test_file {
+            Some(path) => self.selection.exported_cases(path, &runner::inventory(&self.settings)?),
+            None => self.selection.cases(),
+        }
+    }
+}
+
+/// Runs the `ggml-conform` command with this process's arguments.
+///
+/// Call it first thing in `main`: workers are copies of the running program.
+pub fn main() -> ExitCode {
+    runner::serve_if_worker()
+        .or_else(crate::commands::compare_models::serve_if_helper)
+        .unwrap_or_else(|| exit_code(execute(parse(std::env::args_os().collect()))))
+}
+
+/// The command may stand anywhere among the flags, as in `test-backend-ops`.
+fn parse(mut words: Vec<OsString>) -> Cli {
+    Cli::try_parse_from(&words).unwrap_or_else(|error| {
+        let command = words.iter().skip(2).rposition(|word| Cli::command().find_subcommand(word).is_some());
+        let Some(position) = command.filter(|_| Cli::command().find_subcommand(&words[1]).is_none()) else {
+            error.exit()
+        };
+        words[1..position + 3].rotate_right(1);
+        Cli::parse_from(words)
+    })
+}
+
+fn execute(cli: Cli) -> Result<u8> {
+    let (mode, mut options) = match cli.command.unwrap_or(Command::Test(cli.options)) {
+        Command::Test(options) => (Mode::Test, options),
+        Command::Support(options) => (Mode::Support, options),
+        Command::Perf(options) if options.has_arms() => return perf::race(options),
+        Command::Perf(options) => (Mode::Perf, options.alone()),
+        Command::Compare(options) => return compare::run(options),
+        Command::Inspect(options) => return inspect::run(options),
+        Command::Grad(options) => (Mode::Grad, options),
+        Command::Fuzz(options) => return fuzz::run(options),
+        Command::Selftest(options) => return selftest::run(options),
+        Command::Completions(options) => return completions::run(&options),
+        Command::Explain(options) => return explain::run(&options),
+        Command::CompareModels(options) => return compare_models::run(&options),
+        Command::Report(options) => return report::run(&options),
+    };
+    options.share_flags();
+    if options.list_ops {
+        list::ops(options.verbose)
+    } else if options.show_coverage {
+        coverage::show(options)
+    } else if options.list {
+        list::cases(&options)
+    } else {
+        run::run(mode, options)
+    }
+}
+
+fn exit_code(result: Result<u8>) -> ExitCode {
+    ExitCode::from(result.unwrap_or_else(|error| {
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return PIPE_CLOSED;
+        }
+        if runner::interrupted() {
+            return INTERRUPTED;
+        }
+        log(format!("error: {error:#}\n"));
+        BAD_USE
+    }))
+}

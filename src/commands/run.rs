@@ -1,0 +1,126 @@
+//! `test`, `support`, `perf` and `grad`: results to standard output as they come, progress to standard error.
+
+use std::collections::HashMap;
+use std::io::{IsTerminal, stderr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{FAILED, INTERRUPTED, Options};
+use crate::cases::{Case, Scope};
+use crate::results::{Mode, ModelSummary, Report, Row, Subject, Summary, log};
+use crate::runner;
+use crate::runner::Runner;
+use crate::util::text::counted;
+
+/// Logs get a line of progress this often. Terminals get a bar.
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
+
+/// The cases that this run takes, of all that the flags select.
+pub struct Share {
+    pub cases: Vec<Case>,
+    pub scope: Scope,
+    /// By id, in a shard.
+    positions: HashMap<String, usize>,
+}
+
+impl Share {
+    pub fn of(options: &Options) -> Result<Self> {
+        let (mut cases, settings) = (options.cases()?, &options.settings);
+        let scope = Scope {
+            chose_devices: !settings.devices.is_empty(),
+            chose_variants: !settings.variants.is_empty(),
+            ..Scope::new(&options.selection, options.test_file.is_some(), &cases)
+        };
+        let positions = options.shard.map(|shard| shard.take(&mut cases)).transpose()?.unwrap_or_default();
+        Ok(Self { cases, scope, positions })
+    }
+}
+
+struct Progress {
+    bar: ProgressBar,
+    last_logged: Instant,
+}
+
+impl Progress {
+    fn new(cases: usize) -> Result<Self> {
+        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} cases, {msg}{eta} left")?;
+        Ok(Self { bar: ProgressBar::new(cases as u64).with_style(style), last_logged: Instant::now() })
+    }
+
+    fn show(&mut self, summary: &Summary) {
+        self.bar.set_message(format!("{} failed, ", summary.failed));
+        self.bar.set_position(summary.cases as u64);
+        if !stderr().is_terminal() && self.last_logged.elapsed() > LOG_INTERVAL {
+            let (all, failed) = (self.bar.length().unwrap_or_default(), counted(summary.failed, "row"));
+            log(format!("{} of {all} cases, {failed} failed\n", summary.cases));
+            self.last_logged = Instant::now();
+        }
+    }
+}
+
+pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
+    if mode != Mode::Test && options.settings.variants.is_empty() {
+        options.settings.variants.push("default".to_owned());
+    }
+    let (start, Share { mut cases, scope, positions }) = (Instant::now(), Share::of(&options)?);
+    ctrlc::set_handler(runner::interrupt)?;
+    let destination = options.reporting.open(options.verbose)?;
+    let runner = if mode == Mode::Grad { Runner::start_backward } else { Runner::start }(&options.settings)?;
+    let mut plan = runner.plan(cases.len()).covering(scope, options.shard);
+    for subject in plan.subjects.iter_mut().filter(|_| mode == Mode::Grad) {
+        subject.command = subject.command.replacen(' ', " grad ", 1);
+    }
+
+    for Subject { provenance, .. } in &plan.subjects {
+        match mode {
+            // Hashing beside a timed case would slow it.
+            Mode::Perf => provenance.finish(),
+            _ if destination.shows_all_libraries() => provenance.prepare(),
+            _ => {}
+        }
+    }
+
+    let mut progress = Progress::new(cases.len())?;
+    let mut report = Report::new(mode, &plan, destination, progress.bar.clone())?;
+    report.summary.model = ModelSummary::survey(&cases, |case| runner.support(case))?;
+    if let Some(path) = &options.reporting.output_file {
+        let done = report.keep_journal(path, options.resume, &cases)?;
+        cases.drain(..done);
+    }
+    report.begin()?;
+    let deliver = |mut rows: Vec<Row>| {
+        let position = rows.first().and_then(|row| positions.get(&row.case_id())).copied();
+        rows.iter_mut().for_each(|row| row.position = position);
+        report.case(&mut rows).inspect(|()| progress.show(&report.summary))
+    };
+    let (work, jobs): (fn(&Runner, &_) -> _, _) = match mode {
+        Mode::Test => (Runner::test, runner.jobs()),
+        Mode::Support => (Runner::support, options.settings.jobs()),
+        Mode::Grad => (Runner::grad, options.settings.jobs()),
+        // Anything beside a timed case would slow it.
+        Mode::Perf => (Runner::perf, 1),
+    };
+    // It outlives the jobs, so that its workers are ended together and not waited for one by one.
+    let runner = Arc::new(runner);
+    let shared = Arc::clone(&runner);
+    let ended = runner::heaviest_first(cases, jobs, move |case| work(&shared, case), deliver);
+    report.summary.is_interrupted = runner::interrupted();
+    runner::end_workers();
+    progress.bar.finish_and_clear();
+    ended?;
+
+    report.summary.time = Some(start.elapsed());
+    let summary = report.finish()?;
+    if summary.is_interrupted { Ok(INTERRUPTED) } else { status(&summary) }
+}
+
+pub fn status(summary: &Summary) -> Result<u8> {
+    if summary.failed > 0 {
+        return Ok(FAILED);
+    }
+    ensure!(summary.ran > 0, "no case ran: each was unsupported, or too large. `support` gives the reasons");
+    Ok(0)
+}

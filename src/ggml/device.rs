@@ -1,0 +1,57 @@
+//! A device, and where its backend's code comes from.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Libraries;
+
+/// Among a device's features, this makes it keep weights in its extra buffers.
+pub const REPACKED: &str = "repacked";
+
+/// Where a backend's code comes from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Source {
+    /// ggml's CPU backend, linked into this program.
+    Bundled,
+    Libraries(Libraries),
+    /// Our own CUDA kernel set.
+    Kernels,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Device {
+    pub source: Source,
+    /// Its position among the source's devices.
+    pub index: usize,
+    /// What `-b` takes, such as `CUDA0`.
+    pub name: String,
+    /// What chooses the profile, such as `CUDA`.
+    pub backend: String,
+    pub description: String,
+    pub is_gpu: bool,
+    /// NVIDIA's compute capability.
+    pub capability: Option<f32>,
+    /// Bytes a second that its memory can deliver.
+    pub peak_bandwidth: Option<f64>,
+    /// The compile-time features that are on, and perhaps [`REPACKED`].
+    pub features: Vec<String>,
+    /// Libraries and drivers, each with its version.
+    pub versions: Vec<(String, String)>,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Bundled => f.write_str("the bundled ggml"),
+            Self::Libraries(libraries) => libraries.plugin.display().fmt(f),
+            Self::Kernels => f.write_str("the CUDA kernel set"),
+        }
+    }
+}
+
+impl Device {
+    pub fn is_cuda(&self) -> bool {
+        self.backend == "CUDA" || self.source == Source::Kernels
+    }
+}

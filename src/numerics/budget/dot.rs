@@ -1,0 +1,318 @@
+//! The error of a dot product of one weight row with one column of activations.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::accumulate::Adder;
+use super::conversion::{Conversion, Extremes};
+use super::table::Table;
+use super::{Allowance, Moments, SIGMAS, Sum, binary_grid};
+use crate::numerics::precision::Dot;
+use crate::tensor::Type;
+use crate::tensor::formats::{Float, Group};
+use crate::util::simd;
+use crate::util::simd::tuned;
+
+/// What the model needs to know of a row of weights, whatever the arithmetic.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct WeightRow {
+    values: Moments,
+    /// What is subtracted from each weight's unsigned code.
+    offsets: Moments,
+    grid: f64,
+    least_step: f64,
+}
+
+pub type WeightRows = Table<WeightRow, { size_of::<WeightRow>() / size_of::<f64>() }>;
+
+impl WeightRow {
+    /// One for each row of `values`. Only quantised rows have `groups`.
+    pub fn each(values: &[f64], groups: &[Group], depth: usize) -> Vec<Self> {
+        let steps: Vec<f64> =
+            groups.iter().map(|group| if group.step == 0.0 { f64::INFINITY } else { group.step.abs() }).collect();
+        let offsets: Vec<f64> = groups.iter().map(|group| group.offset).collect();
+        let each = groups.len() / (values.len() / depth);
+        let summarise = |(row, values)| Self {
+            values: Moments::of(values),
+            offsets: depth
+                .checked_div(each)
+                .map_or_else(Moments::default, |group| Moments::repeated(&offsets[row * each..][..each], group)),
+            grid: binary_grid(values),
+            least_step: simd::lowest(&steps[row * each..][..each]),
+        };
+        values.chunks(depth).enumerate().map(summarise).collect()
+    }
+
+    /// A row that is at least as hard as each of `rows`.
+    pub fn worst(rows: &[Self]) -> Self {
+        let or = |a: Self, b: Self| Self {
+            values: a.values.or(b.values),
+            offsets: a.offsets.or(b.offsets),
+            grid: a.grid.min(b.grid),
+            least_step: a.least_step.min(b.least_step),
+        };
+        rows.iter().copied().reduce(or).unwrap_or_default()
+    }
+}
+
+/// One column of activations, as one arithmetic treats it. What does not depend on the row is worked out once.
+#[derive(Clone, Copy)]
+pub struct Column {
+    values: Moments,
+    grid: f64,
+    conversion: Conversion,
+    /// The sums of the activations that meet each group of weights.
+    block_sums: Moments,
+    adder: Adder,
+    is_quantised: bool,
+    /// Relative errors: of weights that do not fit their format, of activations, and of their block sums.
+    weight_rounding: f64,
+    activation_rounding: f64,
+    sum_rounding: f64,
+    rounds_one_way: bool,
+    /// Kernels may sum the unsigned codes and the offsets apart, so that each part rounds alone.
+    splits_offsets: bool,
+    sums_before_quantising: bool,
+    /// What integer divisions cut off, less than the product of the two scales in each block, for a weight step of 1.
+    cut_fractions: f64,
+    /// What underflow may take from one weight.
+    weight_underflow: f64,
+    overflows: bool,
+    /// The least weight, and the least offset, that overflows.
+    weight_limit: f64,
+    offset_limit: f64,
+}
+
+/// One column of activations, with what all paths share.
+pub struct Activations<'a> {
+    values: &'a [f64],
+    weight_type: Type,
+    least_weight_step: f64,
+    moments: Moments,
+    extremes: Extremes,
+    grid: f64,
+    block_sums: Moments,
+    conversions: Vec<(Dot, Conversion)>,
+}
+
+impl<'a> Activations<'a> {
+    /// `worst` bounds the weight rows that this column meets.
+    pub fn new(weight_type: Type, worst: &WeightRow, values: &'a [f64]) -> Self {
+        let group = weight_type.block_format().map_or(values.len(), |format| format.group);
+        let mut sums = vec![0.0; values.len().div_ceil(group)];
+        tuned!(for (sum, block) in sums.iter_mut().zip(values.chunks(group)) {
+            *sum = simd::sum(block);
+        });
+        Self {
+            values,
+            weight_type,
+            least_weight_step: worst.least_step,
+            moments: Moments::of(values),
+            extremes: Extremes::of(values),
+            grid: binary_grid(values),
+            block_sums: Moments::of(&sums),
+            conversions: Vec::new(),
+        }
+    }
+
+    pub fn column(&mut self, dot: &Dot) -> Column {
+        let shared = self.conversions.iter().find(|(other, _)| Conversion::is_shared(dot, other));
+        let conversion = shared.map(|(_, conversion)| *conversion).unwrap_or_else(|| {
+            let conversion = Conversion::new(dot, self.least_weight_step, self.values, self.extremes);
+            self.conversions.push((*dot, conversion));
+            conversion
+        });
+        Column::new(dot, self, conversion)
+    }
+}
+
+impl Column {
+    fn new(dot: &Dot, activations: &Activations, conversion: Conversion) -> Self {
+        let Activations { values, weight_type, moments, grid, block_sums, .. } = *activations;
+        let (format, int8) = (weight_type.block_format(), dot.int8);
+        let sum_format = int8.and_then(|int8| int8.block_sum);
+        let sums_before_quantising = int8.is_some_and(|int8| int8.unquantised_sum);
+        // A sum of codes is off the true sum by the rounding of up to 32 of them.
+        let largest_sum =
+            block_sums.peak * (1.0 + 1e-6) + if sums_before_quantising { 0.0 } else { 32.0 * conversion.noise.peak };
+
+        let type_fits = weight_type.float().is_some_and(|stored| dot.weights.is_as_precise_as(stored));
+        let converts = dot.weights == Float::F16 && (weight_type != Type::F16 || dot.flushes_subnormals);
+        // Kernels that sum in f16 decode their weights first.
+        let is_wide = dot.accumulator.format == Float::F32;
+        let truncated_steps = int8
+            .filter(|int8| int8.truncates_sums)
+            .map_or(0.0, |int8| values.chunks(int8.block.get()).map(|block| simd::peak(block) / 127.0).sum());
+        Self {
+            values: moments,
+            grid,
+            block_sums,
+            adder: dot.accumulator.into(),
+            is_quantised: int8.is_some(),
+            weight_rounding: if dot.weights == Float::F32 || type_fits { 0.0 } else { dot.weights.unit_roundoff() },
+            activation_rounding: match int8 {
+                _ if conversion.noise.peak == 0.0 => 0.0,
+                Some(int8) => int8.scale.unit_roundoff() + int8.scale_product.unit_roundoff(),
+                None => dot.activations.unit_roundoff(),
+            },
+            sum_rounding: sum_format.map_or(0.0, Float::unit_roundoff),
+            // Activations of one magnitude all round the same way, just as truncated ones do.
+            rounds_one_way: dot.truncates_operands || moments.has_one_magnitude_besides_zero(),
+            splits_offsets: format.is_some_and(|format| (format.has_minimum() && is_wide) || sum_format.is_some()),
+            sums_before_quantising,
+            // The least step, without the format's own fraction, stands for the weights' scales.
+            cut_fractions: format.map_or(0.0, |format| truncated_steps / format.unit),
+            weight_underflow: match (converts, dot.flushes_subnormals) {
+                (false, _) => 0.0,
+                (true, true) => Float::F16.min_normal(),
+                (true, false) => Float::F16.subnormal_error(),
+            },
+            overflows: conversion.overflows || sum_format.is_some_and(|sum| largest_sum >= sum.overflow_threshold()),
+            weight_limit: dot.weights.overflow_threshold(),
+            offset_limit: int8.map_or(f64::INFINITY, |int8| int8.scale_product.overflow_threshold() / largest_sum),
+            conversion,
+        }
+    }
+
+    /// The sum of the squared products with `row`, or a little more.
+    #[inline(always)]
+    pub fn energy(&self, row: &WeightRow) -> f64 {
+        row.values.energy(&self.values)
+    }
+
+    /// Lets the allowances of the products with `rows` admit this arithmetic too.
+    pub fn widen(self, allowances: &mut [Allowance], rows: &WeightRows, results: &[f64]) {
+        rows.widen(
+            allowances,
+            results,
+            #[inline(always)]
+            move |row, result| self.allowance(row, result),
+        );
+    }
+
+    /// The allowance of the product with `row`, whose exact value is `result`.
+    #[inline(always)]
+    pub fn allowance(&self, row: &WeightRow, result: f64) -> Allowance {
+        let (energy, total, noise) = (self.energy(row), result.abs(), &self.conversion.noise);
+        let weights_fit = row.values.peak * self.weight_rounding <= row.grid;
+        let weight_rounding = if weights_fit { 0.0 } else { self.weight_rounding };
+        let rounding = weight_rounding + self.activation_rounding;
+        let is_exact = (rounding == 0.0) & (!self.is_quantised | (row.grid > 0.0));
+
+        let mut sum =
+            Sum { terms: self.values.count, energy, total, grid: if is_exact { row.grid * self.grid } else { 0.0 } };
+        let (offsets, mut offset_error) = (&row.offsets, 0.0);
+        let has_offsets = self.splits_offsets & (offsets.peak > 0.0);
+        if has_offsets {
+            let offset_total = (offsets.mean() * self.values.sum).abs();
+            sum.energy = 2.0 * energy + 3.0 * offsets.energy(&self.values);
+            sum.total += 2.0 * offset_total;
+            if !is_exact {
+                let spread = offsets.peak * (self.block_sums.squares / 3.0).sqrt();
+                offset_error = (2.0 * rounding + self.sum_rounding) * (SIGMAS * spread + offset_total);
+            }
+            if self.sums_before_quantising {
+                // Rows have similar offsets, so this error is much the same down a column.
+                offset_error += SIGMAS * offsets.energy(noise).sqrt();
+            }
+        }
+        let summing = sum.allowance(self.adder);
+
+        let operand_variance = row.values.energy(noise) + weight_rounding * weight_rounding * 3f64.recip() * energy;
+        let sigma = (operand_variance + summing.sigma * summing.sigma).sqrt();
+        let shared = row.values.coherence().max(self.values.coherence()) * (SIGMAS * sigma + rounding * total);
+        let truncation = if self.rounds_one_way { rounding * total } else { 0.0 };
+        let cut_fractions = if row.least_step < f64::INFINITY { self.cut_fractions * row.least_step } else { 0.0 };
+        let operands_overflow = (row.values.peak >= self.weight_limit) | (offsets.peak >= self.offset_limit);
+        let overflows = summing.overflows | self.overflows | operands_overflow;
+        Allowance {
+            sigma,
+            bias: shared + truncation + cut_fractions + offset_error + summing.bias,
+            loss: self.loss(row, has_offsets) + summing.loss + self.adder.clamping_loss(overflows),
+            overflows,
+        }
+    }
+
+    #[inline(always)]
+    fn loss(&self, row: &WeightRow, has_offsets: bool) -> f64 {
+        let (Conversion { lost, lost_sum, .. }, mut loss) = (&self.conversion, 0.0);
+        if lost.peak > 0.0 {
+            let through = |weights: &Moments| SIGMAS * weights.energy(lost).sqrt() + weights.mean().abs() * lost_sum;
+            loss += through(&row.values) + if has_offsets { through(&row.offsets) } else { 0.0 };
+        }
+        if (self.weight_underflow > 0.0) & (row.grid == 0.0) {
+            let each = self.weight_underflow.min(row.values.peak);
+            loss += each * (SIGMAS * self.values.squares.sqrt() + self.values.sum.abs());
+        }
+        loss
+    }
+}
+
+#[cfg(test)]
+mod quantised_tests {
+    use rand::{Rng as _, SeedableRng};
+
+    use super::*;
+    use crate::graph::inputs::{Rng, uniform};
+    use crate::numerics::budget::Budget;
+    use crate::numerics::judge::{Expectation, Verdict};
+
+    const DEPTH: usize = 1024;
+    const SIDE: usize = 64;
+
+    fn product(a: &[f64], b: &[f64]) -> f64 {
+        a.iter().zip(b).map(|(a, b)| a * b).sum()
+    }
+
+    /// The verdict on `kernel`, which multiplies one block of 32, for probes or for uniform activations.
+    fn verdict(ty: &str, dot: &str, is_probe: bool, kernel: impl Fn(&[f64], &[f64]) -> f64) -> Verdict {
+        let (ty, dot): (Type, Dot) = (ty.parse().unwrap(), toml::from_str(dot).unwrap());
+        let (format, mut rng) = (ty.block_format().unwrap(), Rng::seed_from_u64(1));
+        let mut bytes = vec![0; ty.bytes_for(SIDE * DEPTH)];
+        let (mut weights, mut activations) = (vec![0.0; SIDE * DEPTH], vec![0.0; SIDE * DEPTH]);
+        rng.fill_bytes(&mut bytes);
+        format.tame(&mut bytes, || (1.0, 1.0));
+        let mut groups = Vec::new();
+        format.decode(&bytes, &mut weights, Some(&mut groups));
+        uniform(&mut rng, -3.0, 3.0, &mut activations);
+        for (index, value) in activations.iter_mut().enumerate().filter(|_| is_probe) {
+            *value = if index % 32 == 0 { 127f64.copysign(*value) } else { value.round() };
+        }
+
+        let (mut values, mut got, mut allowances) = (Vec::new(), Vec::new(), Vec::new());
+        for activations in activations.chunks(DEPTH) {
+            for (weights, row) in weights.chunks(DEPTH).zip(WeightRow::each(&weights, &groups, DEPTH)) {
+                let exact = product(weights, activations);
+                values.push(exact);
+                got.push(weights.chunks(32).zip(activations.chunks(32)).map(|(a, b)| kernel(a, b)).sum());
+                allowances.push(Activations::new(ty, &row, activations).column(&dot).allowance(&row, exact));
+            }
+        }
+        let budget = Budget::Each(allowances.into());
+        Expectation { shape: [SIDE, SIDE, 1, 1], format: None, values: &values, budget: &budget }.judge(&got).verdict
+    }
+
+    #[test]
+    fn truncated_sums_pass_only_where_declared() {
+        let int8 = |truncates| format!("int8 = {{ block = 32, scale = 'f16', truncates_sums = {truncates} }}");
+        // The scale of a tamed iq2_xxs block is 1/256.
+        let divided = |a: &[f64], b: &[f64]| (product(a, b) * 256.0).trunc() / 256.0;
+        assert_eq!(verdict("iq2_xxs", &int8(true), true, divided), Verdict::Pass);
+        assert_eq!(verdict("iq2_xxs", &int8(false), true, divided), Verdict::Fail);
+        assert_eq!(verdict("iq2_xxs", &int8(true), true, |a, b| divided(a, b) * 128.0 / 127.0), Verdict::Fail);
+    }
+
+    #[test]
+    fn four_bit_activations_pass_only_where_declared() {
+        let format = "mxfp4".parse::<Type>().unwrap().block_format().unwrap();
+        let narrowed = |a: &[f64], b: &[f64]| {
+            let step = (Moments::of(b).peak.log2().round() - 3.0).exp2();
+            a.iter().zip(b).map(|(a, b)| a * step * format.nearest_level(b / step)).sum::<f64>()
+        };
+        for is_probe in [false, true] {
+            assert_eq!(verdict("mxfp4", "fp4_block = 32", is_probe, narrowed), Verdict::Pass);
+            assert_eq!(verdict("mxfp4", "int8 = { block = 32, scale = 'f16' }", is_probe, narrowed), Verdict::Fail);
+            assert_eq!(verdict("mxfp4", "fp4_block = 32", is_probe, |a, b| narrowed(a, b) / 2.0), Verdict::Fail);
+        }
+    }
+}

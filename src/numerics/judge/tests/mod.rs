@@ -1,0 +1,112 @@
+//! The judge, the budgets and the built-in profiles against simulated kernels: correct ones must pass,
+//! and faulty ones must fail. `JUDGE_TEST_SEEDS=200 cargo test --lib judge` tries more seeds.
+
+mod attention_kernels;
+mod dot_kernels;
+mod false_alarms;
+mod planted_faults;
+mod range;
+mod rules;
+
+use rayon::prelude::*;
+
+use super::{Expectation, Judgement, Verdict};
+use crate::cases::Case;
+use crate::ggml::{Device, Source};
+use crate::graph::inputs::Inputs;
+use crate::graph::{Graph, Oracle};
+use crate::numerics::budget::Budget;
+use crate::numerics::precision::{Arithmetic, Environment, Profile};
+use crate::tensor::Operand;
+
+/// The last has no profile of its own, so it gets the generic one.
+const BACKENDS: [&str; 3] = ["CPU", "CUDA", "Vulkan"];
+
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("JUDGE_TEST_SEEDS").map_or(2, |count| count.parse().expect("JUDGE_TEST_SEEDS is a count"))
+}
+
+impl Device {
+    /// A recent device of `backend`, for tests that run nothing on it.
+    pub fn imagined(backend: &str) -> Self {
+        Self {
+            source: Source::Bundled,
+            index: 0,
+            name: backend.to_owned(),
+            backend: backend.to_owned(),
+            description: String::new(),
+            is_gpu: backend != "CPU",
+            capability: (backend == "CUDA").then_some(9.0),
+            peak_bandwidth: None,
+            features: Vec::new(),
+            versions: Vec::new(),
+        }
+    }
+}
+
+/// A backend's built-in profile on a recent device, under the default variant.
+fn arithmetic(backend: &str) -> Arithmetic {
+    arithmetic_of(&Device::imagined(backend), &Environment::new())
+}
+
+fn arithmetic_of(device: &Device, environment: &Environment) -> Arithmetic {
+    Profile::for_backend(&device.backend).unwrap().resolve(device, environment)
+}
+
+/// One case with one seed.
+struct Trial<'a> {
+    case: &'a Case,
+    seed: u64,
+    graph: &'a Graph,
+    inputs: &'a Inputs,
+    oracle: Oracle<'a>,
+}
+
+impl Trial<'_> {
+    fn with<T>(id: &str, seed: u64, run: impl FnOnce(&Trial) -> T) -> T {
+        let case = Case::parse(id).unwrap();
+        let graph = case.graph();
+        let inputs = Inputs::generate(&graph, case.id(), seed);
+        run(&Trial { case: &case, seed, graph: &graph, inputs: &inputs, oracle: Oracle::evaluate(&graph, &inputs) })
+    }
+
+    /// The sources of a case that is a single op.
+    fn operands(&self) -> Vec<Operand<'_>> {
+        let (_, _, sources) = self.graph.ops().next().unwrap();
+        let nodes = sources.iter().map(|&source| &self.graph.nodes[source]);
+        nodes.map(|node| Operand::stored(&node.layout, self.inputs.bytes(node.storage))).collect()
+    }
+
+    fn judge_within(&self, budget: &Budget, got: &[f64]) -> Judgement {
+        let layout = self.graph.result().layout;
+        Expectation { shape: layout.ne, format: layout.ty.float(), values: self.oracle.values(), budget }.judge(got)
+    }
+
+    fn judge(&self, arithmetic: &Arithmetic, got: &[f64]) -> Judgement {
+        self.judge_within(&self.oracle.budget(arithmetic), got)
+    }
+
+    /// A line for the report, unless the verdict is one of `wanted`.
+    fn complaint(&self, what: &str, judgement: &Judgement, wanted: &[Verdict]) -> Option<String> {
+        let Judgement { verdict, metrics, reason, .. } = judgement;
+        let (id, seed, used) = (self.case.id(), self.seed, metrics.budget_used);
+        (!wanted.contains(verdict))
+            .then(|| format!("{what}: {id}, seed {seed}: {}, {used:.2} of the budget. {reason}", verdict.name()))
+    }
+}
+
+/// Runs `check` on every case with every seed, and fails with all of its complaints.
+fn check_all(ids: &[String], check: impl Fn(&Trial) -> Vec<String> + Sync) {
+    assert!(!ids.is_empty());
+    let trials: Vec<_> = ids.iter().flat_map(|id| seeds().map(move |seed| (id, seed))).collect();
+    let complaints: Vec<String> = trials.par_iter().flat_map(|(id, seed)| Trial::with(id, *seed, &check)).collect();
+    assert!(complaints.is_empty(), "{} wrong verdicts:\n{}", complaints.len(), complaints.join("\n"));
+}
+
+/// The ids of `op` with one choice from each of `axes`.
+fn cross(op: &str, axes: &[&[&str]]) -> Vec<String> {
+    let extend = |starts: Vec<String>, axis: &&[&str]| {
+        starts.iter().flat_map(|start| axis.iter().map(move |choice| format!("{start}{choice},"))).collect()
+    };
+    axes.iter().fold(vec![String::new()], extend).iter().map(|params| format!("{op}({params})")).collect()
+}

@@ -1,0 +1,5 @@
+//! Profiles, budgets and the judge. Nothing here runs a backend or knows an op.
+
+pub mod budget;
+pub mod judge;
+pub mod precision;

@@ -1,0 +1,203 @@
+//! `--baseline`: what has changed since an earlier run.
+
+mod change;
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
+use serde::Serialize;
+
+pub use change::{Change, Kind};
+
+use super::saved::Gap;
+use super::{Mode, Plan, Row, Saved, log};
+use crate::cases::Case;
+use crate::util::escape;
+use crate::util::text::counted;
+
+/// The console lists so many cases of each kind, unless it is verbose.
+const LISTED_ENTRIES: usize = 20;
+
+/// A case on a device that changed alike under some variants.
+#[derive(Serialize)]
+pub struct Entry {
+    pub case: String,
+    pub device: String,
+    pub variants: Vec<String>,
+    pub detail: String,
+}
+
+impl Entry {
+    pub fn place(&self) -> String {
+        format!("on {} under {}", self.device, self.variants.join(", "))
+    }
+}
+
+pub struct Baseline {
+    pub name: String,
+    mode: Mode,
+    plan: Plan,
+    rows: Vec<Row>,
+    /// Whether each row's twin has come.
+    is_met: Vec<bool>,
+    by_key: HashMap<String, usize>,
+    /// The same under today's spelling of each id. Parsing them all is put off until a row finds no twin.
+    by_current_key: OnceCell<HashMap<String, usize>>,
+    /// Rows of each kind.
+    pub counts: BTreeMap<Kind, usize>,
+    /// Without the kinds that are no news.
+    pub entries: BTreeMap<Kind, Vec<Entry>>,
+    /// The baseline's rows that this run did not ask for.
+    unselected: usize,
+}
+
+impl Baseline {
+    pub fn read(paths: &[PathBuf]) -> Result<Self> {
+        let Saved { mode, plan, rows, gaps } = Saved::read_all(paths).context("--baseline")?;
+        for gap in gaps {
+            match gap {
+                Gap::Cut(message) => bail!("--baseline: {message}"),
+                Gap::Shards(message) | Gap::Rows(message) => log(format!("warning: --baseline: {message}\n")),
+            }
+        }
+        let name = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
+        let by_key = rows.iter().map(Row::key).zip(0..).collect();
+        let (is_met, counts, entries) = (vec![false; rows.len()], BTreeMap::new(), BTreeMap::new());
+        Ok(Self {
+            name,
+            mode,
+            plan,
+            rows,
+            is_met,
+            by_key,
+            by_current_key: OnceCell::new(),
+            counts,
+            entries,
+            unselected: 0,
+        })
+    }
+
+    /// Refuses a baseline against which no regression could show.
+    pub fn check(&self, mode: Mode, plan: &Plan) -> Result<()> {
+        let judges_forward = |mode| matches!(mode, Mode::Test | Mode::Perf);
+        ensure!(
+            mode == self.mode || (judges_forward(mode) && judges_forward(self.mode)),
+            "the baseline {} is from `{}`, and these results are from `{}`",
+            self.name,
+            self.mode.name(),
+            mode.name()
+        );
+        let arms = |plan: &Plan| plan.arms().map(|(device, variant)| format!("{device}/{variant}")).collect::<Vec<_>>();
+        let (old, new) = (arms(&self.plan), arms(plan));
+        ensure!(
+            old.iter().any(|old| new.iter().any(|new| new.eq_ignore_ascii_case(old))),
+            "the baseline {} has no device and variant in common with these results: it has {}, and they have {}",
+            self.name,
+            old.join(", "),
+            new.join(", ")
+        );
+        if self.plan.seed != plan.seed {
+            log(format!("warning: the baseline has seed {}, so only verdicts are compared\n", self.plan.seed));
+        }
+        Ok(())
+    }
+
+    fn twin(&self, row: &Row) -> Option<usize> {
+        let respell = || {
+            let waiting = self.rows.par_iter().enumerate().zip(&self.is_met).filter(|(_, is_met)| !**is_met);
+            waiting
+                .filter_map(|((index, row), _)| Some((row.key_as(Case::parse(&row.case_id()).ok()?.id()), index)))
+                .collect()
+        };
+        let key = row.key();
+        self.by_key.get(&key).or_else(|| self.by_current_key.get_or_init(respell).get(&key)).copied()
+    }
+
+    pub fn compare(&mut self, row: &mut Row, plan: &Plan) {
+        let twin = self.twin(row).inspect(|&index| self.is_met[index] = true);
+        let change =
+            Change::between(twin.map(|index| &self.rows[index]), row, plan.strict, self.plan.seed == plan.seed);
+        self.enter(change.kind, row, &change.detail);
+        row.change = Some(change);
+    }
+
+    fn enter(&mut self, kind: Kind, row: &Row, detail: &str) {
+        *self.counts.entry(kind).or_default() += 1;
+        if kind > Kind::Missing {
+            return;
+        }
+        let (entries, case, variant) = (self.entries.entry(kind).or_default(), row.case_id(), row.variant.clone());
+        match entries.last_mut().filter(|last| last.case == case && last.device == row.device && last.detail == detail)
+        {
+            Some(last) => last.variants.push(variant),
+            None => {
+                entries.push(Entry {
+                    case,
+                    device: row.device.clone(),
+                    variants: vec![variant],
+                    detail: detail.into(),
+                });
+            }
+        }
+    }
+
+    /// Sorts the rows that found no twin. Unless the run `is_whole`, they may be in another part of it.
+    pub fn finish(&mut self, plan: &Plan, is_whole: bool) {
+        let earlier = self.plan.scope.clone();
+        let expects_case = plan.scope.expects(&earlier);
+        let expects_arm =
+            |row: &Row| match plan.subjects.iter().find(|it| it.device.name.eq_ignore_ascii_case(&row.device)) {
+                None => !plan.scope.chose_devices,
+                Some(it) => {
+                    !plan.scope.chose_variants || it.variants.iter().any(|name| name.eq_ignore_ascii_case(&row.variant))
+                }
+            };
+        let by_key = std::mem::take(&mut self.by_key);
+        let is_met = std::mem::take(&mut self.is_met);
+        // A file may repeat a row, and then the key leads to its last copy.
+        for row in std::mem::take(&mut self.rows).into_iter().filter(|row| !is_met[by_key[&row.key()]]) {
+            if is_whole && expects_arm(&row) && expects_case(&row.op, &row.params) {
+                self.enter(Kind::Missing, &row, &format!("was {}", row.label()));
+            } else {
+                self.unselected += 1;
+            }
+        }
+    }
+
+    pub fn missing(&self) -> &[Entry] {
+        self.entries.get(&Kind::Missing).map_or(&[], Vec::as_slice)
+    }
+
+    /// The changes, for a terminal.
+    pub fn listing(&self, verbose: bool) -> String {
+        let mut lines = vec![String::new(), format!("rows against {}: {}", self.name, self.headline())];
+        for (kind, entries) in &self.entries {
+            let (listed, rest) =
+                entries.split_at(if verbose { entries.len() } else { entries.len().min(LISTED_ENTRIES) });
+            lines.push(format!("  {}", kind.name()));
+            for entry in listed {
+                lines.extend([format!("    {}", entry.case), format!("      {}, {}", entry.detail, entry.place())]);
+            }
+            lines.extend((!rest.is_empty()).then(|| format!("    and {} more; -v lists all", rest.len())));
+        }
+        lines.iter().map(|line| format!("{}\n", escape::line(line))).collect()
+    }
+
+    /// The counts in a sentence.
+    pub fn headline(&self) -> String {
+        let counts = self.counts.iter().map(|(kind, count)| match kind {
+            Kind::NewFailure | Kind::NewCase => counted(*count, kind.name()),
+            Kind::Grew => format!("{} grew", counted(*count, "error")),
+            Kind::Same => format!("{count} unchanged"),
+            _ => format!("{count} {}", kind.name()),
+        });
+        let unselected = match self.unselected {
+            0 => String::new(),
+            rows => format!("; this run leaves out {} of the baseline", counted(rows, "row")),
+        };
+        format!("{}{unselected}", counts.collect::<Vec<_>>().join(", "))
+    }
+}

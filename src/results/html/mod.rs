@@ -1,0 +1,75 @@
+//! `--output html`: one page that needs no other file and no network.
+
+mod data;
+
+use anyhow::Result;
+
+use super::{Mode, Plan, Row, Summary, Writer};
+use crate::util::escape;
+use crate::util::text::counted;
+use data::Data;
+
+const PAGE: &str = include_str!("page.html");
+const STYLE: &str = include_str!("style.css");
+const SCRIPT: &str = concat!(
+    include_str!("data.js"),
+    include_str!("heat.js"),
+    include_str!("charts.js"),
+    include_str!("rows.js"),
+    include_str!("filters.js"),
+);
+
+pub struct Html<'a> {
+    mode: Mode,
+    plan: &'a Plan,
+    data: Data,
+}
+
+/// Replaces each `{{name}}` of the page in one pass, so that no value is searched for names.
+fn fill(values: &[(&str, &str)]) -> String {
+    let mut pieces = PAGE.split("{{");
+    let mut page = pieces.next().unwrap_or_default().to_owned();
+    for (name, rest) in pieces.filter_map(|piece| piece.split_once("}}")) {
+        let (_, value) = values.iter().find(|(other, _)| *other == name).expect("each name of the page has a value");
+        page.extend([value, rest]);
+    }
+    page
+}
+
+impl<'a> Html<'a> {
+    pub fn new(mode: Mode, plan: &'a Plan) -> Self {
+        Self { mode, plan, data: Data::new(mode) }
+    }
+}
+
+impl Writer for Html<'_> {
+    fn case(&mut self, rows: &[Row]) -> Result<String> {
+        rows.iter().for_each(|row| self.data.add(row, self.plan.strict));
+        Ok(String::new())
+    }
+
+    fn tail(&mut self, summary: &Summary) -> Result<String> {
+        let devices: Vec<String> = self.plan.subjects.iter().map(|subject| subject.device.to_string()).collect();
+        let mut notes = vec![format!("{} on {}", counted(summary.cases, "case"), devices.join("; "))];
+        notes.extend(summary.baseline.iter().map(|it| format!("Rows against {}: {}", it.name, it.headline())));
+        notes.extend(summary.gaps.iter().map(|gap| format!("Incomplete: {gap}")));
+        let notes: String = notes.iter().map(|note| format!("<p>{}</p>", escape::xml(note))).collect();
+        let tone = match summary.failed {
+            0 if summary.is_conclusive() => "good",
+            0 => "doubtful",
+            _ => "bad",
+        };
+        Ok(fill(&[
+            ("mode", self.mode.name()),
+            ("result", &summary.result()),
+            ("tone", tone),
+            ("notes", &notes),
+            ("summary", escape::xml(&summary.closing(true)).trim_start()),
+            ("provenance", &escape::xml(&format!("{:#}", self.plan))),
+            // Nothing in the data can then end its element, or start a comment.
+            ("data", &serde_json::to_string(&self.data)?.replace('<', "\\u003c")),
+            ("style", STYLE),
+            ("script", SCRIPT),
+        ]))
+    }
+}

@@ -1,0 +1,106 @@
+//! `--output junit`: a suite per device and op, and a test case per row. Only what fails the run is a failure.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::{Plan, Row, Summary, Writer, console};
+use crate::numerics::judge::Verdict;
+use crate::util::escape;
+
+/// The element within a test case that did not pass.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Failure,
+    Error,
+    Skipped,
+}
+
+#[derive(Default)]
+struct Suite {
+    cases: String,
+    tests: usize,
+    outcomes: BTreeMap<Outcome, usize>,
+}
+
+fn attribute(text: &str) -> String {
+    escape::xml(&escape::line(text))
+}
+
+fn counts<'a>(suites: impl Iterator<Item = &'a Suite> + Clone) -> String {
+    let of = |outcome| suites.clone().filter_map(|suite| suite.outcomes.get(&outcome)).sum::<usize>();
+    let [failures, errors, skipped] = [Outcome::Failure, Outcome::Error, Outcome::Skipped].map(of);
+    let tests: usize = suites.map(|suite| suite.tests).sum();
+    format!(r#"tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}""#)
+}
+
+pub struct Junit<'a> {
+    plan: &'a Plan,
+    suites: BTreeMap<String, Suite>,
+}
+
+impl<'a> Junit<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        Self { plan, suites: BTreeMap::new() }
+    }
+
+    /// `problem` is the outcome with its message and its story.
+    fn add(&mut self, class: String, name: &str, seconds: f64, problem: Option<(Outcome, &str, &str)>) {
+        let start = format!(
+            r#"    <testcase classname="{}" name="{}" time="{seconds:.6}""#,
+            attribute(&class),
+            attribute(name)
+        );
+        let suite = self.suites.entry(class).or_default();
+        suite.tests += 1;
+        let Some((outcome, message, story)) = problem else { return suite.cases += &format!("{start}/>\n") };
+        *suite.outcomes.entry(outcome).or_default() += 1;
+        let tag = match outcome {
+            Outcome::Failure => "failure",
+            Outcome::Error => "error",
+            Outcome::Skipped => "skipped",
+        };
+        let (message, story) = (attribute(message), escape::xml(story));
+        suite.cases += &format!("{start}>\n      <{tag} message=\"{message}\">{story}</{tag}>\n    </testcase>\n");
+    }
+}
+
+impl Writer for Junit<'_> {
+    fn case(&mut self, rows: &[Row]) -> Result<String> {
+        for row in rows {
+            let outcome = match row.verdict {
+                Verdict::Pass => None,
+                _ if !row.fails_run(self.plan.strict) => Some(Outcome::Skipped),
+                Verdict::Crash | Verdict::Timeout => Some(Outcome::Error),
+                _ => Some(Outcome::Failure),
+            };
+            let has_story = row.fails_run(self.plan.strict) || row.is_fault();
+            let story = if has_story { console::failures([row].into_iter()) } else { String::new() };
+            let message = format!("{}: {}", row.label(), row.reason);
+            let (class, name) = (format!("{}.{}", row.device, row.op), format!("{} [{}]", row.case_id(), row.variant));
+            let seconds = row.timing.map_or(0.0, |timing| timing.seconds);
+            self.add(class, &name, seconds, outcome.map(|outcome| (outcome, message.as_str(), story.as_str())));
+        }
+        Ok(String::new())
+    }
+
+    fn tail(&mut self, summary: &Summary) -> Result<String> {
+        let program = env!("CARGO_PKG_NAME");
+        if !summary.is_conclusive() {
+            let problem = (Outcome::Error, &*summary.result(), &*summary.gaps.join("\n"));
+            self.add(program.to_owned(), "the run is complete", 0.0, Some(problem));
+        }
+        let suite = |(name, suite): (&String, &Suite)| {
+            let (name, counts) = (attribute(name), counts([suite].into_iter()));
+            format!("  <testsuite name=\"{name}\" {counts}>\n{}  </testsuite>\n", suite.cases)
+        };
+        let (counts, suites) = (counts(self.suites.values()), self.suites.iter().map(suite).collect::<String>());
+        let story = escape::xml(&format!("{:#}{}", self.plan, summary.closing(false)));
+        let about = format!(
+            "  <testsuite name=\"about this run\" tests=\"0\">\n    <system-out>{story}</system-out>\n  </testsuite>\n"
+        );
+        Ok(format!(
+            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"{program}\" {counts}>\n{about}{suites}</testsuites>\n"
+        ))
+    }
+}

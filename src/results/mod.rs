@@ -1,0 +1,114 @@
+//! Rows, and the formats that show them.
+
+mod baseline;
+mod columns;
+pub mod console;
+pub mod csv;
+mod html;
+mod journal;
+mod json;
+mod junit;
+mod markdown;
+mod matrix;
+mod model;
+mod output;
+mod plan;
+mod row;
+mod saved;
+mod sink;
+mod sql;
+mod status;
+mod summary;
+mod support;
+mod tensors;
+
+use anyhow::Result;
+
+pub use baseline::Baseline;
+pub use model::ModelSummary;
+pub use output::{Report, Reporting};
+pub use plan::{Plan, Subject};
+pub use row::{Effect, Row, Timing, Untested};
+pub use saved::{Gap, Saved};
+pub use sink::{OutputFile, Sink, Stdout, log, open_locked};
+pub use summary::Summary;
+pub use tensors::ByTensor;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Mode {
+    #[default]
+    Test,
+    Support,
+    Perf,
+    Grad,
+}
+
+impl Mode {
+    const ALL: [Self; 4] = [Self::Test, Self::Support, Self::Perf, Self::Grad];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Test => "test",
+            Self::Support => "support",
+            Self::Perf => "perf",
+            Self::Grad => "grad",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// For people
+    #[default]
+    #[value(alias = "txt", alias = "log")]
+    Console,
+    /// A row per case and variant
+    Csv,
+    /// CSV with a row per case, and columns per variant
+    Matrix,
+    /// The plan, the rows and the summary
+    Json,
+    /// A comment for a pull request
+    #[value(alias = "md")]
+    Markdown,
+    /// One page that works offline, with a heat map, charts and filters
+    #[value(alias = "htm")]
+    Html,
+    /// XML for the test tab of a CI system
+    #[value(alias = "xml")]
+    Junit,
+    /// Statements for the table of test-backend-ops
+    Sql,
+    /// A table in Markdown of the ops that each device accepts
+    Support,
+}
+
+/// Turns rows into the text of one format, case by case.
+pub trait Writer {
+    fn head(&self) -> Result<String> {
+        Ok(String::new())
+    }
+
+    /// `rows` are those of one case on one device.
+    fn case(&mut self, rows: &[Row]) -> Result<String>;
+
+    fn tail(&mut self, _summary: &Summary) -> Result<String> {
+        Ok(String::new())
+    }
+}
+
+impl Format {
+    pub fn writer<'a>(self, mode: Mode, plan: &'a Plan, verbose: bool) -> Box<dyn Writer + 'a> {
+        match self {
+            Self::Console => Box::new(console::Console::new(mode, plan, verbose)),
+            Self::Csv => Box::new(csv::Csv::new(mode, plan)),
+            Self::Html => Box::new(html::Html::new(mode, plan)),
+            Self::Json => Box::new(json::Json::new(mode, plan)),
+            Self::Junit => Box::new(junit::Junit::new(plan)),
+            Self::Markdown => Box::new(markdown::Markdown::new(mode, plan)),
+            Self::Matrix => Box::new(matrix::Matrix::new(mode, plan)),
+            Self::Sql => Box::new(sql::Sql::new(mode, plan)),
+            Self::Support => Box::new(support::Support::new(mode, plan)),
+        }
+    }
+}

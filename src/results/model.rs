@@ -1,0 +1,116 @@
+//! The end of a run on a model: the verdicts by tensor, and the tensors whose op a device declines.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use anyhow::Result;
+
+use super::{ByTensor, Row};
+use crate::cases::{Case, Place};
+use crate::numerics::judge::Verdict;
+use crate::util::escape;
+
+#[derive(Default)]
+struct Tally {
+    is_cpu: bool,
+    /// A tensor without a remark may only have been asked about.
+    has_run: bool,
+    verdicts: ByTensor,
+    /// Without F32 required, and with it. What was never asked is missing.
+    declined: BTreeMap<bool, ByTensor>,
+}
+
+#[derive(Default)]
+pub struct ModelSummary {
+    /// By case id. Other ids tell their place themselves, but for the number of layers.
+    places: HashMap<String, Place>,
+    devices: BTreeMap<String, Tally>,
+}
+
+impl ModelSummary {
+    pub fn new(cases: &[Case]) -> Self {
+        let places = cases.iter().filter_map(|case| Some((case.id().to_owned(), case.place()?))).collect();
+        Self { places, devices: BTreeMap::new() }
+    }
+
+    /// Asks whether the devices would take each of the model's products with F32 required, which not every suite runs.
+    pub fn survey(cases: &[Case], support: impl Fn(&Case) -> Result<Vec<Row>>) -> Result<Self> {
+        let mut summary = Self::new(cases);
+        let plain = cases.iter().filter(|case| case.place().is_some_and(|place| place.condition.is_empty()));
+        for case in plain.filter_map(Case::requiring_f32) {
+            if let Some(place) = case.place() {
+                summary.add_support(&place, &support(&case)?);
+            }
+        }
+        Ok(summary)
+    }
+
+    /// Takes the rows of one case.
+    pub fn add(&mut self, rows: &[Row]) {
+        let Some(id) = rows.first().filter(|row| row.params.contains("tensor=")).map(Row::case_id) else { return };
+        let Some(place) = self.places.remove(&id).or_else(|| Case::parse(&id).ok()?.place()) else { return };
+        self.add_support(&place, rows);
+        for rows in rows.chunk_by(|a, b| a.device == b.device) {
+            let tally = self.devices.entry(rows[0].device.clone()).or_default();
+            tally.has_run |= rows.iter().any(Row::ran);
+            tally.verdicts.add(&place, None);
+            for remark in remarks(rows, |row| (row.verdict != Verdict::Pass).then(|| row.label())) {
+                tally.verdicts.add(&place, Some(&remark));
+            }
+        }
+    }
+
+    /// Takes from the rows of one case only whether each device declined it.
+    pub fn add_support(&mut self, place: &Place, rows: &[Row]) {
+        let refusal = |row: &Row| (row.verdict == Verdict::Unsupported).then(|| row.reason.clone());
+        for rows in rows.chunk_by(|a, b| a.device == b.device) {
+            let tally = self.devices.entry(rows[0].device.clone()).or_default();
+            tally.is_cpu = rows[0].backend == "CPU";
+            let declined = tally.declined.entry(place.requires_f32()).or_default();
+            // A variant's own refusal, as of a buffer type, is not the device's.
+            let reason = rows.iter().map(refusal).collect::<Option<Vec<_>>>().map(|mut reasons| reasons.remove(0));
+            declined.add(&Place { condition: String::new(), ..place.clone() }, reason.as_deref());
+        }
+    }
+
+    /// Lines about the tensors whose op `device` declines, with F32 required and without.
+    pub fn declined(&self, device: &str) -> Vec<String> {
+        let Some(tally) = self.devices.get(device) else { return Vec::new() };
+        let mut lines = Vec::new();
+        for (&requires_f32, declined) in &tally.declined {
+            let (tensors, with) = (declined.lines(None), if requires_f32 { " with F32 required" } else { "" });
+            let end = match tensors.is_empty() {
+                true => ": none",
+                false if tally.is_cpu => ":",
+                false => ", and so run on the CPU even if all layers are offloaded:",
+            };
+            lines.push(format!("Declined by {device}{with}{end}"));
+            lines.extend(tensors.into_iter().map(|line| format!("  {line}")));
+        }
+        lines
+    }
+}
+
+/// What there is to say of the rows of one device, with the variants where it does not hold under all.
+fn remarks(rows: &[Row], remark: impl Fn(&Row) -> Option<String>) -> Vec<String> {
+    let mut variants: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for (row, remark) in rows.iter().filter_map(|row| Some((row, remark(row)?))) {
+        variants.entry(remark).or_default().push(&row.variant);
+    }
+    let tell = |(remark, variants): (String, Vec<&str>)| {
+        if variants.len() == rows.len() { remark } else { format!("{remark} under {}", variants.join(", ")) }
+    };
+    variants.into_iter().map(tell).collect()
+}
+
+impl fmt::Display for ModelSummary {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for (device, tally) in &self.devices {
+            let tensors = tally.verdicts.lines(Some(if tally.has_run { "pass" } else { "supported" }));
+            writeln!(f, "\nBy tensor, on {}:", escape::line(device))?;
+            tensors.iter().try_for_each(|line| writeln!(f, "  {}", escape::line(line)))?;
+            self.declined(device).iter().try_for_each(|line| writeln!(f, "{}", escape::line(line)))?;
+        }
+        Ok(())
+    }
+}

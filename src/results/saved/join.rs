@@ -1,0 +1,146 @@
+//! Puts files together: the shards of one run, or separate runs that share no row.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::file::{Entry, File};
+use super::{Gap, Saved};
+use crate::cases::{Scope, Shard};
+use crate::results::{Mode, Plan, log};
+use crate::util::text::counted;
+
+pub fn join(mut files: Vec<File>) -> Result<Saved> {
+    let first = files.first().context("no file of results is given")?;
+    let mode = first.mode;
+    if let Some(other) = files.iter().find(|file| file.mode != mode) {
+        bail!("{} is from `{}`, and {} from `{}`", first.name, mode.name(), other.name, other.mode.name());
+    }
+    let mut gaps: Vec<Gap> = files.iter_mut().flat_map(|file| file.gaps.drain(..)).collect();
+    let is_sharded = files.iter().flat_map(|file| &file.entries).any(|entry| entry.shard.is_some());
+    let mut plan = if is_sharded { of_shards(&files, &mut gaps) } else { of_runs(&files, &mut gaps) }?;
+    plan.time = files.iter().filter_map(|file| file.modified).max();
+    refuse_doubles(&files, is_sharded)?;
+
+    let mut rows: Vec<_> = files.into_iter().flat_map(|file| file.entries).map(|entry| entry.row).collect();
+    rows.sort_by_key(|row| row.position);
+    if plan.shard.is_none() {
+        rows.iter_mut().for_each(|row| row.position = None);
+    }
+    Ok(Saved { mode, plan, rows, gaps })
+}
+
+/// `test-backend-ops` runs some ids twice, so one file may repeat a row if it does not contradict itself.
+fn refuse_doubles(files: &[File], is_sharded: bool) -> Result<()> {
+    let mut seen: HashMap<String, (&File, &Entry)> = HashMap::new();
+    for (file, entry) in files.iter().flat_map(|file| file.entries.iter().map(move |entry| (file, entry))) {
+        let Some((other_file, other)) = seen.insert(entry.row.key(), (file, entry)) else { continue };
+        let is_harmless = !is_sharded && std::ptr::eq(file, other_file) && entry.row.verdict == other.row.verdict;
+        ensure!(
+            is_harmless,
+            "{} on {} under {} is there twice: in {} as {}, and in {} as {}",
+            entry.row.case_id(),
+            entry.row.device,
+            entry.row.variant,
+            other_file.place(other.line),
+            other.row.verdict.name(),
+            file.place(entry.line),
+            entry.row.verdict.name()
+        );
+    }
+    Ok(())
+}
+
+fn of_runs(files: &[File], gaps: &mut Vec<Gap>) -> Result<Plan> {
+    let mut plan = Plan { rows: 0, ..files[0].plan() };
+    for file in files {
+        let (own, found) = (file.plan(), file.entries.len());
+        plan.strict |= own.strict;
+        ensure!(
+            file.mode == Mode::Support || (own.seed, own.threads) == (plan.seed, plan.threads),
+            "{} and {} ran with different seeds or thread counts; report them apart, or one as the --baseline",
+            files[0].name,
+            file.name
+        );
+        let planned = file.plans.iter().map(|plan| plan.rows).fold(0, usize::saturating_add);
+        if found < planned {
+            gaps.push(Gap::Rows(format!("{} holds {found} rows, and its run has at least {planned}", file.name)));
+        }
+        plan.rows = plan.rows.saturating_add(planned.max(found));
+        plan.adopt(own.subjects);
+    }
+    if files.iter().flat_map(|file| &file.plans).any(|other| other.scope != plan.scope) {
+        let mut ops: Vec<_> = files.iter().flat_map(|file| &file.entries).map(|entry| entry.row.op.clone()).collect();
+        ops.sort();
+        ops.dedup();
+        plan.scope = Scope { ops: Some(ops), chose_devices: true, chose_variants: true, ..Scope::default() };
+    }
+    Ok(plan)
+}
+
+/// The plan of each shard, with its file, once all are known to be of one run.
+fn shard_plans(files: &[File]) -> Result<BTreeMap<u16, (&File, &Plan)>> {
+    let mut plans: BTreeMap<u16, (&File, &Plan)> = BTreeMap::new();
+    for file in files {
+        if let Some(entry) = file.entries.iter().find(|entry| entry.shard.is_none() || entry.row.position.is_none()) {
+            bail!("{}: this row is from no shard, so it cannot be merged with shards", file.place(entry.line));
+        }
+        for plan in &file.plans {
+            let shard = plan.shard.with_context(|| format!("{} is no shard", file.name))?;
+            if let Some((first_file, first)) = plans.values().next() {
+                let (one, other) = (&first_file.name, &file.name);
+                if let Some(difference) = first.difference(plan) {
+                    bail!("{one} and {other} are shards of different runs: they differ in {difference}");
+                }
+                if !first.is_on_like_devices(plan) {
+                    log(format!("warning: {one} and {other} ran on different devices, drivers or libraries\n"));
+                }
+            }
+            if let Some((other, _)) = plans.insert(shard.index, (file, plan)) {
+                bail!("shard {shard} is given twice: in {} and in {}", other.name, file.name);
+            }
+        }
+    }
+    Ok(plans)
+}
+
+fn of_shards(files: &[File], gaps: &mut Vec<Gap>) -> Result<Plan> {
+    let (plans, mut found) = (shard_plans(files)?, HashMap::<Shard, usize>::new());
+    for (file, entry) in files.iter().flat_map(|file| file.entries.iter().map(move |entry| (file, entry))) {
+        let shard = entry.shard.expect("`shard_plans` has checked");
+        ensure!(
+            plans.get(&shard.index).is_some_and(|(_, plan)| plan.shard == Some(shard)),
+            "{}: this row is from shard {shard}, whose first row, with the `run` cell, is lost or truncated",
+            file.place(entry.line)
+        );
+        *found.entry(shard).or_default() += 1;
+    }
+    for (file, plan) in plans.values() {
+        let (shard, planned) = (plan.shard.expect("`shard_plans` has checked"), plan.rows);
+        let (name, found) = (&file.name, found.get(&shard).copied().unwrap_or(0));
+        ensure!(found <= planned, "{name} holds {} of shard {shard}, which has {planned}", counted(found, "row"));
+        if found < planned {
+            gaps.push(Gap::Shards(format!(
+                "{name} is truncated: it holds {found} of the {planned} rows of shard {shard}"
+            )));
+        }
+    }
+
+    let (_, first) = plans.values().next().expect("a row has a shard, and that a plan");
+    let count = first.shard.map_or(0, |shard| shard.count);
+    let missing: Vec<String> = (1..=count).filter(|it| !plans.contains_key(it)).map(|it| it.to_string()).collect();
+    match missing.as_slice() {
+        [] => {}
+        [one] => gaps.push(Gap::Shards(format!("shard {one} of {count} is missing"))),
+        several => gaps.push(Gap::Shards(format!("shards {} of {count} are missing", several.join(", ")))),
+    }
+    // A lone shard stays one, so that it can still be merged after a change of format.
+    let is_lone = plans.len() == 1 && count > 1;
+    let total = |of: fn(&Plan) -> usize| plans.values().map(|(_, plan)| of(plan)).fold(0, usize::saturating_add);
+    // Each case of a missing shard has a row at least, so the merge cannot pass for a whole run when it is read again.
+    let lacking = first.scope.cases.saturating_sub(total(|plan| plan.cases));
+    let whole = Plan { shard: None, rows: total(|plan| plan.rows).saturating_add(lacking), ..Plan::clone(first) };
+    let mut plan = if is_lone { Plan::clone(first) } else { whole };
+    plan.adopt(files.iter().flat_map(|file| file.plan().subjects));
+    Ok(plan)
+}

@@ -1,0 +1,47 @@
+//! What a row amounts to for a reader: its verdict, once known findings and the baseline have had their say.
+
+use super::{Mode, Row};
+use crate::numerics::judge::Verdict;
+
+/// In rising order of concern.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Unsupported,
+    Pass,
+    Inconclusive,
+    Range,
+    Known,
+    /// A fault that the baseline had too.
+    Old,
+    Failed,
+}
+
+impl Status {
+    pub const ALL: [Self; 7] =
+        [Self::Unsupported, Self::Pass, Self::Inconclusive, Self::Range, Self::Known, Self::Old, Self::Failed];
+
+    pub fn of(row: &Row, strict: bool) -> Self {
+        match row.verdict {
+            _ if row.fails_run(strict) => Self::Failed,
+            Verdict::Pass => Self::Pass,
+            Verdict::Unsupported => Self::Unsupported,
+            Verdict::Inconclusive => Self::Inconclusive,
+            Verdict::Range => Self::Range,
+            _ if row.known.is_some() => Self::Known,
+            _ => Self::Old,
+        }
+    }
+
+    pub fn name(self, mode: Mode) -> &'static str {
+        match self {
+            Self::Unsupported => "unsupported",
+            Self::Pass if mode == Mode::Support => "supported",
+            Self::Pass => "pass",
+            Self::Inconclusive => "inconclusive",
+            Self::Range => "range",
+            Self::Known => "known",
+            Self::Old => "still failing",
+            Self::Failed => "failed",
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! `--output support`: a table in Markdown of the ops that each device accepts.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+
+use super::columns::is_supported;
+use super::{Mode, Plan, Row, Summary, Writer, markdown};
+use crate::util::escape;
+
+const LEGEND: &str =
+    "Of each op's cases, the device accepts all (✅), some (🟡) or none (❌). A dash: it was not asked.";
+
+#[derive(Default)]
+struct Share {
+    accepted: usize,
+    asked: usize,
+}
+
+pub struct Support<'a> {
+    mode: Mode,
+    plan: &'a Plan,
+    /// By op and device.
+    shares: BTreeMap<String, HashMap<String, Share>>,
+}
+
+impl<'a> Support<'a> {
+    pub fn new(mode: Mode, plan: &'a Plan) -> Self {
+        Self { mode, plan, shares: BTreeMap::new() }
+    }
+}
+
+fn cell(share: Option<&Share>) -> String {
+    match share {
+        None => "–".to_owned(),
+        Some(Share { accepted: 0, asked }) => format!("❌ 0/{asked}"),
+        Some(Share { accepted, asked }) if accepted == asked => format!("✅ {accepted}/{asked}"),
+        Some(Share { accepted, asked }) => format!("🟡 {accepted}/{asked}"),
+    }
+}
+
+impl Writer for Support<'_> {
+    /// A device's first variant answers for it.
+    fn case(&mut self, rows: &[Row]) -> Result<String> {
+        if let Some(row) = rows.first() {
+            let share = self.shares.entry(row.op.clone()).or_default().entry(row.device.clone()).or_default();
+            share.accepted += usize::from(is_supported(row, self.mode));
+            share.asked += 1;
+        }
+        Ok(String::new())
+    }
+
+    fn tail(&mut self, summary: &Summary) -> Result<String> {
+        let devices = || self.plan.subjects.iter().map(|subject| subject.device.name.as_str());
+        let row = |(op, shares): (&String, &HashMap<String, Share>)| {
+            markdown::table_row([escape::markdown(op)].into_iter().chain(devices().map(|name| cell(shares.get(name)))))
+        };
+        let (head, rows) = (markdown::table_head(["op"].into_iter().chain(devices())), self.shares.iter().map(row));
+        let (warnings, provenance) = (markdown::warnings(summary), markdown::provenance(self.plan));
+        Ok(format!("{warnings}{head}{}\n{LEGEND}\n\n{provenance}", rows.collect::<String>()))
+    }
+}

@@ -1,0 +1,199 @@
+//! The start of a GGUF file: metadata, then each tensor's name, shape, type and place.
+//!
+//! No count in a file is trusted. Each is checked against a limit before anything is made of it.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::tensor::{Layout, Type};
+
+/// Of tensors, and of keys.
+const MAX_ENTRIES: u64 = 1 << 16;
+const MAX_NAME_BYTES: u64 = 1 << 10;
+/// In one array. The largest vocabularies have some hundred thousand.
+const MAX_STRINGS: u64 = 1 << 24;
+const DEFAULT_ALIGNMENT: u64 = 32;
+
+pub struct Header {
+    pub numbers: HashMap<String, u64>,
+    pub tensors: Vec<Entry>,
+}
+
+pub struct Entry {
+    pub name: String,
+    pub layout: Layout,
+    /// In the file.
+    pub span: Range<usize>,
+}
+
+/// The types of metadata.
+enum Kind {
+    /// Of so many bytes. Flags are too.
+    Integer(u64),
+    Real(u64),
+    String,
+    Array,
+}
+
+struct Reader<'a> {
+    file: &'a [u8],
+    position: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn take(&mut self, count: u64) -> Result<&'a [u8]> {
+        let bytes = usize::try_from(count).ok().and_then(|count| self.file[self.position..].get(..count));
+        let bytes = bytes.with_context(|| {
+            format!("the {count} bytes from byte {} on pass the file's end at {}", self.position, self.file.len())
+        })?;
+        self.position += bytes.len();
+        Ok(bytes)
+    }
+
+    fn integer(&mut self, bytes: u64) -> Result<u64> {
+        Ok(self.take(bytes)?.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
+    }
+
+    fn count(&mut self, what: &str, limit: u64) -> Result<u64> {
+        let count = self.integer(8)?;
+        ensure!(count <= limit, "it claims {count} {what}, and the limit is {limit}");
+        Ok(count)
+    }
+
+    fn name(&mut self) -> Result<String> {
+        let length = self.count("bytes for a name", MAX_NAME_BYTES)?;
+        ensure!(length > 0, "its name is empty");
+        let spell = |byte: &u8| match byte {
+            b'.' | b'_' | b'-' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(*byte).to_string(),
+            _ => format!("%{byte:02X}"),
+        };
+        Ok(self.take(length)?.iter().map(spell).collect())
+    }
+
+    fn kind(&mut self) -> Result<Kind> {
+        Ok(match self.integer(4)? {
+            0 | 1 | 7 => Kind::Integer(1),
+            2 | 3 => Kind::Integer(2),
+            4 | 5 => Kind::Integer(4),
+            10 | 11 => Kind::Integer(8),
+            6 => Kind::Real(4),
+            12 => Kind::Real(8),
+            8 => Kind::String,
+            9 => Kind::Array,
+            other => bail!("{other} is no type of metadata"),
+        })
+    }
+
+    fn skip_string(&mut self) -> Result<()> {
+        let length = self.integer(8)?;
+        self.take(length).map(drop)
+    }
+
+    fn skip_array(&mut self) -> Result<()> {
+        match self.kind()? {
+            Kind::Integer(bytes) | Kind::Real(bytes) => {
+                let count = self.integer(8)?;
+                self.take(count.saturating_mul(bytes)).map(drop)
+            }
+            Kind::String => (0..self.count("strings", MAX_STRINGS)?).try_for_each(|_| self.skip_string()),
+            Kind::Array => bail!("it is an array of arrays, which ggml does not read either"),
+        }
+    }
+
+    /// Passes over a value, and gives it if it is a whole number.
+    fn value(&mut self) -> Result<Option<u64>> {
+        match self.kind()? {
+            Kind::Integer(bytes) => return self.integer(bytes).map(Some),
+            Kind::Real(bytes) => drop(self.take(bytes)?),
+            Kind::String => self.skip_string()?,
+            Kind::Array => self.skip_array()?,
+        }
+        Ok(None)
+    }
+
+    fn layout(&mut self) -> Result<Layout> {
+        let (axes, mut shape) = (self.integer(4)?, [1; 4]);
+        ensure!(axes <= 4, "it claims {axes} axes, and ggml has 4");
+        for size in &mut shape[..axes as usize] {
+            *size = self.integer(8)?.try_into()?;
+        }
+        let id = self.integer(4)?;
+        let ty = Type::all().find(|ty| i64::from(ty.ggml_id()) == id as i64);
+        Layout::contiguous(
+            ty.with_context(|| format!("type {id} is unknown, unless it is a fork's or a newer one"))?,
+            shape,
+        )
+    }
+
+    fn version(&mut self) -> Result<()> {
+        if !self.file.starts_with(b"GGUF") {
+            bail!("it is not a GGUF file: {}", what_it_is(self.file));
+        }
+        self.position = 4;
+        match self.integer(4).context("it is cut short")? as u32 {
+            2 | 3 => Ok(()),
+            version if matches!(version.swap_bytes(), 1..=3) => bail!("it is big-endian; convert it to little-endian"),
+            version => bail!("it has version {version} of GGUF, and only 2 and 3 are read"),
+        }
+    }
+
+    fn header(&mut self) -> Result<Header> {
+        let (tensor_count, key_count) = (self.count("tensors", MAX_ENTRIES)?, self.count("keys", MAX_ENTRIES)?);
+        let mut numbers = HashMap::new();
+        for index in 1..=key_count {
+            let key = self.name().with_context(|| format!("key {index} of {key_count}"))?;
+            let value = self.value().with_context(|| format!("key `{key}`"))?;
+            numbers.extend(value.map(|number| (key, number)));
+        }
+        let mut listed = Vec::new();
+        for index in 1..=tensor_count {
+            let name = self.name().with_context(|| format!("tensor {index} of {tensor_count}"))?;
+            let place = self.layout().and_then(|layout| Ok((layout, self.integer(8)?)));
+            listed.push((place.with_context(|| format!("tensor `{name}`"))?, name));
+        }
+
+        let alignment = numbers.get("general.alignment").copied().unwrap_or(DEFAULT_ALIGNMENT);
+        ensure!(alignment.is_power_of_two(), "its alignment is {alignment}, which is no power of two");
+        let data = (self.position as u64).next_multiple_of(alignment);
+        let locate = |((layout, offset), name): ((Layout, u64), String)| {
+            let start = data.saturating_add(offset);
+            let (end, size) = (start.saturating_add(layout.end() as u64), self.file.len());
+            ensure!(end <= size as u64, "tensor `{name}` ends at byte {end}, but the file has only {size}");
+            ensure!(offset.is_multiple_of(alignment), "tensor `{name}` does not start at a multiple of {alignment}");
+            Ok(Entry { name, layout, span: start as usize..end as usize })
+        };
+        let tensors = listed.into_iter().map(locate).collect::<Result<Vec<_>>>()?;
+        check_apart(&tensors)?;
+        Ok(Header { numbers, tensors })
+    }
+}
+
+fn check_apart(tensors: &[Entry]) -> Result<()> {
+    let mut in_order: Vec<&Entry> = tensors.iter().collect();
+    in_order.sort_by_key(|tensor| tensor.span.start);
+    match in_order.windows(2).find(|pair| pair[0].span.end > pair[1].span.start) {
+        Some([first, second]) => bail!("the tensors `{}` and `{}` overlap", first.name, second.name),
+        _ => Ok(()),
+    }
+}
+
+/// What people get in place of a model.
+fn what_it_is(file: &[u8]) -> &'static str {
+    match file {
+        [] => "it is empty",
+        _ if file.starts_with(b"version https://git-lfs") => "it is a Git LFS pointer, so run `git lfs pull`",
+        [b'<', ..] => "it looks like a web page, saved in place of the download",
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => "it looks like safetensors, which llama.cpp can convert",
+        _ => "it does not start with `GGUF`",
+    }
+}
+
+impl Header {
+    pub fn parse(file: &[u8]) -> Result<Self> {
+        let mut reader = Reader { file, position: 0 };
+        reader.version()?;
+        reader.header().context("it is damaged or cut short")
+    }
+}

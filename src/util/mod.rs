@@ -1,0 +1,8 @@
+//! Reading text and tables, the platform, and SIMD dispatch. Nothing here knows ggml.
+
+pub mod data;
+pub mod escape;
+pub mod platform;
+pub mod simd;
+pub mod table;
+pub mod text;
