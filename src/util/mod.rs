@@ -3,6 +3,7 @@
 pub mod data;
 pub mod escape;
 pub mod platform;
+pub mod redact;
 pub mod simd;
 pub mod table;
 pub mod text;
