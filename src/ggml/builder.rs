@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use anyhow::{Context, Result, ensure};
 
-use super::api::{Api, Handle, InitParams, RawTensor, Symbol, TYPE_I8, Tensor, function, string, symbol};
+use super::api::{Api, Handle, InitParams, RawTensor, Symbol, TYPE_I8, Tensor, function, string};
 
 /// A value that C takes as Rust lays it out.
 pub trait Argument: Copy {}

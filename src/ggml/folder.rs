@@ -119,7 +119,7 @@ impl Libraries {
     }
 
     /// The function that starts a backend which was built for linking, not as a plugin.
-    pub(super) fn linked_entry_point(&self) -> String {
+    pub fn linked_entry_point(&self) -> String {
         let name = match self.family() {
             "vulkan" => "vk",
             "hip" | "musa" => "cuda",

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod api;
-mod builder;
+pub mod builder;
 mod device;
 mod folder;
 pub mod inventory;

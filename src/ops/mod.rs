@@ -17,15 +17,9 @@ pub mod weights;
 #[cfg(test)]
 mod golden;
 
-use std::any::Any;
-
 use anyhow::{Result, ensure};
 
-use crate::ggml::{Builder, Tensor};
 use crate::graph::{Graph, Params};
-use crate::numerics::budget::Budget;
-use crate::numerics::precision::Arithmetic;
-use crate::tensor::{Layout, Operand};
 
 /// The `CASES` of each file in a folder.
 type Family = &'static [&'static [Definition]];

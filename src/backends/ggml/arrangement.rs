@@ -5,10 +5,11 @@ use std::ffi::c_void;
 
 use anyhow::{Result, ensure};
 
+use super::builder::Built;
 use super::registry::Registry;
 use crate::backends::OutOfMemory;
+use crate::ggml::Builder;
 use crate::ggml::api::{Api, Handle, Tensor, function};
-use crate::ggml::builder::{Builder, Built};
 use crate::graph::{Graph, Kind, NodeId};
 
 /// Room in a buffer.

@@ -29,7 +29,8 @@ thread_local! {
 }
 
 pub fn install(api: &mut Api, hook: Hook) -> Result<()> {
-    let find = |symbol: super::Symbol| api.library.find(symbol).with_context(|| format!("it lacks {}", symbol.name));
+    let find =
+        |symbol: crate::ggml::Symbol| api.library.find(symbol).with_context(|| format!("it lacks {}", symbol.name));
     // SAFETY: the fields have the signatures of these functions.
     let real = unsafe {
         Real {

@@ -7,12 +7,13 @@ use anyhow::{Result, bail, ensure};
 
 use super::arrangement::{Allocator, Arrangement, Slot};
 use super::buffers::{Buffer, Buffers};
+use super::builder::Built;
 use super::rescue::Rescue;
 use super::scratch::Scratch;
 use super::staging::{STAGED_BYTES, Staging};
 use crate::backends::{Loaded, NAN_BYTE, OutOfMemory, PART_BYTES, read_at_once, write_at_once};
+use crate::ggml::Builder;
 use crate::ggml::api::{Handle, STATUS_ALLOC_FAILED, Tensor, USAGE_WEIGHTS};
-use crate::ggml::builder::{Builder, Built};
 use crate::graph::{Graph, NodeId};
 
 const GUARD_BYTES: usize = 1024;

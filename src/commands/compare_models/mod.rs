@@ -16,7 +16,7 @@ mod session;
 mod show;
 
 pub use analysis::Analysis;
-pub use command::{Options, run};
+pub use command::{Options, report_files, run};
 pub use conduct::conduct;
 pub use plan::{Arm, Plan};
 pub use record::{Journal, Record, Sealed};

@@ -178,7 +178,7 @@ pub fn run(mut options: Options) -> Result<u8> {
         session.pins(),
         command(done.max(1))
     ))?;
-    if runner::interrupted() { Ok(INTERRUPTED) } else { super::run::status(&summary) }
+    if runner::interrupted() { Ok(INTERRUPTED) } else { crate::commands::run::status(&summary) }
 }
 
 #[cfg(test)]
