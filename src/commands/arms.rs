@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::given::Given;
 use crate::cases::{Selection, Setup};
-use crate::commands::compare::{Entrant, Plan};
+use crate::commands::compare::{ArmSource, PlanFile};
 use crate::runner::Settings;
 
 #[derive(clap::Args)]
@@ -39,15 +39,15 @@ fn pick<T: Clone>(values: &[T], arm: usize) -> Option<T> {
 
 impl Arms {
     /// The plan's keys fill in `settings` and `selection` where no flag was typed. Without a file the plan is empty.
-    pub fn enter(
+    pub fn resolve(
         &self,
         results: &[PathBuf],
         settings: &mut Settings,
         selection: &mut Selection,
-    ) -> Result<(Plan, Vec<Entrant>)> {
-        let Some(path) = &self.plan else { return Ok((Plan::default(), self.of_flags(results, settings)?)) };
+    ) -> Result<(PlanFile, Vec<ArmSource>)> {
+        let Some(path) = &self.plan else { return Ok((PlanFile::default(), self.of_flags(results, settings)?)) };
         ensure!(!self.given.has("ggml"), "a plan names its builds itself; give either a plan or --ggml");
-        let (plan, entrants) = Plan::read(path)?;
+        let (plan, sources) = PlanFile::read(path)?;
         if selection.ops.is_empty() {
             selection.ops.clone_from(&plan.ops);
         }
@@ -59,10 +59,16 @@ impl Arms {
         settings.seed = plan.seed.filter(|_| !self.given.has("seed")).unwrap_or(settings.seed);
         settings.threads = plan.threads.filter(|_| !self.given.has("threads")).unwrap_or(settings.threads);
         settings.trace |= plan.trace;
-        Ok((plan, entrants))
+        Ok((plan, sources))
     }
 
-    fn of_flags(&self, results: &[PathBuf], settings: &Settings) -> Result<Vec<Entrant>> {
+    /// The plan, and the files that its arms name.
+    pub fn files<'a>(&'a self, sources: &'a [ArmSource]) -> impl Iterator<Item = &'a PathBuf> {
+        let own = |source: &'a ArmSource| source.records().map(|record| &record.path).chain(&source.setup.libraries);
+        self.plan.iter().chain(sources.iter().flat_map(own))
+    }
+
+    fn of_flags(&self, results: &[PathBuf], settings: &Settings) -> Result<Vec<ArmSource>> {
         let mut origins: Vec<Origin> = results.iter().map(|path| Origin::Recorded(path)).collect();
         if self.given.has("ggml") {
             let folders = settings.ggml.iter().map(PathBuf::as_path);
@@ -78,7 +84,7 @@ impl Arms {
             ensure!(given <= 1 || given == count, "{given} {what} do not fit {count} arms; give one, or one for each");
         }
 
-        let mut entrants: Vec<Entrant> = Vec::new();
+        let mut sources: Vec<ArmSource> = Vec::new();
         for arm in 0..count {
             let origin = pick(&origins, arm).expect("the counts were checked");
             let mut setup = Setup {
@@ -88,21 +94,21 @@ impl Arms {
                 ..Setup::default()
             };
             setup.name = name(origin, &setup, lists.map(|(_, given)| given > 1));
-            if entrants.iter().any(|other| other.setup.name == setup.name) {
+            if sources.iter().any(|other| other.setup.name == setup.name) {
                 setup.name += &format!(" ({})", arm + 1);
             }
-            entrants.push(origin.enter(setup)?);
+            sources.push(origin.source(setup)?);
         }
-        Ok(entrants)
+        Ok(sources)
     }
 }
 
 impl Origin<'_> {
-    fn enter(self, mut setup: Setup) -> Result<Entrant> {
+    fn source(self, mut setup: Setup) -> Result<ArmSource> {
         setup.resolve(Path::new(""))?;
         match self {
-            Self::Recorded(path) => Entrant::recorded(setup, path, None),
-            Self::Build(folder) => Ok(Entrant::live(Setup { build: folder.map(Path::to_owned), ..setup })),
+            Self::Recorded(path) => ArmSource::recorded(setup, path, None),
+            Self::Build(folder) => Ok(ArmSource::live(Setup { build: folder.map(Path::to_owned), ..setup })),
         }
     }
 }

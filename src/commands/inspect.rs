@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::FAILED;
 use super::printer::Printing;
-use crate::cases::{Case, Setup};
-use crate::commands::compare::page::Page;
-use crate::commands::compare::{Entrant, warnings};
+use super::{FAILED, InputFiles};
+use crate::cases::{Case, Selection, Setup};
+use crate::commands::compare::{ArmSource, warnings};
 use crate::ggml::provenance::Provenance;
 use crate::ggml::{Libraries, Source};
+use crate::results::page::Page;
 use crate::results::{Subject, csv};
 use crate::runner;
 use crate::runner::{Lineup, Settings, Survey};
@@ -115,8 +115,9 @@ pub fn run(Options { library, printing, mut settings }: Options) -> Result<u8> {
     anyhow::ensure!(settings.variants.len() <= 1, "inspect takes one variant at a time");
     let mut setup = Setup { variant: settings.variants.pop(), libraries: library, ..Setup::default() };
     setup.resolve(Path::new(""))?;
-    settings.setup = Entrant::live(Setup { build: settings.build().map(Path::to_owned), ..setup }).setup;
-    let printer = printing.open()?;
+    settings.setup = ArmSource::live(Setup { build: settings.build().map(Path::to_owned), ..setup }).setup;
+    let printer =
+        printing.open(&InputFiles::of(&settings, &Selection::default()).and(&settings.setup.libraries).paths())?;
     ctrlc::set_handler(runner::interrupt)?;
     let inspection = Inspection::of(&settings)?;
     let json = || Ok(serde_json::to_string_pretty(&inspection)? + "\n");

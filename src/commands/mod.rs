@@ -9,6 +9,7 @@ mod explain;
 mod fuzz;
 mod given;
 mod harness;
+mod inputs;
 mod inspect;
 mod list;
 mod perf;
@@ -26,6 +27,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 pub use harness::test_harness;
+use inputs::InputFiles;
 
 use crate::cases::{Case, Selection, Shard};
 use crate::results::{Mode, Reporting, log};
@@ -125,6 +127,10 @@ impl Options {
         self.settings.model.clone_from(&self.selection.model);
     }
 
+    fn inputs(&self) -> InputFiles {
+        InputFiles::of(&self.settings, &self.selection).and(&self.test_file).and(&self.reporting.baseline)
+    }
+
     fn cases(&self) -> Result<Vec<Case>> {
         match &self.test_file {
             Some(path) => self.selection.exported_cases(path, &runner::inventory(&self.settings)?),
@@ -158,7 +164,7 @@ fn execute(cli: Cli) -> Result<u8> {
     let (mode, mut options) = match cli.command.unwrap_or(Command::Test(cli.options)) {
         Command::Test(options) => (Mode::Test, options),
         Command::Support(options) => (Mode::Support, options),
-        Command::Perf(options) if options.has_arms() => return perf::race(options),
+        Command::Perf(options) if options.has_arms() => return perf::compare_arms(options),
         Command::Perf(options) => (Mode::Perf, options.alone()),
         Command::Compare(options) => return compare::run(options),
         Command::Inspect(options) => return inspect::run(options),

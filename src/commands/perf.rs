@@ -6,8 +6,8 @@ use clap::ValueEnum;
 use super::arms::Arms;
 use super::printer::Printer;
 use super::{FAILED, INTERRUPTED};
-use crate::commands::compare::bracket::Race;
-use crate::commands::compare::page::Layout;
+use crate::commands::compare::timing::Timings;
+use crate::results::page::Layout;
 use crate::runner;
 
 /// Workers are told to let idle threads sleep, which would add the time to wake them to every op.
@@ -50,23 +50,24 @@ impl Options {
     }
 }
 
-pub fn race(Options { arms, rounds, mut run, .. }: Options) -> Result<u8> {
+pub fn compare_arms(Options { arms, rounds, mut run, .. }: Options) -> Result<u8> {
     let format =
         run.reporting.format().to_possible_value().map(|format| format.get_name().to_owned()).unwrap_or_default();
     let layout = Layout::from_str(&format, true)
         .map_err(|_| anyhow!("the times of several arms come as console, csv, markdown or json, not as {format}"))?;
     let is_plain = run.shard.is_none() && !run.resume && run.reporting.baseline.is_empty();
     ensure!(is_plain, "--shard, --resume and --baseline are for one build, and not for several arms");
-    let (_, mut entrants) = arms.enter(&[], &mut run.settings, &mut run.selection)?;
+    let (_, mut sources) = arms.resolve(&[], &mut run.settings, &mut run.selection)?;
     // A plan's `trace` is meant for `compare`, and would slow every launch.
     run.settings.trace = arms.given.has("trace");
-    entrants.iter_mut().for_each(|entrant| let_threads_spin(&mut entrant.setup));
+    sources.iter_mut().for_each(|source| let_threads_spin(&mut source.setup));
     let cases = run.cases()?;
-    let printer = Printer::open(layout, run.reporting.output_file.as_deref())?;
+    let inputs = run.inputs().and(arms.files(&sources));
+    let printer = Printer::open(layout, run.reporting.output_file.as_deref(), &inputs.paths())?;
     ctrlc::set_handler(runner::interrupt)?;
-    let race = Race::run(&run.settings, entrants, cases, rounds.into())?;
-    printer.print(&race.page(run.verbose), || race.csv(), || race.json())?;
-    Ok(match race.has_failed {
+    let timings = Timings::run(&run.settings, sources, cases, rounds.into())?;
+    printer.print(&timings.page(run.verbose), || timings.csv(), || timings.json())?;
+    Ok(match timings.has_failed {
         _ if runner::interrupted() => INTERRUPTED,
         true => FAILED,
         false => 0,

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use indicatif::ProgressBar;
 
-use crate::commands::compare::page::{Layout, Page};
+use crate::results::page::{Layout, Page};
 use crate::results::{OutputFile, Sink, Stdout, log};
 use crate::runner;
 
@@ -23,10 +23,11 @@ pub struct Printing {
 }
 
 impl Printing {
-    pub fn open(&self) -> Result<Printer> {
+    /// `inputs` are the files that the command reads.
+    pub fn open(&self, inputs: &[&Path]) -> Result<Printer> {
         let path = self.output_file.as_deref();
         let named = path.and_then(|path| Layout::from_str(path.extension()?.to_str()?, true).ok());
-        Printer::open(self.output.or(named).unwrap_or_default(), path)
+        Printer::open(self.output.or(named).unwrap_or_default(), path, inputs)
     }
 }
 
@@ -37,8 +38,8 @@ pub struct Printer {
 
 impl Printer {
     /// Call it before the run, so that a wrong path costs no results.
-    pub fn open(layout: Layout, path: Option<&Path>) -> Result<Self> {
-        Ok(Self { layout, file: path.map(OutputFile::create).transpose()? })
+    pub fn open(layout: Layout, path: Option<&Path>, inputs: &[&Path]) -> Result<Self> {
+        Ok(Self { layout, file: path.map(|path| OutputFile::create(path, inputs)).transpose()? })
     }
 
     /// People get the page too: on standard output beside a file, and on standard error beside CSV or JSON.

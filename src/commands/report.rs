@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 
-use super::run;
+use super::{InputFiles, run};
 use crate::results::{Gap, Report, Reporting, Saved};
 
 #[derive(clap::Args)]
@@ -34,6 +34,7 @@ pub fn run(options: &Options) -> Result<u8> {
     if let Some(status) = super::compare_models::report_files(&options.files, &options.reporting, options.verbose) {
         return status;
     }
+    let inputs = InputFiles::default().and(&options.files).and(&options.reporting.baseline);
     let Saved { mode, mut plan, mut rows, gaps } = Saved::read_all(&options.files)?;
     if options.strict && !std::mem::replace(&mut plan.strict, true) {
         let of_subjects = plan.subjects.iter_mut().map(|subject| &mut subject.command);
@@ -45,7 +46,8 @@ pub fn run(options: &Options) -> Result<u8> {
     let can_show = |gap: &Gap| matches!(gap, Gap::Rows(_)) && options.reporting.output_file.is_none();
     ensure!(options.partial || gaps.iter().all(can_show), "{refusal}");
 
-    let mut report = Report::new(mode, &plan, options.reporting.open(options.verbose)?, ProgressBar::hidden())?;
+    let mut report =
+        Report::new(mode, &plan, options.reporting.open(options.verbose, &inputs.paths())?, ProgressBar::hidden())?;
     report.summary.gaps = messages;
     report.summary.is_part |= gaps.iter().any(|gap| matches!(gap, Gap::Shards(_)));
     rows.chunk_by_mut(|a, b| a.op == b.op && a.params == b.params).try_for_each(|rows| report.case(rows))?;

@@ -67,7 +67,7 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     }
     let (start, Share { mut cases, scope, positions }) = (Instant::now(), Share::of(&options)?);
     ctrlc::set_handler(runner::interrupt)?;
-    let destination = options.reporting.open(options.verbose)?;
+    let destination = options.reporting.open(options.verbose, &options.inputs().paths())?;
     let runner = if mode == Mode::Grad { Runner::start_backward } else { Runner::start }(&options.settings)?;
     let mut plan = runner.plan(cases.len()).covering(scope, options.shard);
     for subject in plan.subjects.iter_mut().filter(|_| mode == Mode::Grad) {

@@ -12,6 +12,7 @@ mod markdown;
 mod matrix;
 mod model;
 mod output;
+pub mod page;
 mod plan;
 mod row;
 mod saved;
@@ -20,6 +21,7 @@ mod sql;
 mod status;
 mod summary;
 mod support;
+mod table;
 mod tensors;
 
 use anyhow::Result;
@@ -32,6 +34,7 @@ pub use row::{Effect, Row, Timing, Untested};
 pub use saved::{Gap, Saved};
 pub use sink::{OutputFile, Sink, Stdout, log, open_locked};
 pub use summary::Summary;
+pub use table::Table;
 pub use tensors::ByTensor;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -44,12 +44,12 @@ impl Reporting {
     }
 
     /// Reads and opens the files, so that a mistake in them shows before any backend starts.
-    pub fn open(&self, verbose: bool) -> Result<Destination> {
+    pub fn open(&self, verbose: bool, inputs: &[&Path]) -> Result<Destination> {
         Ok(Destination {
             format: self.format(),
             verbose,
             baseline: self.baseline()?,
-            file: self.output_file.as_deref().map(OutputFile::create).transpose()?,
+            file: self.output_file.as_deref().map(|path| OutputFile::create(path, inputs)).transpose()?,
         })
     }
 }

@@ -5,10 +5,12 @@ use std::fs::{self, File, TryLockError};
 use std::io::{IsTerminal, Write, stderr, stdout};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 
-use crate::util::escape;
+use crate::util::{escape, platform};
+
+const DRAFT: &str = ".new";
 
 /// Writes to standard error. Unlike `eprint!`, it does not panic if that is closed or full.
 pub fn log(text: impl Display) {
@@ -48,6 +50,21 @@ pub fn is_special(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| !metadata.is_file())
 }
 
+/// Refuses an `output` that would replace one of the command's `inputs` or a library, under any name or link.
+pub fn refuse_overwriting(output: &Path, inputs: &[&Path]) -> Result<()> {
+    let real = output.canonicalize().unwrap_or_else(|_| output.to_owned());
+    let is_library = real.is_file() && platform::is_named_like_library(&real);
+    ensure!(!is_library, "{} is a library, which results must not replace; name another file", output.display());
+    // Opening a pipe to compare it could block, or use up its data.
+    for written in [output.to_owned(), with_suffix(&real, DRAFT)].iter().filter(|written| written.is_file()) {
+        let is_same = |input: &&&Path| input.is_file() && same_file::is_same_file(input, written).unwrap_or(false);
+        if let Some(input) = inputs.iter().find(is_same) {
+            bail!("writing {} would replace the input {}; name another file", output.display(), input.display());
+        }
+    }
+    Ok(())
+}
+
 /// Opens or creates a file that no other run may write meanwhile. What it holds stays.
 pub fn open_locked(path: &Path) -> Result<File> {
     let file = File::options().read(true).write(true).create(true).truncate(false).open(path);
@@ -67,7 +84,9 @@ pub struct OutputFile {
 }
 
 impl OutputFile {
-    pub fn create(path: &Path) -> Result<Self> {
+    /// `inputs` are the files that the command reads.
+    pub fn create(path: &Path, inputs: &[&Path]) -> Result<Self> {
+        refuse_overwriting(path, inputs)?;
         let context = || format!("cannot write {}", path.display());
         if is_special(path) {
             let file = File::options().write(true).open(path).with_context(context)?;
@@ -75,7 +94,7 @@ impl OutputFile {
         }
         // A link stays a link.
         let path = if path.is_symlink() { path.canonicalize().with_context(context)? } else { path.to_owned() };
-        let draft = with_suffix(&path, ".new");
+        let draft = with_suffix(&path, DRAFT);
         let file = open_locked(&draft)?;
         file.set_len(0).with_context(context)?;
         Ok(Self { file, path, draft: Some(draft) })

@@ -9,7 +9,6 @@ use super::text::shell_word;
 
 /// What stands for a secret.
 pub const MASK: &str = "***";
-const USER: &str = "$USER";
 /// Parts of the name of a variable or flag that holds a secret. `-hft` is llama.cpp's `--hf-token`.
 const SECRET_NAMES: [&str; 11] =
     ["token", "key", "apikey", "secret", "password", "passwd", "pass", "auth", "credentials", "cookie", "hft"];
@@ -43,10 +42,10 @@ impl Account {
 
     fn hide<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut text = Cow::Borrowed(text);
-        for (pattern, stand_in) in [(&self.home, "~"), (&self.name, USER)] {
+        for (pattern, short) in [(&self.home, "~"), (&self.name, "$USER")] {
             // Two matches may share the character between them, so one pass can leave some.
             for _ in 0..2 {
-                let replace = |found: &Captures| format!("{}{stand_in}{}", &found["before"], &found["after"]);
+                let replace = |found: &Captures| format!("{}{short}{}", &found["before"], &found["after"]);
                 if let Some(pattern) = pattern.as_ref().filter(|pattern| pattern.is_match(&text)) {
                     text = pattern.replace_all(&text, replace).into_owned().into();
                 }
@@ -81,6 +80,29 @@ pub fn variable<'a>(name: &str, value: &'a str) -> &'a str {
     if !value.is_empty() && (names_secret(name) || looks_secret(value)) { MASK } else { value }
 }
 
+/// Free text, such as a message or a variant's name: applies [`paths`], and masks secrets that are set as `NAME=value`.
+pub fn text(text: &str) -> Cow<'_, str> {
+    static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?-u:\b)([A-Z][A-Z0-9_]+|[a-z]+_proxy)=([^\s+,'"]+)"#).expect("the pattern is valid")
+    });
+    let mask = |found: &Captures| format!("{}={}", &found[1], variable(&found[1], &found[2]));
+    match SETTING.replace_all(text, mask) {
+        Cow::Borrowed(text) => paths(text),
+        Cow::Owned(masked) => paths(&masked).into_owned().into(),
+    }
+}
+
+/// Passes each string of a JSON text through `hide`, and keeps the rest as it is.
+pub fn json(json: &str, hide: impl Fn(&str) -> String) -> String {
+    static STRING: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*""#).expect("the pattern is valid"));
+    let replace = |found: &Captures| {
+        let text: String = serde_json::from_str(&found[0]).expect("the JSON is our own");
+        serde_json::Value::from(hide(&text)).to_string()
+    };
+    STRING.replace_all(json, replace).into_owned()
+}
+
 /// The words of a command line, with secrets masked and [`paths`] applied.
 pub fn arguments(words: &[String]) -> Vec<String> {
     let is_name = |name: &str| name.chars().all(|it| it.is_ascii_alphanumeric() || "_-".contains(it));
@@ -95,18 +117,26 @@ pub fn arguments(words: &[String]) -> Vec<String> {
 
 /// Quotes a word that went through [`paths`], so that a shell expands its `~` and `$USER` and nothing else.
 pub fn quoted(word: &str) -> String {
-    let (start, rest) = match word.strip_prefix("~/") {
-        Some(rest) => ("~/", rest),
-        None if word == "~" => ("~", ""),
-        None if word.is_empty() => return shell_word(word),
-        None => ("", word),
-    };
-    if !rest.split('/').any(|part| part == USER) {
-        return if rest.is_empty() { start.to_owned() } else { format!("{start}{}", shell_word(rest)) };
+    // A shell expands `~` only at the start of a word, so within one it becomes `$HOME`.
+    static EXPANDED: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^~(?:/|$)|[=:](~|\$HOME)/|(\$USER)(?:/|$)").expect("the pattern is valid"));
+    let literal = |text: &str| if text.is_empty() { String::new() } else { shell_word(text) };
+    let (mut quoted, mut done) = (String::new(), 0);
+    while let Some(found) = EXPANDED.captures_at(word, done) {
+        let (part, written) = match (found.get(1), found.get(2), found.get_match()) {
+            (Some(home), ..) => (home, "\"$HOME\""),
+            (_, Some(user), _) => (user, "\"$USER\""),
+            (.., start) => (start, start.as_str()),
+        };
+        quoted += &(literal(&word[done..part.start()]) + written);
+        done = part.end();
     }
-    let parts =
-        rest.split('/').map(|part| if part.is_empty() || part == USER { part.into() } else { shell_word(part) });
-    format!("{start}{}", parts.collect::<Vec<String>>().join("/"))
+    if done == 0 { shell_word(word) } else { quoted + &literal(&word[done..]) }
+}
+
+/// One word of a command that a report shows.
+pub fn command_word(word: &str) -> String {
+    quoted(&text(word))
 }
 
 #[cfg(test)]
@@ -133,6 +163,8 @@ mod tests {
         assert_eq!(variable("HF_TOKEN", "abc"), MASK);
         assert_eq!(variable("https_proxy", "http://ann:abc@proxy"), MASK);
         assert_eq!(variable("GGML_CUDA_MAX_TOKENS", "8"), "8");
+        assert_eq!(text("A_B=1+HF_TOKEN=abc,ADD(key=1)"), "A_B=1+HF_TOKEN=***,ADD(key=1)");
+        assert_eq!(json(r#"{"b":["a\"\\",1]}"#, str::to_uppercase), r#"{"B":["A\"\\",1]}"#);
         let words = |line: &str| line.split(' ').map(str::to_owned).collect::<Vec<_>>();
         assert_eq!(
             arguments(&words("--hf-token a -hft b --api-key=c -c 8 HF_TOKEN=d --api-key-file k a.bos_token=bool:0")),
@@ -144,7 +176,16 @@ mod tests {
     #[test]
     fn a_shell_expands_a_quoted_word_to_the_path_that_it_was() {
         let account = Account::new(&["/home/ann"], "ann");
-        for path in ["/home/ann", "/home/ann/", "/home/ann/my build/$x", "/data/ann/it's", "/opt/a b", ""] {
+        for path in [
+            "/home/ann",
+            "/home/ann/",
+            "/home/ann/my build/$x",
+            "/data/ann/it's",
+            "/home/ann/ann/x",
+            "/opt/a b",
+            "",
+            "A=/home/ann/a b",
+        ] {
             let script = format!("printf %s {}", quoted(&account.hide(path)));
             assert!(!script.contains("ann"), "{script}");
             let mut shell = std::process::Command::new("bash");

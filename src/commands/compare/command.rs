@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 
 use crate::cases::{Case, Selection};
 use crate::commands::arms::Arms;
-use crate::commands::compare::{Comparison, DEFAULT_MARGIN, Entrant, Require, Telling, check_margin};
+use crate::commands::compare::{ArmSource, Comparison, DEFAULT_MARGIN, DisplayOptions, Require, check_margin};
 use crate::commands::printer::Printing;
-use crate::commands::{FAILED, INTERRUPTED};
+use crate::commands::{FAILED, INTERRUPTED, InputFiles};
 use crate::runner;
 use crate::runner::Settings;
 use crate::util::text::counted;
@@ -58,8 +58,8 @@ pub struct Options {
 }
 
 /// Arms that run here take the seed and the thread count of the recorded ones, unless others are named.
-fn follow_records(entrants: &[Entrant], settings: &mut Settings, [has_seed, has_threads]: [bool; 2]) -> Result<()> {
-    let records = || entrants.iter().flat_map(Entrant::records);
+fn follow_records(sources: &[ArmSource], settings: &mut Settings, [has_seed, has_threads]: [bool; 2]) -> Result<()> {
+    let records = || sources.iter().flat_map(ArmSource::records);
     settings.seed = records().map(|record| record.seed).find(|_| !has_seed).unwrap_or(settings.seed);
     let mut threads = records().map(|record| record.threads);
     settings.threads = threads.find(|&threads| threads > 0 && !has_threads).unwrap_or(settings.threads);
@@ -71,33 +71,34 @@ fn follow_records(entrants: &[Entrant], settings: &mut Settings, [has_seed, has_
 }
 
 /// With recorded arms and no selection, the cases are theirs. `-o` and `-p` choose among those.
-fn cases(entrants: &[Entrant], selection: &Selection) -> Result<Vec<Case>> {
+fn cases(sources: &[ArmSource], selection: &Selection) -> Result<Vec<Case>> {
     let mut seen = HashSet::new();
-    let recorded = entrants.iter().flat_map(|entrant| &entrant.record).flat_map(|record| &record.cases);
+    let recorded = sources.iter().flat_map(|source| &source.record).flat_map(|record| &record.cases);
     let recorded: Vec<Case> = recorded.filter(|case| seen.insert(case.id())).cloned().collect();
     if recorded.is_empty() || selection.suite.is_some() || selection.cases.is_some() {
         return selection.cases();
     }
-    selection.among(recorded, entrants.iter().any(|entrant| entrant.record.is_none()))
+    selection.among(recorded, sources.iter().any(|source| source.record.is_none()))
 }
 
 pub fn run(options: Options) -> Result<u8> {
     let Options { arms, results, require, margin, printing, verbose, mut selection, test_file, mut settings } = options;
     selection.verbose = verbose;
-    let (plan, entrants) = arms.enter(&results, &mut settings, &mut selection)?;
+    let (plan, sources) = arms.resolve(&results, &mut settings, &mut selection)?;
     let margin = check_margin(margin.or(plan.margin).unwrap_or(DEFAULT_MARGIN))?;
     let is_named = [arms.given.has("seed") || plan.seed.is_some(), arms.given.has("threads") || plan.threads.is_some()];
-    follow_records(&entrants, &mut settings, is_named)?;
-    let cases = match test_file {
-        Some(path) => selection.exported_cases(&path, &runner::inventory(&settings.of_arm(&entrants[0].setup, 0))?)?,
-        None => cases(&entrants, &selection)?,
+    follow_records(&sources, &mut settings, is_named)?;
+    let cases = match &test_file {
+        Some(path) => selection.exported_cases(path, &runner::inventory(&settings.of_arm(&sources[0].setup, 0))?)?,
+        None => cases(&sources, &selection)?,
     };
 
-    let printer = printing.open()?;
+    let inputs = InputFiles::of(&settings, &selection).and(&test_file).and(arms.files(&sources));
+    let printer = printing.open(&inputs.paths())?;
     ctrlc::set_handler(runner::interrupt)?;
-    let comparison = Comparison::run(&settings, entrants, cases, margin)?;
+    let comparison = Comparison::run(&settings, sources, cases, margin)?;
     let command = arms.given.command_line::<Options>("compare", NOT_REPEATED);
-    let mut page = comparison.page(Telling { verbose, command: &command });
+    let mut page = comparison.page(DisplayOptions { verbose, command: &command });
     let require = require.or(plan.require).unwrap_or_default();
     let unproven = if require == Require::Identical { comparison.one_sided() } else { 0 };
     let is_met = comparison.overall.meets(require) && unproven == 0;

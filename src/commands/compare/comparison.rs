@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 
 use super::change::{Change, Rule, severity};
 use super::digest::Digest;
-use super::shared::{self, Arm, Heading};
-use super::{Entrant, Overall, cross, tensors};
+use super::shared::{self, ArmInfo, Heading};
+use super::{ArmSource, Overall, cross, tensors};
 use crate::cases::{Case, Finding, Setup};
 use crate::numerics::precision::Profile;
 use crate::results::{ModelSummary, Row};
@@ -86,16 +86,16 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    pub fn run(settings: &Settings, entrants: Vec<Entrant>, cases: Vec<Case>, margin: f64) -> Result<Self> {
+    pub fn run(settings: &Settings, sources: Vec<ArmSource>, cases: Vec<Case>, margin: f64) -> Result<Self> {
         let rule = Rule { margin, strict: settings.strict, elements: 0, may_vary: false };
-        let Gathered { arms, mut entries, declined, warnings } = gather(settings, &entrants, cases, rule)?;
+        let Gathered { arms, mut entries, declined, warnings } = gather(settings, &sources, cases, rule)?;
         let variability = Variability::of(settings, &arms[0].subject.device.backend)?;
         for entry in &mut entries {
             entry.rule.may_vary = variability.covers(entry);
         }
         let mut heading = Heading::new(settings, arms);
         let is_cut_short = runner::interrupted();
-        let mut candidates: Vec<_> = (1..entrants.len()).map(|arm| Digest::of(&entries, arm, &heading)).collect();
+        let mut candidates: Vec<_> = (1..sources.len()).map(|arm| Digest::of(&entries, arm, &heading)).collect();
         for digest in &candidates {
             let names = format!("`{}` and `{}`", heading.name(0), digest.arm);
             ensure!(digest.has_evidence(), "no case ran on both {names}. `support` says which cases an arm takes");
@@ -112,7 +112,7 @@ impl Comparison {
         }
         heading.warnings.extend(warnings);
         heading.warnings.extend(unnamed_variants(&heading.arms));
-        heading.warnings.extend(gaps(&entrants, &candidates, settings.threads));
+        heading.warnings.extend(gaps(&sources, &candidates, settings.threads));
         heading.warnings.extend(is_cut_short.then(|| "the run was interrupted".to_owned()));
         let overall = candidates.iter().map(|digest| digest.overall).max().unwrap_or(Overall::Inconclusive);
         Ok(Self { heading, margin, entries, candidates, declined, overall })
@@ -146,16 +146,16 @@ impl Comparison {
 }
 
 struct Gathered {
-    arms: Vec<Arm>,
+    arms: Vec<ArmInfo>,
     entries: Vec<Entry>,
     declined: Vec<String>,
     warnings: Vec<String>,
 }
 
 /// Runs the arms that were not recorded, with the baseline once more after them.
-fn gather(settings: &Settings, entrants: &[Entrant], cases: Vec<Case>, rule: Rule) -> Result<Gathered> {
-    let live = entrants.iter().chain(&entrants[..1]).filter(|entrant| entrant.record.is_none());
-    let setups: Vec<Setup> = live.map(|entrant| entrant.setup.clone()).collect();
+fn gather(settings: &Settings, sources: &[ArmSource], cases: Vec<Case>, rule: Rule) -> Result<Gathered> {
+    let live = sources.iter().chain(&sources[..1]).filter(|source| source.record.is_none());
+    let setups: Vec<Setup> = live.map(|source| source.setup.clone()).collect();
     let (mut model, mut warnings) = (ModelSummary::default(), Vec::new());
     let (results, subjects) = if setups.is_empty() {
         (cases.into_iter().map(|case| (case, Vec::new())).collect(), Vec::new())
@@ -169,26 +169,26 @@ fn gather(settings: &Settings, entrants: &[Entrant], cases: Vec<Case>, rule: Rul
     };
 
     let mut subjects = subjects.into_iter();
-    let arm = |Entrant { setup, record, .. }: &Entrant| Arm {
+    let arm = |ArmSource { setup, record, .. }: &ArmSource| ArmInfo {
         setup: setup.clone(),
         results: record.as_ref().map(|record| record.path.clone()),
         subject: record.as_ref().map(|record| record.subject.clone()).or_else(|| subjects.next()).unwrap_or_default(),
     };
     let entry = |(case, fresh): (Case, Vec<Row>)| {
         let mut fresh = fresh.into_iter();
-        let row = |entrant: &Entrant| entrant.record.as_ref().map_or_else(|| fresh.next(), |record| record.row(&case));
-        let rows = entrants.iter().map(row).collect();
-        let control = fresh.next().or_else(|| entrants[0].control.as_ref()?.row(&case));
+        let row = |source: &ArmSource| source.record.as_ref().map_or_else(|| fresh.next(), |record| record.row(&case));
+        let rows = sources.iter().map(row).collect();
+        let control = fresh.next().or_else(|| sources[0].control.as_ref()?.row(&case));
         Entry { rule: Rule { elements: case.graph().result().layout.elements(), ..rule }, case, rows, control }
     };
     let (arms, entries): (Vec<_>, Vec<_>) =
-        (entrants.iter().map(arm).collect(), results.into_iter().map(entry).collect());
+        (sources.iter().map(arm).collect(), results.into_iter().map(entry).collect());
     Ok(Gathered { declined: tensors::declined(model, &arms, &entries), arms, entries, warnings })
 }
 
 /// A file's only variant is taken without being named, so a difference that it makes would be put down to the build.
-fn unnamed_variants(arms: &[Arm]) -> Vec<String> {
-    let warning = |arm: &Arm| {
+fn unnamed_variants(arms: &[ArmInfo]) -> Vec<String> {
+    let warning = |arm: &ArmInfo| {
         let (path, variant) = (arm.results.as_ref()?, arm.subject.variants.first()?);
         let is_shared = arms.iter().all(|other| other.subject.variants == arm.subject.variants);
         (arm.setup.variant.is_none() && variant != "default" && !is_shared)
@@ -198,9 +198,9 @@ fn unnamed_variants(arms: &[Arm]) -> Vec<String> {
 }
 
 /// Warnings of what the verdict does not cover.
-fn gaps(entrants: &[Entrant], candidates: &[Digest], threads: u16) -> Vec<String> {
+fn gaps(sources: &[ArmSource], candidates: &[Digest], threads: u16) -> Vec<String> {
     let mut warnings = Vec::new();
-    for record in entrants.iter().flat_map(Entrant::records) {
+    for record in sources.iter().flat_map(ArmSource::records) {
         warnings.extend(record.warnings.clone());
         if ![0, threads].contains(&record.threads) {
             let threads = counted(record.threads.into(), "backend thread");

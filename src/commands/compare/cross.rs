@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::attribution::{self, Attribution, Likeness, Trial};
 use super::comparison::Entry;
 use super::expose_dependencies;
-use super::shared::{self, Arm};
+use super::shared::{self, ArmInfo};
 use crate::cases::Case;
 use crate::cases::{Factor, Setup};
 use crate::results::Row;
@@ -70,7 +70,12 @@ fn run_trials(settings: &Settings, setups: &[Setup], entries: &[&Entry], candida
 }
 
 /// `pair` is the baseline and the arm at `candidate`. `None` after Ctrl-C.
-pub fn find_cause(settings: &Settings, pair: [&Arm; 2], candidate: usize, entries: &[Entry]) -> Result<Option<Cause>> {
+pub fn find_cause(
+    settings: &Settings,
+    pair: [&ArmInfo; 2],
+    candidate: usize,
+    entries: &[Entry],
+) -> Result<Option<Cause>> {
     let (mut setups, inseparable) = expose_dependencies(pair.map(|arm| (&arm.setup, &arm.subject.provenance)));
     for (setup, arm) in setups.iter_mut().zip(pair) {
         setup.device = Some(arm.subject.device.name.clone());

@@ -1,21 +1,20 @@
 //! Comparing arms: how they are set up, the overall verdict, and which of their differences explains a result.
 
 pub mod attribution;
-pub mod bracket;
 mod change;
 mod command;
 mod comparison;
 mod cross;
 mod dependencies;
 mod digest;
-mod entrant;
-pub mod page;
+mod export;
 mod plan;
-mod record;
+mod recording;
 mod shared;
 mod show;
-mod table;
+mod source;
 mod tensors;
+pub mod timing;
 mod warnings;
 
 use std::fmt;
@@ -26,9 +25,9 @@ pub use change::{DEFAULT_MARGIN, check_margin};
 pub use command::{Options, run};
 pub use comparison::Comparison;
 pub use dependencies::{differing_libraries, expose_dependencies};
-pub use entrant::Entrant;
-pub use plan::Plan;
-pub use show::Telling;
+pub use plan::PlanFile;
+pub use show::DisplayOptions;
+pub use source::ArmSource;
 pub use warnings::warnings;
 
 /// What a comparison comes to, in rising order of concern. That of several candidates is the greatest.

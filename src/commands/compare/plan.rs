@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::{Entrant, Require, check_margin};
+use super::{ArmSource, Require, check_margin};
 use crate::cases::{Setup, Suite};
 use crate::util::data;
 use crate::util::data::Located;
@@ -16,7 +16,7 @@ const VERSION: u32 = 1;
 /// But for `version` and `arm`, each key stands for a flag.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Plan {
+pub struct PlanFile {
     version: u32,
     pub require: Option<Require>,
     pub margin: Option<f64>,
@@ -29,11 +29,11 @@ pub struct Plan {
     pub seed: Option<u64>,
     pub threads: Option<u16>,
     pub trace: bool,
-    arm: Vec<Located<Arm>>,
+    arm: Vec<Located<WireArm>>,
 }
 
 #[derive(Deserialize)]
-struct Arm {
+struct WireArm {
     variant: Option<String>,
     results: Option<PathBuf>,
     control: Option<PathBuf>,
@@ -41,14 +41,14 @@ struct Arm {
     setup: Setup,
 }
 
-impl Plan {
+impl PlanFile {
     /// Paths in the file start at its folder.
-    pub fn read(path: &Path) -> Result<(Self, Vec<Entrant>)> {
+    pub fn read(path: &Path) -> Result<(Self, Vec<ArmSource>)> {
         let plan: Self = data::parse_file(path)?;
         plan.resolve(path.parent().unwrap_or(Path::new(""))).with_context(|| path.display().to_string())
     }
 
-    fn resolve(mut self, folder: &Path) -> Result<(Self, Vec<Entrant>)> {
+    fn resolve(mut self, folder: &Path) -> Result<(Self, Vec<ArmSource>)> {
         let version = self.version;
         ensure!(version <= VERSION, "version {version} needs a newer ggml-conform; this one reads {VERSION}");
         ensure!(self.arm.len() >= 2, "a plan needs two [[arm]] tables or more, and this has {}", self.arm.len());
@@ -58,27 +58,27 @@ impl Plan {
         ensure!(self.prefill.is_none_or(is_prefill), "`prefill` must be from 2 to 65536");
         [self.cases, self.model] = [self.cases, self.model].map(|path| Some(Setup::locate(folder, &path?)));
 
-        let mut entrants: Vec<Entrant> = Vec::new();
+        let mut sources: Vec<ArmSource> = Vec::new();
         for (number, Located { line, value: mut arm }) in (1..).zip(std::mem::take(&mut self.arm)) {
             let name = Some(arm.setup.name.trim()).filter(|name| !name.is_empty());
             let name = name.map_or_else(|| format!("arm {number}"), str::to_owned);
-            ensure!(entrants.iter().all(|other| other.setup.name != name), "line {line}: two arms are named `{name}`");
+            ensure!(sources.iter().all(|other| other.setup.name != name), "line {line}: two arms are named `{name}`");
             arm.setup.name = name;
-            entrants.push(arm.enter(folder, number == 1).with_context(|| format!("the arm at line {line}"))?);
+            sources.push(arm.source(folder, number == 1).with_context(|| format!("the arm at line {line}"))?);
         }
-        Ok((self, entrants))
+        Ok((self, sources))
     }
 }
 
-impl Arm {
-    fn enter(self, folder: &Path, is_first: bool) -> Result<Entrant> {
+impl WireArm {
+    fn source(self, folder: &Path, is_first: bool) -> Result<ArmSource> {
         let mut setup = Setup { variant: self.variant, ..self.setup };
         setup.resolve(folder)?;
         let [results, control] = [self.results, self.control].map(|path| Some(Setup::locate(folder, &path?)));
         ensure!(control.is_none() || (is_first && results.is_some()), "`control` is for a first arm with `results`");
         match results {
-            Some(results) => Entrant::recorded(setup, &results, control.as_deref()),
-            None => Ok(Entrant::live(setup)),
+            Some(results) => ArmSource::recorded(setup, &results, control.as_deref()),
+            None => Ok(ArmSource::live(setup)),
         }
     }
 }
@@ -87,16 +87,16 @@ impl Arm {
 mod tests {
     use super::*;
 
-    fn read(text: &str) -> Result<(Plan, Vec<Entrant>)> {
+    fn read(text: &str) -> Result<(PlanFile, Vec<ArmSource>)> {
         let file = tempfile::NamedTempFile::new()?;
         std::fs::write(&file, text)?;
-        Plan::read(file.path())
+        PlanFile::read(file.path())
     }
 
     #[test]
     fn the_example_plan_has_two_factors() {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("cases/plans");
-        let (plan, arms) = Plan::read(&folder.join("cublas-compute-type.toml")).unwrap();
+        let (plan, arms) = PlanFile::read(&folder.join("cublas-compute-type.toml")).unwrap();
         assert!(plan.trace && arms[0].setup.factors(&arms[1].setup).len() == 2);
     }
 

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::page::Page;
 use super::warnings;
 use crate::cases::Case;
 use crate::cases::Setup;
 use crate::results::Subject;
+use crate::results::page::Page;
 use crate::runner;
 use crate::runner::{Lineup, Settings};
 use crate::util::text::counted;
@@ -18,7 +18,7 @@ use crate::util::text::counted;
 pub const FORMAT: u32 = 1;
 
 #[derive(Serialize)]
-pub struct Arm {
+pub struct ArmInfo {
     pub setup: Setup,
     /// The file of an arm that ran elsewhere.
     pub results: Option<PathBuf>,
@@ -34,12 +34,12 @@ pub struct Heading {
     pub seed: u64,
     pub threads: u16,
     /// The first is the baseline.
-    pub arms: Vec<Arm>,
+    pub arms: Vec<ArmInfo>,
     pub warnings: Vec<String>,
 }
 
 impl Heading {
-    pub fn new(settings: &Settings, arms: Vec<Arm>) -> Self {
+    pub fn new(settings: &Settings, arms: Vec<ArmInfo>) -> Self {
         let loaded: Vec<_> = arms.iter().map(|arm| (&arm.setup, &arm.subject.provenance)).collect();
         let (warnings, version) = (warnings(&loaded), env!("CARGO_PKG_VERSION"));
         Self { format: FORMAT, version, seed: settings.seed, threads: settings.threads, arms, warnings }
@@ -50,7 +50,7 @@ impl Heading {
     }
 
     pub fn show(&self, page: &mut Page, cases: usize, verbose: bool) {
-        for (position, Arm { setup, results, subject }) in self.arms.iter().enumerate() {
+        for (position, ArmInfo { setup, results, subject }) in self.arms.iter().enumerate() {
             page.heading(format!("{} {}", if position == 0 { "Baseline" } else { "Candidate" }, setup.name));
             let mut lines = vec![if verbose { format!("{subject:#}") } else { subject.to_string() }];
             lines.extend(results.iter().map(|path| format!("  recorded in {}\n", path.display())));

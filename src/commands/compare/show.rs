@@ -7,22 +7,22 @@ use super::change::Change;
 use super::comparison::Entry;
 use super::cross::Cause;
 use super::digest::{Digest, OpDigest};
-use super::page::{Page, some_of};
 use super::{Comparison, Overall};
 use crate::results::Row;
+use crate::results::page::{Page, some_of};
 use crate::util::text::{counted, shell_word};
 
 /// Without `--verbose`, longer lists are cut.
 const LISTED: usize = 10;
 
-/// How much to tell, and the command that repeats the comparison but for its cases.
+/// How much to show, and the command that repeats the comparison but for its cases.
 #[derive(Clone, Copy)]
-pub struct Telling<'a> {
+pub struct DisplayOptions<'a> {
     pub verbose: bool,
     pub command: &'a str,
 }
 
-impl Telling<'_> {
+impl DisplayOptions<'_> {
     fn most(self) -> usize {
         if self.verbose { usize::MAX } else { LISTED }
     }
@@ -34,7 +34,7 @@ impl Telling<'_> {
     }
 }
 
-/// One arm's part of a case's story.
+/// What one arm made of a case.
 fn outcome(name: &str, row: Option<&Row>) -> String {
     let Some(row) = row else { return format!("    {name}: not recorded\n") };
     let known = row.known.as_ref().map(|known| format!(" (known: {known})")).unwrap_or_default();
@@ -73,13 +73,13 @@ fn show_cause(page: &mut Page, arm: &str, cause: &Cause) {
 }
 
 impl Comparison {
-    pub fn page(&self, telling: Telling) -> Page {
+    pub fn page(&self, options: DisplayOptions) -> Page {
         let mut page = Page::default();
-        self.heading.show(&mut page, self.entries.len(), telling.verbose);
-        self.show_control(&mut page, telling);
+        self.heading.show(&mut page, self.entries.len(), options.verbose);
+        self.show_control(&mut page, options);
         for (arm, digest) in (1..).zip(&self.candidates) {
-            self.show_digest(&mut page, digest, telling);
-            self.show_cases(&mut page, arm, telling);
+            self.show_digest(&mut page, digest, options);
+            self.show_cases(&mut page, arm, options);
             digest.cause.iter().for_each(|cause| show_cause(&mut page, &digest.arm, cause));
         }
         if !self.declined.is_empty() {
@@ -96,7 +96,7 @@ impl Comparison {
         page
     }
 
-    fn show_control(&self, page: &mut Page, telling: Telling) {
+    fn show_control(&self, page: &mut Page, options: DisplayOptions) {
         let baseline = self.heading.name(0);
         let repeated = self.entries.iter().filter(|entry| entry.change_of_control().is_compared()).count();
         match self.unsteady().count() {
@@ -104,17 +104,17 @@ impl Comparison {
             0 => page.item(format!("control: {baseline} repeated itself in other processes")),
             count => {
                 page.item(format!("control: {baseline} did not repeat itself in {count} of {repeated} cases"));
-                let story = |entry: &Entry| {
+                let details = |entry: &Entry| {
                     let runs = outcome("first", entry.rows[0].as_ref()) + &outcome("second", entry.control.as_ref());
                     format!("  {}\n{runs}", entry.case.id())
                 };
-                page.verbatim(self.unsteady().take(telling.most()).map(story).collect::<String>());
-                telling.note_rest(page, count);
+                page.verbatim(self.unsteady().take(options.most()).map(details).collect::<String>());
+                options.note_rest(page, count);
             }
         }
     }
 
-    fn show_digest(&self, page: &mut Page, digest: &Digest, telling: Telling) {
+    fn show_digest(&self, page: &mut Page, digest: &Digest, options: DisplayOptions) {
         page.heading(format!("{} against {}: {}", digest.arm, self.heading.name(0), digest.overall));
         let counts: Vec<_> = digest.counts.iter().map(|(change, count)| format!("{count} {}", change.name())).collect();
         page.item(counts.join(", "));
@@ -127,13 +127,13 @@ impl Comparison {
         let header = ["op", "differ", "closer", "further", "worse", "gained", "lost", "types", "results", "only where"];
         page.table(&header, digest.ops.iter().map(op_row).collect());
         digest.tensors.iter().for_each(|line| page.item(line));
-        digest.kernels.iter().take(telling.most()).for_each(|change| page.item(change.to_string()));
-        telling.note_rest(page, digest.kernels.len());
+        digest.kernels.iter().take(options.most()).for_each(|change| page.item(change.to_string()));
+        options.note_rest(page, digest.kernels.len());
     }
 
     /// The worst first, and among them one of each op before the second of any.
-    fn show_cases(&self, page: &mut Page, arm: usize, telling: Telling) {
-        let lists_all = telling.verbose || self.entries.len() <= LISTED;
+    fn show_cases(&self, page: &mut Page, arm: usize, options: DisplayOptions) {
+        let lists_all = options.verbose || self.entries.len() <= LISTED;
         let mut listed: Vec<(Change, usize, &Entry)> = Vec::new();
         for (entry, change) in self.entries.iter().map(|entry| (entry, entry.change(arm))) {
             if lists_all || change.is_difference() {
@@ -144,27 +144,27 @@ impl Comparison {
         listed.sort_by_key(|(change, turn, _)| {
             (Reverse((change.is_worse(), change.is_difference())), *turn, Reverse(*change))
         });
-        let stories = listed.iter().take(telling.most()).map(|(_, _, entry)| self.story(entry, arm, telling));
+        let details = listed.iter().take(options.most()).map(|(_, _, entry)| self.details(entry, arm, options));
         if !listed.is_empty() {
             page.heading(format!("Cases of {}", self.heading.name(arm)));
         }
-        page.verbatim(stories.collect::<String>());
-        telling.note_rest(page, listed.len());
+        page.verbatim(details.collect::<String>());
+        options.note_rest(page, listed.len());
     }
 
-    fn story(&self, entry: &Entry, arm: usize, telling: Telling) -> String {
+    fn details(&self, entry: &Entry, arm: usize, options: DisplayOptions) -> String {
         let (change, id) = (entry.change(arm), entry.case.id());
-        let mut story = format!("  {}: {id}\n", change.name());
+        let mut details = format!("  {}: {id}\n", change.name());
         if !change.is_difference() {
-            return story;
+            return details;
         }
-        story.extend([0, arm].map(|arm| outcome(self.heading.name(arm), entry.rows[arm].as_ref())));
-        story.extend(entry.distance(arm).map(|distance| match distance {
+        details.extend([0, arm].map(|arm| outcome(self.heading.name(arm), entry.rows[arm].as_ref())));
+        details.extend(entry.distance(arm).map(|distance| match distance {
             Ordering::Less => format!("    {} is closer to f64\n", self.heading.name(arm)),
             Ordering::Greater => format!("    {} is closer to f64\n", self.heading.name(0)),
             Ordering::Equal => "    both are as close to f64\n".to_owned(),
         }));
-        story.extend(change.is_worse().then(|| format!("    repeat: {} -o {}\n", telling.command, shell_word(id))));
-        story
+        details.extend(change.is_worse().then(|| format!("    repeat: {} -o {}\n", options.command, shell_word(id))));
+        details
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::change::Change;
 use super::comparison::Entry;
-use super::shared::Arm;
+use super::shared::ArmInfo;
 use crate::cases::Case;
 use crate::cases::Setup;
 use crate::results::{ByTensor, ModelSummary, Row};
@@ -41,7 +41,7 @@ pub fn survey(lineup: &Lineup, setups: &[Setup], cases: &[Case]) -> Result<Model
 }
 
 /// Lines about the tensors whose op each arm declines.
-pub fn declined(mut summary: ModelSummary, arms: &[Arm], entries: &[Entry]) -> Vec<String> {
+pub fn declined(mut summary: ModelSummary, arms: &[ArmInfo], entries: &[Entry]) -> Vec<String> {
     for (entry, place) in entries.iter().filter_map(|entry| Some((entry, entry.case.place()?))) {
         let rows = entry.rows.iter().zip(arms).filter_map(|(row, arm)| Some(labelled(row.clone()?, &arm.setup)));
         summary.add_support(&place, &rows.collect::<Vec<_>>());

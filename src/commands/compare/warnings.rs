@@ -15,20 +15,20 @@ pub fn warnings(arms: &[(&Setup, &Provenance)]) -> Vec<String> {
             warnings.push(format!("{name} loaded from outside its build's folder: {}", strays.join(", ")));
         }
         for library in loaded.libraries.iter().filter(|library| is_override(library)) {
-            let rival = loaded.libraries.iter().find(|other| other.stem() == library.stem() && !is_override(other));
-            warnings.extend(rival.map(|rival| {
-                let (library, rival) = (library.path.display(), rival.path.display());
-                format!("{name} loaded {rival} beside its override {library}, which may therefore have no effect")
+            let own = loaded.libraries.iter().find(|other| other.stem() == library.stem() && !is_override(other));
+            warnings.extend(own.map(|own| {
+                let (library, own) = (library.path.display(), own.path.display());
+                format!("{name} loaded {own} beside its override {library}, which may therefore have no effect")
             }));
         }
-        let twin = arms[..index].iter().find(|(other, theirs)| {
+        let same = arms[..index].iter().find(|(other, theirs)| {
             // Arms that differ only in a switch or a device are meant to share their files.
             let factors = arm.factors(other);
             let should_differ = factors.iter().any(|factor| matches!(factor, Factor::Build | Factor::Library(_)));
             let is_recorded = !loaded.libraries.is_empty();
             (should_differ || factors.is_empty()) && is_recorded && loaded.fingerprint() == theirs.fingerprint()
         });
-        warnings.extend(twin.map(|(other, _)| format!("{} and {name} loaded the same files", other.name)));
+        warnings.extend(same.map(|(other, _)| format!("{} and {name} loaded the same files", other.name)));
     }
     warnings
 }

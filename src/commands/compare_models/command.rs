@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf, absolute};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use crate::commands::FAILED;
 use crate::commands::compare::Require;
-use crate::commands::compare::page::Layout;
 use crate::commands::compare_models::{Analysis, Arm, Journal, Plan, Record, Sealed, conduct};
 use crate::commands::printer::{Printer, Printing};
+use crate::commands::{FAILED, InputFiles};
+use crate::results::page::Layout;
 use crate::results::{Reporting, log};
 use crate::runner;
 
@@ -107,7 +107,10 @@ impl Options {
 }
 
 pub fn run(options: &Options) -> Result<u8> {
-    let (plan, printer) = (options.plan()?, options.printing.open()?);
+    let plan = options.plan()?;
+    let inputs = InputFiles::default().and(&options.plan).and(&plan.prompts_file).and(&plan.scoring.file);
+    let inputs = inputs.and_model(plan.model.as_deref()).and_model(plan.reference.as_deref()).and(&options.record);
+    let printer = options.printing.open(&inputs.paths())?;
     let sealed = Sealed::new(plan, options.dry_run)?;
     let scratch = (options.dry_run && options.record.is_none()).then(tempfile::tempdir).transpose()?;
     let mut journal = match options.record.clone().or(scratch.as_ref().map(|folder| folder.path().join("record"))) {
@@ -141,7 +144,7 @@ pub fn report_files(files: &[PathBuf], reporting: &Reporting, verbose: bool) -> 
         let layout = layout.context("a record of compare-models is shown as console, markdown, csv or json")?;
         let file = reporting.output_file.as_deref();
         ensure!(!file.is_some_and(Record::is_in), "--output-file names a record, which a report must not replace");
-        report(&Record::read(path)?, Printer::open(layout, file)?, verbose)
+        report(&Record::read(path)?, Printer::open(layout, file, &[path])?, verbose)
     };
     Some(show())
 }

@@ -8,10 +8,10 @@ use serde::Serialize;
 use super::pair::Pair;
 use crate::cases::Setup;
 use crate::commands::compare::differing_libraries;
-use crate::commands::compare::page::some_of;
 use crate::commands::compare_models::ablation::{Ablation, Switch, obstacle};
 use crate::commands::compare_models::plan::Arm;
 use crate::commands::compare_models::record::Record;
+use crate::results::page::some_of;
 use crate::util::text::{counted, shell_word};
 
 #[derive(Serialize)]

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::analysis::{Analysis, Verdict};
 use super::plan::Arm;
 use crate::commands::compare::Require;
-use crate::commands::compare::page::Page;
+use crate::results::page::Page;
 use crate::util::escape;
 use crate::util::text::{counted, shell_word};
 

@@ -10,7 +10,7 @@ use crate::numerics::judge::Verdict;
 use crate::results::{Gap, Mode, Row, Saved, Subject};
 use crate::util::text::{counted, unknown};
 
-pub struct Record {
+pub struct Recording {
     pub path: PathBuf,
     pub subject: Subject,
     pub seed: u64,
@@ -32,7 +32,7 @@ fn choose<'a>(kind: &str, wanted: Option<&str>, usual: &str, choices: &[&'a str]
     }
 }
 
-impl Record {
+impl Recording {
     pub fn read(path: &Path, setup: &Setup) -> Result<Self> {
         Self::of(Saved::read_all(&[path.to_owned()])?, path, setup).with_context(|| path.display().to_string())
     }

@@ -4,18 +4,18 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::record::Record;
+use super::recording::Recording;
 use crate::cases::Setup;
 use crate::cases::Variant;
 
-pub struct Entrant {
+pub struct ArmSource {
     pub setup: Setup,
-    pub record: Option<Record>,
+    pub record: Option<Recording>,
     /// A second recording of the same arm.
-    pub control: Option<Record>,
+    pub control: Option<Recording>,
 }
 
-impl Entrant {
+impl ArmSource {
     /// A variant in the form `A=1+B=2` becomes variables, which can then be crossed one by one.
     pub fn live(mut setup: Setup) -> Self {
         let spelled_out = setup.variant.as_deref().and_then(|name| Variant::find(name, &[]).ok());
@@ -34,13 +34,13 @@ impl Entrant {
             build.is_none() && env.is_empty() && unset.is_empty() && libraries.is_empty(),
             "an arm with `results` has run already, so it cannot also have `build`, `env`, `unset` or `libraries`"
         );
-        let record = Record::read(results, &setup)?;
+        let record = Recording::read(results, &setup)?;
         setup.check(&record.subject.provenance)?;
-        let control = control.map(|control| Record::read(control, &setup)).transpose()?;
+        let control = control.map(|control| Recording::read(control, &setup)).transpose()?;
         Ok(Self { setup, record: Some(record), control })
     }
 
-    pub fn records(&self) -> impl Iterator<Item = &Record> {
+    pub fn records(&self) -> impl Iterator<Item = &Recording> {
         self.record.iter().chain(&self.control)
     }
 }

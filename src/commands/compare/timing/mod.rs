@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::Entrant;
-use super::shared::{self, Arm, Heading};
+use super::ArmSource;
+use super::shared::{self, ArmInfo, Heading};
 use crate::cases::{Case, Setup};
 use crate::results::Row;
 use crate::runner;
@@ -29,25 +29,25 @@ impl Entry {
     }
 }
 
-pub struct Race {
+pub struct Timings {
     heading: Heading,
     rounds: usize,
     entries: Vec<Entry>,
     pub has_failed: bool,
 }
 
-impl Race {
-    pub fn run(settings: &Settings, entrants: Vec<Entrant>, cases: Vec<Case>, rounds: usize) -> Result<Self> {
-        ensure!(entrants.iter().all(|entrant| entrant.record.is_none()), "a recorded arm cannot be timed");
-        let setups: Vec<Setup> = entrants.iter().chain(&entrants[..1]).map(|entrant| entrant.setup.clone()).collect();
+impl Timings {
+    pub fn run(settings: &Settings, sources: Vec<ArmSource>, cases: Vec<Case>, rounds: usize) -> Result<Self> {
+        ensure!(sources.iter().all(|source| source.record.is_none()), "a recorded arm cannot be timed");
+        let setups: Vec<Setup> = sources.iter().chain(&sources[..1]).map(|source| source.setup.clone()).collect();
         let lineup = Arc::new(shared::start(settings, &setups)?);
         // Anything beside a timed case would slow it, hashing too.
         lineup.subjects().iter().for_each(|subject| subject.provenance.finish());
         let working = Arc::clone(&lineup);
         let entries = shared::each_case("timing", cases, 1, move |case| working.time(case, rounds).map(Entry))?;
 
-        let arm = |(entrant, subject): (Entrant, _)| Arm { setup: entrant.setup, results: None, subject };
-        let mut heading = Heading::new(settings, entrants.into_iter().zip(lineup.subjects()).map(arm).collect());
+        let arm = |(source, subject): (ArmSource, _)| ArmInfo { setup: source.setup, results: None, subject };
+        let mut heading = Heading::new(settings, sources.into_iter().zip(lineup.subjects()).map(arm).collect());
         heading.warnings.extend(lineup.idle_switches(&setups));
         heading.warnings.extend(runner::interrupted().then(|| "the run was interrupted".to_owned()));
         let has_failed = entries.iter().flat_map(|entry| &entry.0).any(|(row, _)| row.fails_run(settings.strict));

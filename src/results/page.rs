@@ -1,6 +1,7 @@
 //! A report's text, for the console or as Markdown.
 
-use crate::util::escape;
+use super::Table;
+use crate::util::{escape, redact};
 
 /// How a comparison, or what `inspect` found, is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -19,74 +20,57 @@ pub enum Layout {
 enum Block {
     Heading(String),
     Item(String),
-    /// The first row is the header.
-    Table(Vec<Vec<String>>),
+    Table(Table),
     Verbatim(String),
 }
 
-/// Takes plain text, and escapes it for each layout.
+/// Takes plain text, keeps the user's name and secrets out of it, and escapes it for each layout.
 #[derive(Default)]
 pub struct Page(Vec<Block>);
 
 impl Page {
     pub fn heading(&mut self, text: impl Into<String>) {
-        self.0.push(Block::Heading(text.into()));
+        self.0.push(Block::Heading(redact::text(&text.into()).into()));
     }
 
     pub fn item(&mut self, text: impl Into<String>) {
-        self.0.push(Block::Item(text.into()));
+        self.0.push(Block::Item(redact::text(&text.into()).into()));
     }
 
     /// Nothing is added without rows. Columns without content are left out.
     pub fn table(&mut self, header: &[&str], rows: Vec<Vec<String>>) {
-        let used: Vec<usize> = (0..header.len()).filter(|&at| rows.iter().any(|row| !row[at].is_empty())).collect();
-        let header = used.iter().map(|&at| header[at].to_owned()).collect();
-        let body = rows.iter().map(|row| used.iter().map(|&at| row[at].clone()).collect());
+        let hide = |row: &Vec<String>| row.iter().map(|cell| redact::text(cell).into()).collect();
         if !rows.is_empty() {
-            self.0.push(Block::Table([header].into_iter().chain(body).collect()));
+            self.0
+                .push(Block::Table(Table::new(header.iter().copied(), rows.iter().map(hide)).without_empty_columns()));
         }
     }
 
     /// Lines that keep their indentation.
     pub fn verbatim(&mut self, text: impl Into<String>) {
-        self.0.extend(Some(text.into()).filter(|text| !text.is_empty()).map(Block::Verbatim));
+        let text = text.into();
+        self.0.extend((!text.is_empty()).then(|| Block::Verbatim(redact::text(&text).into())));
     }
 
     pub fn console(&self) -> String {
         let text = |block: &Block| match block {
             Block::Heading(text) => format!("\n{}\n", escape::line(text)),
             Block::Item(text) => format!("  {}\n", escape::line(text)),
-            Block::Table(rows) => aligned(rows),
+            Block::Table(table) => table.console("  "),
             Block::Verbatim(text) => format!("{}\n", escape::lines(text).trim_end()),
         };
         self.0.iter().map(text).collect::<String>().trim_start_matches('\n').to_owned()
     }
 
     pub fn markdown(&self) -> String {
-        let line = |row: &Vec<String>| {
-            format!("| {} |\n", row.iter().map(|cell| escape::markdown(cell)).collect::<Vec<_>>().join(" | "))
-        };
         let text = |block: &Block| match block {
             Block::Heading(text) => format!("\n### {}\n\n", escape::markdown(text)),
             Block::Item(text) => format!("- {}\n", escape::markdown(text)),
-            Block::Table(rows) => {
-                let body: String = rows[1..].iter().map(line).collect();
-                format!("\n{}{}|\n{body}\n", line(&rows[0]), "|---".repeat(rows[0].len()))
-            }
+            Block::Table(table) => format!("\n{}\n", table.markdown()),
             Block::Verbatim(text) => format!("\n{}\n", escape::markdown_block(text)),
         };
         self.0.iter().map(text).collect::<String>().replace("\n\n\n", "\n\n").trim_start().to_owned()
     }
-}
-
-fn aligned(rows: &[Vec<String>]) -> String {
-    let width = |at: usize| rows.iter().map(|row| escape::line(&row[at]).chars().count()).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("  {:width$}", escape::line(cell)));
-        format!("{}\n", cells.collect::<String>().trim_end())
-    };
-    rows.iter().map(line).collect()
 }
 
 /// The first `most` of `items`, and how many more there are.

@@ -6,11 +6,11 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::statistics::{Claim, Estimate, spread};
-use super::{Entry, Race};
-use crate::commands::compare::page::Page;
-use crate::commands::compare::table;
-use crate::commands::compare::table::{Cells, real};
+use super::{Entry, Timings};
+use crate::commands::compare::export;
+use crate::commands::compare::export::{Cells, real};
 use crate::results::Row;
+use crate::results::page::Page;
 
 const NOT_TIMED: &str = "not timed";
 
@@ -29,7 +29,7 @@ fn microseconds(times: &[f64]) -> String {
     format!("{:.2} ± {:.2}", mean * 1e6, deviation * 1e6)
 }
 
-impl Race {
+impl Timings {
     fn candidates(&self) -> std::ops::Range<usize> {
         1..self.heading.arms.len()
     }
@@ -106,12 +106,12 @@ impl Race {
     }
 
     pub fn csv(&self) -> Result<String> {
-        table::to_csv(&self.heading, self.rows())
+        export::to_csv(&self.heading, self.rows())
     }
 
     pub fn json(&self) -> Result<String> {
         let candidate = |arm| json!({ "arm": self.heading.name(arm), "counts": self.counts(arm) });
         let candidates: Vec<_> = self.candidates().map(candidate).collect();
-        table::to_json(&self.heading, &json!({ "rounds": self.rounds, "candidates": candidates }), self.rows())
+        export::to_json(&self.heading, &json!({ "rounds": self.rounds, "candidates": candidates }), self.rows())
     }
 }
