@@ -58,8 +58,10 @@ impl Device {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Support {
     Yes,
-    /// With the reason.
+    /// The build lacks something, or the backend declines. With the reason.
     No(String),
+    /// The build has the functions, and they make another graph than the one meant.
+    WrongGraph(String),
 }
 
 /// Where a graph's tensors go, other than each between guards in memory of its own.
@@ -186,6 +188,18 @@ impl fmt::Display for OutOfMemory {
 }
 
 impl std::error::Error for OutOfMemory {}
+
+/// An error of a constructor that makes another node or layout than the one meant.
+#[derive(Debug)]
+pub struct WrongGraph(pub String);
+
+impl fmt::Display for WrongGraph {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for WrongGraph {}
 
 /// The backend aborted, and its device is still sound.
 #[derive(Debug)]

@@ -64,6 +64,15 @@ impl Case {
         if let Some(Value::Integer(value)) = self.params.get(name) { Some(*value) } else { None }
     }
 
+    /// The case of this op with these `name=value` items. It keeps a model's weights if the items name them and they
+    /// still fit, and otherwise has generated ones and an id without `tensor`.
+    pub fn with_items(&self, items: &[String]) -> Option<Self> {
+        let is_tensor = |item: &&str| item.split_once('=').is_some_and(|(name, _)| name == super::model::TENSOR);
+        let (tensors, others): (Vec<&str>, Vec<&str>) = items.iter().map(String::as_str).partition(is_tensor);
+        let case = Self::parse(&format!("{}({})", self.op(), others.join(","))).ok()?;
+        Some(if tensors.is_empty() { case } else { case.on_weights_of(self) })
+    }
+
     fn sizes(&self) -> Vec<Size> {
         let params = self.params.0.iter().filter(|_| self.export.is_none());
         let sizes = params.flat_map(|param| {

@@ -92,6 +92,8 @@ impl Setup {
 
     /// Checks what was typed, and finds the files from `folder`, which is the plan's.
     pub fn resolve(&mut self, folder: &Path) -> Result<()> {
+        let is_empty = |path: &PathBuf| path.as_os_str().is_empty();
+        ensure!(!self.build.iter().chain(&self.libraries).any(is_empty), "a path in `build` or `libraries` is empty");
         self.build = self.build.as_deref().map(|build| Self::locate(folder, build));
         self.libraries = override_files(self.libraries.iter().map(|entry| Self::locate(folder, entry)))?;
         for name in self.env.keys().chain(&self.unset) {
@@ -143,6 +145,15 @@ impl Setup {
 
     fn libraries_of<'a>(&'a self, family: &'a str) -> impl Iterator<Item = &'a PathBuf> {
         self.libraries.iter().filter(move |library| Self::family(library) == family)
+    }
+
+    /// ggml's switches that a process of this arm gets from this one.
+    pub fn inherited_switches(&self) -> Environment {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let mut switches: Environment = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
+        switches.retain(|name, _| name.starts_with("GGML_") && !name.starts_with("GGML_CONFORM_"));
+        switches.retain(|name, _| !self.env.contains_key(name) && !self.unset.contains(name));
+        switches
     }
 
     /// What a process of this arm sees.
@@ -233,6 +244,7 @@ mod tests {
         assert_eq!(arm.libraries, [root.join(files[0]), root.join(files[1])]);
         assert_eq!(resolved("libraries = ['.', 'libother.so']").unwrap().libraries.len(), 3);
         assert!(resolved("libraries = ['libabsent.so']").is_err());
+        assert!(resolved("libraries = ['']").is_err() && resolved("build = ''").is_err());
         assert!(resolved("env = { 'A B' = '1' }").is_err());
     }
 }

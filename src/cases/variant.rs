@@ -81,7 +81,8 @@ impl Variant {
         let has_valid_threads = self.threads.is_none_or(|threads| (1..=MAX_THREADS).contains(&threads));
         ensure!(has_valid_threads, "variant `{}`: the thread count must be from 1 to {MAX_THREADS}", self.name);
         if let Some(id) = &self.after {
-            Case::parse(id).with_context(|| format!("variant `{}`: `after`", self.name))?;
+            let case = Case::parse(id).with_context(|| format!("variant `{}`: `after`", self.name))?;
+            ensure!(case.weights.is_none(), "variant `{}`: `after` runs on NaN, so it takes no `tensor`", self.name);
         }
         for name in self.env.keys().chain(&self.unset) {
             let valid =

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::given::Given;
 use crate::cases::{Selection, Setup};
 use crate::commands::compare::{ArmSource, PlanFile};
-use crate::runner::Settings;
+use crate::runner::{Build, Settings};
 
 #[derive(clap::Args)]
 pub struct Arms {
@@ -71,8 +71,7 @@ impl Arms {
     fn of_flags(&self, results: &[PathBuf], settings: &Settings) -> Result<Vec<ArmSource>> {
         let mut origins: Vec<Origin> = results.iter().map(|path| Origin::Recorded(path)).collect();
         if self.given.has("ggml") {
-            let folders = settings.ggml.iter().map(PathBuf::as_path);
-            origins.extend(folders.map(|folder| Origin::Build(Some(folder).filter(|_| folder != Path::new("")))));
+            origins.extend(settings.ggml.iter().map(|Build(folder)| Origin::Build(folder.as_deref())));
         } else if results.len() < 2 {
             origins.push(Origin::Build(settings.build()));
         }

@@ -29,6 +29,9 @@ const PLACES: [&str; 13] = [
 /// These have no device of their own. `rpc` would reach for the network.
 const NOT_BACKENDS: [&str; 2] = ["base", "rpc"];
 
+/// Backends that compute on the host, whatever device type they give.
+pub const HOST_BACKENDS: [&str; 3] = ["CPU", "BLAS", "ZenDNN"];
+
 /// One backend of a build.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Libraries {
@@ -111,6 +114,11 @@ impl Libraries {
     /// `cpu` for all the CPU plugins, of which one is to be chosen.
     pub fn family(&self) -> &str {
         component(&self.plugin).and_then(|name| name.split('-').next()).unwrap_or_default()
+    }
+
+    /// Told from the library's name, since it may not load.
+    pub fn is_for_gpu(&self) -> bool {
+        !HOST_BACKENDS.iter().any(|backend| backend.eq_ignore_ascii_case(self.family()))
     }
 
     /// The `haswell` of a CPU plugin that is one of several.

@@ -13,5 +13,5 @@ pub(crate) use api::symbol;
 pub use api::{PRECISION_F32, Symbol, Tensor};
 pub use builder::Builder;
 pub use device::{Device, REPACKED, Source};
-pub use folder::Libraries;
+pub use folder::{HOST_BACKENDS, Libraries};
 pub use inventory::{Inventory, TypeEntry};

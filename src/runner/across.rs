@@ -1,9 +1,10 @@
 //! What shows only across the variants of one device: whether a switch did anything, and whether bits agree.
 
 use super::arm::Arm;
-use super::crew::{Outcome, Output};
+use super::crew::Output;
 use super::follow_up::Trial;
 use super::routine::NOT_REPACKED;
+use super::stop::Outcome;
 use crate::cases::Variant;
 use crate::results::Effect;
 

@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::crew::{Crew, Orders, Outcome, Stop};
+use super::crew::{Crew, Orders};
 use super::gate::{Gate, Share};
 use super::plugins::Plugins;
 use super::process::Worker;
 use super::routine;
 use super::sanitizer::Sanitizer;
+use super::stop::{Outcome, Stop};
 use super::{Settings, discover};
 use crate::cases::{Case, Finding, Variant};
 use crate::ggml::{Device, REPACKED};
 use crate::graph::Graph;
 use crate::numerics::judge::Verdict;
 use crate::numerics::precision::{Arithmetic, Profile};
+use crate::results::Untested;
 use crate::util::platform;
 
 /// Each process has a context of some hundred MiB on its GPU.
@@ -90,7 +92,8 @@ impl Post {
 }
 
 impl Arm {
-    pub fn start_all(settings: &Settings) -> Result<Vec<Self>> {
+    /// With what was asked for and cannot be tested.
+    pub fn start_all(settings: &Settings) -> Result<(Vec<Self>, Vec<String>)> {
         let catalogue = Variant::catalogue(settings.variant_file.as_deref())?;
         let mut chosen: Vec<Variant> = Vec::new();
         for name in &settings.variants {
@@ -105,7 +108,7 @@ impl Arm {
 
         let names: Vec<&str> = settings.devices.iter().map(|name| name.trim()).collect();
         let mut survey = discover::survey(settings, &names)?;
-        let devices = std::mem::take(&mut survey.devices);
+        let (devices, gaps) = (std::mem::take(&mut survey.devices), std::mem::take(&mut survey.gaps));
         let needs_cuda = settings.trace || sanitizer.is_some();
         ensure!(!needs_cuda || devices.iter().any(Device::is_cuda), "--trace and --sanitizer need a CUDA device");
 
@@ -160,10 +163,17 @@ impl Arm {
                 crew: Crew::start(device.clone(), variant, orders, workers, probe)?,
             })
         };
-        std::thread::scope(|scope| {
+        let arms: Vec<Self> = std::thread::scope(|scope| {
             let starts: Vec<_> = plans.into_iter().map(|plan| scope.spawn(|| start(plan))).collect();
-            starts.into_iter().map(|start| start.join().expect("starting an arm does not panic")).collect()
-        })
+            starts.into_iter().map(|start| start.join().expect("starting an arm does not panic")).collect::<Result<_>>()
+        })?;
+        for arm in &arms {
+            let Variant { name, after: Some(after), .. } = &arm.crew.variant else { continue };
+            if let Some(finding) = arm.stall(&Case::parse(after)?) {
+                bail!("variant `{name}`: its `after` may stall {} ({})", arm.crew.device.name, finding.name);
+            }
+        }
+        Ok((arms, gaps))
     }
 
     /// The known findings that may explain a fault in the case.
@@ -178,10 +188,19 @@ impl Arm {
 
     pub fn skipped(&self) -> Stop {
         let (limit, name) = (UNNAMED_VARIANT_BYTES >> 20, &self.crew.variant.name);
-        Stop {
-            verdict: Verdict::Inconclusive,
-            reason: format!("a case above {limit} MiB runs only with --variant {name}"),
-        }
+        Stop::new(Verdict::Inconclusive, format!("a case above {limit} MiB runs only with --variant {name}"))
+    }
+
+    /// The known finding by which the case may hold up the whole card.
+    pub fn stall(&self, case: &Case) -> Option<&Finding> {
+        self.suspects(case).find(|finding| finding.stalls_gpu).map(AsRef::as_ref)
+    }
+
+    /// Stops a case that may hold up the whole card, unless the user asked for that very case.
+    pub fn may_run(&self, case: &Case) -> Outcome<()> {
+        let Some(Finding { name, .. }) = self.stall(case).filter(|_| !case.is_named) else { return Ok(()) };
+        let reason = format!("left out, since it may stall the GPU ({name}); give its whole id after -o to run it");
+        Err(Stop::untested(Untested::StallsGpu, reason))
     }
 
     pub fn skips(&self, graph: &Graph) -> bool {
@@ -191,13 +210,12 @@ impl Arm {
     /// Stops a case that relies on something which this arm does not promise.
     pub fn admits(&self, graph: &Graph) -> Outcome<()> {
         if let Some(reason) = graph.breach.clone() {
-            return Err(Stop { verdict: Verdict::Unsupported, reason });
+            return Err(Stop::unsupported(reason));
         }
         match graph.needs.filter(|promise| !self.profile.promises.contains(promise)) {
-            Some(promise) => Err(Stop {
-                verdict: Verdict::Unsupported,
-                reason: format!("profile {} does not promise {}", self.profile.name, promise.describe()),
-            }),
+            Some(promise) => {
+                Err(Stop::unsupported(format!("profile {} does not promise {}", self.profile.name, promise.describe())))
+            }
             None => Ok(()),
         }
     }

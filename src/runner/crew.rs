@@ -13,6 +13,7 @@ use super::protocol::{Observed, Reply, Request};
 use super::routine::Routine;
 use super::sanitizer::Sanitizer;
 use super::seats::Seats;
+use super::stop::{Outcome, Stop};
 use super::watchdog;
 use crate::backends::{Aborted, OutOfMemory, Support};
 use crate::cases::{Case, Variant};
@@ -20,21 +21,12 @@ use crate::ggml::Device;
 use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, NodeId};
 use crate::numerics::judge::Verdict;
+use crate::results::Untested;
 
 pub struct Output {
     pub bytes: Vec<u8>,
     pub observed: Observed,
 }
-
-/// Why there is no output to judge.
-#[derive(Clone, Debug)]
-pub struct Stop {
-    pub verdict: Verdict,
-    pub reason: String,
-}
-
-/// What became of a request. The `Result` around it is for what ends the whole run.
-pub type Outcome<T> = Result<T, Stop>;
 
 #[derive(Clone)]
 pub struct Orders {
@@ -89,15 +81,15 @@ impl Crew {
         let patience = if let Request::Run { routine, .. } = request { routine.patience } else { None };
         let answer = worker.ask(request, tensors, limit, self.orders.timeout.min(patience.unwrap_or(Duration::MAX)));
         ensure!(!watchdog::interrupted(), "interrupted");
-        let (verdict, reason) = match answer {
-            Ok((Reply::Support(Support::No(reason)), _)) => (Verdict::Unsupported, reason),
-            Ok((Reply::OutOfMemory, _)) => (Verdict::Inconclusive, OutOfMemory.to_string()),
-            Ok((Reply::Error(reason), _)) => (Verdict::Crash, worker.with_log(&reason)),
+        Ok(Err(match answer {
+            Ok((Reply::Support(Support::No(reason)), _)) => Stop::unsupported(reason),
+            Ok((Reply::Support(Support::WrongGraph(reason)), _)) => Stop::untested(Untested::CannotMakeGraph, reason),
+            Ok((Reply::OutOfMemory, _)) => Stop::untested(Untested::OutOfMemory, OutOfMemory.to_string()),
+            Ok((Reply::Error(reason), _)) => Stop::new(Verdict::Crash, worker.with_log(&reason)),
             Ok(answer) => return Ok(Ok(answer)),
-            Err(Loss::Crash(reason)) => return Ok(Err(crash(reason))),
-            Err(Loss::Timeout(reason)) => (Verdict::Timeout, reason),
-        };
-        Ok(Err(Stop { verdict, reason }))
+            Err(Loss::Crash(reason)) => Stop::crash(reason),
+            Err(Loss::Timeout(reason)) => Stop::new(Verdict::Timeout, reason),
+        }))
     }
 
     fn ask(&self, request: &Request, tensors: &[Vec<u8>], limit: usize) -> Result<Outcome<(Reply, Vec<u8>)>> {
@@ -112,7 +104,7 @@ impl Crew {
             Err(stop) => stop.verdict == Verdict::Unsupported,
         };
         let outcome = match outcome {
-            Ok((Reply::Aborted, _)) => Err(crash(worker.with_log(&Aborted.to_string()))),
+            Ok((Reply::Aborted, _)) => Err(Stop::crash(worker.with_log(&Aborted.to_string()))),
             outcome => outcome,
         };
         if is_sound {
@@ -134,7 +126,7 @@ impl Crew {
         let outcome = self.exchange(&mut worker, request, tensors, limit)?;
         worker.finish(self.orders.timeout);
         match sanitizer.objection(&String::from_utf8_lossy(&std::fs::read(report.path())?)) {
-            Ok(Some(reason)) => Ok(Err(Stop { verdict: Verdict::Fail, reason })),
+            Ok(Some(reason)) => Ok(Err(Stop::new(Verdict::Fail, reason))),
             Err(error) if outcome.is_ok() => Err(error),
             _ => Ok(outcome),
         }
@@ -147,17 +139,7 @@ impl Crew {
 
     pub fn supports(&self, case: &Case) -> Result<Outcome<()>> {
         let outcome = self.ask(&Request::Supports { case: case.id().to_owned() }, &[], 0)?;
-        Ok(outcome.map(drop).map_err(|stop| match stop.verdict {
-            Verdict::Crash if stop.reason.contains("type < GGML_TYPE_COUNT") => {
-                Stop { verdict: Verdict::Unsupported, reason: "the build lacks a type of this case".to_owned() }
-            }
-            // Constructors assert on what a build cannot express, before any backend is asked.
-            Verdict::Crash if stop.reason.contains("ggml.c:") => Stop {
-                verdict: Verdict::Unsupported,
-                reason: format!("the build cannot make the graph; it {}", stop.reason),
-            },
-            _ => stop,
-        }))
+        Ok(outcome.map(drop).map_err(Stop::while_making_graph))
     }
 
     pub fn run(&self, case: &Case, graph: &Graph, inputs: &Inputs, routine: &Routine) -> Result<Outcome<Output>> {
@@ -207,12 +189,6 @@ impl Crew {
     }
 }
 
-fn crash(reason: String) -> Stop {
-    // ggml-cuda aborts when its pool of scratch memory cannot grow.
-    let verdict = if reason.contains("error: out of memory") { Verdict::Inconclusive } else { Verdict::Crash };
-    Stop { verdict, reason }
-}
-
 fn garbled() -> Stop {
-    Stop { verdict: Verdict::Crash, reason: "sent a garbled answer".to_owned() }
+    Stop::new(Verdict::Crash, "sent a garbled answer")
 }

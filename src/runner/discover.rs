@@ -51,6 +51,10 @@ pub fn inventory(settings: &Settings) -> Result<Inventory> {
 pub struct Survey {
     pub devices: Vec<Device>,
     pub problems: Vec<String>,
+    /// The libraries among those that are a GPU's.
+    failed_gpus: Vec<String>,
+    /// What was asked for and cannot be tested.
+    pub gaps: Vec<String>,
     /// Starting a GPU's driver again would take as long as hundreds of cases.
     probes: Vec<(Source, Worker)>,
 }
@@ -58,7 +62,7 @@ pub struct Survey {
 impl Survey {
     /// Of the sources that can hold the devices in `names`, or any device if there is none.
     pub fn take(settings: &Settings, names: &[&str]) -> Result<Self> {
-        ensure!(settings.builds().count() <= 1, "--ggml is given more than once; `compare` and `perf` take several");
+        ensure!(settings.ggml.len() <= 1, "--ggml is given more than once; `compare` and `perf` take several");
         let sources = sources(settings.build(), names)?.into_iter().map(|source| settings.setup.substitute(source));
         Ok(Self::of(sources.collect(), &settings.setup))
     }
@@ -80,7 +84,12 @@ impl Survey {
                     best.insert(family, (offer, (source.clone(), worker)));
                 }
                 Ok(_) => {}
-                Err(error) => survey.problems.push(format!("{source} cannot be used: {error:#}")),
+                Err(error) => {
+                    survey.problems.push(format!("{source} cannot be used: {error:#}"));
+                    if matches!(source, Source::Libraries(libraries) if libraries.is_for_gpu()) {
+                        survey.failed_gpus.push(format!("ggml-{family}"));
+                    }
+                }
             }
         }
         for (offer, probe) in best.into_values() {
@@ -148,7 +157,7 @@ fn sources(build: Option<&Path>, names: &[&str]) -> Result<Vec<Source>> {
 /// Of the devices that are to be tested.
 pub fn survey(settings: &Settings, names: &[&str]) -> Result<Survey> {
     let (build, survey) = (settings.build(), Survey::take(settings, names)?);
-    let mut devices: Vec<Device> = Vec::new();
+    let (mut devices, mut gaps) = (Vec::<Device>::new(), Vec::new());
     for name in names {
         for device in survey.named(name, build.is_some())? {
             if devices.iter().all(|other| other.name != device.name) {
@@ -162,10 +171,16 @@ pub fn survey(settings: &Settings, names: &[&str]) -> Result<Survey> {
             |device: &&Device| build.is_none() || if has_gpu { device.is_gpu } else { device.backend == "CPU" };
         devices.extend(survey.devices.iter().filter(is_default).cloned());
         ensure!(!devices.is_empty(), survey.explain(anyhow!("there is no GPU or CPU device to test")));
+        if !has_gpu && !survey.failed_gpus.is_empty() {
+            let libraries = Vec::from_iter(BTreeSet::from_iter(survey.failed_gpus.clone())).join(" and ");
+            gaps.push(format!(
+                "no GPU is tested, since {libraries} cannot be used; `-b CPU` asks for the CPU in its place"
+            ));
+        }
     }
     // A comparison surveys a build once for each of its arms.
     static TOLD: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let is_news = |problem: &&String| TOLD.lock().expect("no holder panics").insert(problem.to_string());
     survey.problems.iter().filter(is_news).for_each(|problem| eprintln!("warning: {problem}"));
-    Ok(Survey { devices, ..survey })
+    Ok(Survey { devices, gaps, ..survey })
 }

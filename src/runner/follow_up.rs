@@ -5,10 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::arm::Arm;
-use super::crew::{Outcome, Output};
+use super::crew::Output;
 use super::execute::is_part_of;
 use super::protocol::Observed;
 use super::routine::{self, Forerunner, Routine};
+use super::stop::Outcome;
 use crate::cases::{Case, Finding};
 use crate::graph::Graph;
 use crate::graph::inputs::Inputs;
@@ -57,14 +58,14 @@ fn difference(layout: &Layout, results: [&[u8]; 2]) -> Option<f64> {
 }
 
 impl Arm {
-    fn may_stall(&self, case: &Case) -> bool {
-        self.suspects(case).any(|finding| finding.stalls_gpu)
-    }
-
     fn routine(&self, case: &Case, graph: &Graph, seed: u64) -> Routine {
         let mut routine = Routine::new(case, graph, &self.crew.variant, self.crew.device.is_gpu, seed);
-        // To learn which of the two shapes crashed would stall the card twice more.
-        if self.may_stall(case) && matches!(routine.forerunner, Some(Forerunner::Shape(_))) {
+        // The other shape must not stall the card. Nor may the case, or finding which of the two crashed would do it again.
+        let may_stall = |case: &Case| self.stall(case).is_some();
+        if let Some(Forerunner::Shape(other)) = &routine.forerunner
+            && self.findings.iter().any(|finding| finding.stalls_gpu)
+            && (may_stall(case) || Case::parse(other).is_ok_and(|other| may_stall(&other)))
+        {
             routine.forerunner = Some(Forerunner::Address);
         }
         let may_hang = self.suspects(case).any(|finding| finding.is_hang());
@@ -74,7 +75,12 @@ impl Arm {
     fn call(&self, case: &Case, graph: &Graph, inputs: &Inputs, routine: &Routine) -> Result<Outcome<Output>> {
         let may_abort = !self.crew.is_sanitized() && self.suspects(case).any(|finding| finding.is_crash());
         let _cores = self.take_cores();
-        self.crew.run(case, graph, inputs, &Routine { may_abort, is_alone: self.may_stall(case), ..routine.clone() })
+        self.crew.run(
+            case,
+            graph,
+            inputs,
+            &Routine { may_abort, is_alone: self.stall(case).is_some(), ..routine.clone() },
+        )
     }
 
     /// Whether the case's calls are such that `finding` shows, if the backend has it.
@@ -141,7 +147,9 @@ impl Arm {
 
     /// How the first column alone differs from itself within the batch. A fault of that run is its own case's.
     fn batch_variance(&self, trial: Trial, batched: &Output) -> Result<Option<f64>> {
-        let Some(case) = trial.case.first_column(trial.graph) else { return Ok(None) };
+        let Some(case) = trial.case.first_column(trial.graph).filter(|case| self.may_run(case).is_ok()) else {
+            return Ok(None);
+        };
         let graph = case.graph();
         let Ok(alone) = self.call(&case, &graph, &corners(trial, &graph), &Routine::default())? else {
             return Ok(None);

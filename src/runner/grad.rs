@@ -4,8 +4,9 @@ use anyhow::Result;
 
 use super::Runner;
 use super::arm::Arm;
-use super::crew::{Outcome, Output, Stop};
+use super::crew::Output;
 use super::gradient::{self, Expected, Point};
+use super::stop::{Outcome, Stop};
 use crate::cases::Case;
 use crate::graph::{Graph, NodeId};
 use crate::numerics::judge::Verdict;
@@ -25,16 +26,16 @@ impl Runner {
     fn differentiable(arm: &Arm, case: &Case, graph: &Graph) -> Result<Outcome<Vec<NodeId>>> {
         if case.is_swept() {
             let reason = "gradients are not checked under `view`, `bcast`, `overwrite` or `special`".to_owned();
-            return Ok(Err(Stop { verdict: Verdict::Unsupported, reason }));
+            return Ok(Err(Stop::unsupported(reason)));
         }
         if case.is_extended() {
             let reason = "gradients are not checked under `grow` or `write_back`".to_owned();
-            return Ok(Err(Stop { verdict: Verdict::Unsupported, reason }));
+            return Ok(Err(Stop::unsupported(reason)));
         }
         if let Err(error) = gradient::admits(graph) {
-            return Ok(Err(Stop { verdict: Verdict::Unsupported, reason: error.to_string() }));
+            return Ok(Err(Stop::unsupported(error.to_string())));
         }
-        match Self::supports(arm, case, graph)? {
+        match Self::supports(arm, case, graph)?.and_then(|()| arm.may_run(case)) {
             Ok(()) => arm.crew.differentiable(case),
             Err(stop) => Ok(Err(stop)),
         }

@@ -31,7 +31,7 @@ impl Arm {
 
 /// A runner with one arm: the first device that `setup` asks for.
 fn start_alone(settings: &Settings, setup: &Setup, rivals: usize) -> Result<(Runner, Subject)> {
-    let mut runner = Runner::start(&settings.of_arm(setup, rivals))?;
+    let mut runner = Runner::start(&settings.of_arm(setup, rivals))?.without_gaps()?;
     runner.arms.truncate(1);
     let subject = runner.plan(0).subjects.pop().context("it has no device")?;
     setup.check(&subject.provenance)?;

@@ -22,23 +22,25 @@ mod process;
 mod protocol;
 mod queue;
 mod routine;
+mod rules;
 mod sanitizer;
 mod schedule;
 mod seats;
 mod settings;
 mod single;
+mod stop;
 mod turns;
 mod watchdog;
 mod worker;
 
 use std::sync::OnceLock;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 pub use discover::{Survey, inventory};
 pub use lineup::Lineup;
 pub use schedule::{heaviest_first, in_order};
-pub use settings::Settings;
+pub use settings::{Build, Settings};
 pub use single::{Evidence, Observation};
 pub use watchdog::{end_workers, interrupt, interrupted};
 pub use worker::serve_if_worker;
@@ -47,13 +49,14 @@ use crate::cases::Case;
 use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, Oracle};
 use crate::numerics::judge::Verdict;
-use crate::results::{Plan, Row, Subject};
+use crate::results::{Plan, Row, Subject, Untested};
 use across::Field;
 use arm::Arm;
 use assess::Assessor;
-use crew::{Outcome, Output, Stop};
+use crew::Output;
 use follow_up::Trial;
 use gate::Gate;
+use stop::{Outcome, Stop};
 
 /// Cases beyond the cores, since so many wait for a GPU.
 const WAITING_FOR_GPU: usize = 16;
@@ -61,6 +64,8 @@ const WAITING_FOR_GPU: usize = 16;
 pub struct Runner {
     settings: Settings,
     arms: Vec<Arm>,
+    /// What was asked for and cannot be tested.
+    gaps: Vec<String>,
     memory: Gate,
     /// Series take turns on a GPU, which would otherwise change context at every step.
     series: Gate,
@@ -77,12 +82,20 @@ impl Runner {
 
     /// A runner for `grad`, which alone knows the faults of the backward pass.
     pub fn start_backward(settings: &Settings) -> Result<Self> {
+        let (arms, gaps) = Arm::start_all(settings)?;
         Ok(Self {
-            arms: Arm::start_all(settings)?,
+            arms,
+            gaps,
             settings: settings.clone(),
             memory: Gate::new(settings.max_memory()),
             series: Gate::new(1),
         })
+    }
+
+    /// For the commands whose results have no place for a gap.
+    pub fn without_gaps(self) -> Result<Self> {
+        ensure!(self.gaps.is_empty(), "{}", self.gaps.join("; "));
+        Ok(self)
     }
 
     /// How many cases [`Self::test`] should get at once.
@@ -107,9 +120,14 @@ impl Runner {
             subject.findings.extend(arm.findings.iter().map(|finding| (finding.name.clone(), finding.summary.clone())));
             subject.provenance.merge(arm.provenance(&self.settings));
         }
-        subjects.iter().for_each(|subject| subject.provenance.prepare_summary());
+        for subject in &mut subjects {
+            let arms = self.reported().filter(|arm| arm.crew.device.name == subject.device.name);
+            subject.rules_digest = rules::digest(&self.settings, arms);
+            subject.inherited = self.settings.setup.inherited_switches();
+            subject.provenance.prepare_summary();
+        }
         let Settings { seed, threads, strict, .. } = self.settings;
-        Plan { subjects, cases, seed, threads, strict, ..Plan::default() }
+        Plan { subjects, cases, seed, threads, strict, gaps: self.gaps.clone(), ..Plan::default() }
     }
 
     fn blank_row(&self, arm: &Arm, case: &Case) -> Row {
@@ -128,7 +146,13 @@ impl Runner {
             verdict => verdict == Verdict::Timeout && finding.is_hang(),
         });
         let known = known.map(|finding| finding.name.clone());
-        Row { verdict: stop.verdict, reason: stop.reason.clone(), known, ..self.blank_row(arm, case) }
+        Row {
+            verdict: stop.verdict,
+            reason: stop.reason.clone(),
+            untested: stop.untested,
+            known,
+            ..self.blank_row(arm, case)
+        }
     }
 
     fn with_command(&self, row: Row, variants: &str) -> Row {
@@ -169,7 +193,11 @@ impl Runner {
                 false => Self::supports(arm, case, graph)?,
             });
         }
-        Ok(admissions)
+        Ok(admissions
+            .into_iter()
+            .zip(&self.arms)
+            .map(|(admission, arm)| admission.and_then(|()| arm.may_run(case)))
+            .collect())
     }
 
     /// An upper estimate of the bytes that a case takes here and in its workers.
@@ -186,7 +214,7 @@ impl Runner {
     fn too_large(&self, footprint: usize) -> Stop {
         let [needed, limit] = [footprint, self.memory.capacity()].map(|bytes| bytes >> 20);
         let reason = format!("it needs about {needed} MiB, and --max-memory is {limit} MiB");
-        Stop { verdict: Verdict::Inconclusive, reason }
+        Stop::untested(Untested::OutOfMemory, reason)
     }
 
     /// One row per arm.

@@ -4,25 +4,30 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{NonEmptyStringValueParser, OsStringValueParser, TypedValueParser};
+
 use super::sanitizer::Tool;
 use crate::cases::Setup;
+use crate::util::platform;
 use crate::util::text::shell_word;
 
 const DEFAULT_THREADS: u16 = 2;
+/// What a job's threads, their heaps and its workers' windows take of the process's limit, whatever its case.
+const JOB_BYTES: usize = 96 << 20;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Targets")]
 pub struct Settings {
-    /// A ggml build: a build tree, its bin or lib folder, an install prefix, or Ollama's folder
-    #[arg(long, value_name = "DIR", env = "GGML_CONFORM_DIR", value_parser = any_path())]
-    pub ggml: Vec<PathBuf>,
+    /// A ggml build: a build tree, its bin or lib folder, an install prefix, Ollama's folder, or `bundled`
+    #[arg(long, value_name = "DIR", env = "GGML_CONFORM_DIR", value_parser = build())]
+    pub ggml: Vec<Build>,
 
     /// Devices such as CUDA0 or CPU, or `kernels` [default: every GPU of the build, else its CPU]
-    #[arg(short = 'b', value_name = "DEVICE,..", value_delimiter = ',')]
+    #[arg(short = 'b', value_name = "DEVICE,..", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
     pub devices: Vec<String>,
 
     /// Variants by name, or as VAR=VALUE+VAR=VALUE [default: all that suit the backend]
-    #[arg(long = "variant", value_name = "NAME,..", value_delimiter = ',')]
+    #[arg(long = "variant", value_name = "NAME,..", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
     pub variants: Vec<String>,
 
     /// More variants, in TOML
@@ -37,7 +42,7 @@ pub struct Settings {
     #[arg(short = 'j', value_name = "N")]
     jobs: Option<NonZeroUsize>,
 
-    /// The memory that cases may take at once, such as 8GiB [default: half of the machine's]
+    /// The memory that cases may take at once, such as 8GiB [default: half of what this process may use]
     #[arg(long, value_name = "SIZE", value_parser = memory_size)]
     max_memory: Option<usize>,
 
@@ -46,7 +51,7 @@ pub struct Settings {
     pub timeout: Duration,
 
     /// Give the backend one of the faults of `selftest --list`
-    #[arg(long, value_name = "FAULT")]
+    #[arg(long, value_name = "FAULT", value_parser = NonEmptyStringValueParser::new())]
     pub plant: Option<String>,
 
     /// With a case's id, this fixes its inputs
@@ -86,9 +91,18 @@ pub struct Settings {
     pub rivals: usize,
 }
 
-/// Takes the empty path too, which is how scripts unset a variable.
-fn any_path() -> impl clap::builder::TypedValueParser<Value = PathBuf> {
-    clap::builder::TypedValueParser::map(clap::builder::OsStringValueParser::new(), PathBuf::from)
+/// What `--ggml` names: a folder, or with `None` the bundled ggml.
+#[derive(Clone, Debug)]
+pub struct Build(pub Option<PathBuf>);
+
+fn build() -> impl TypedValueParser<Value = Build> {
+    OsStringValueParser::new().try_map(|word| match word.to_str() {
+        Some("") => {
+            Err("--ggml or GGML_CONFORM_DIR is empty; name a build's folder, or `bundled` for the bundled ggml")
+        }
+        Some("bundled") => Ok(Build(None)),
+        _ => Ok(Build(Some(word.into()))),
+    })
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -103,21 +117,17 @@ fn memory_size(text: &str) -> Result<usize, &'static str> {
 
 impl Settings {
     pub fn max_memory(&self) -> usize {
-        self.max_memory.unwrap_or_else(|| crate::util::platform::memory() / 2)
-    }
-
-    pub fn builds(&self) -> impl Iterator<Item = &std::path::Path> {
-        self.ggml.iter().map(PathBuf::as_path).filter(|folder| !folder.as_os_str().is_empty())
+        self.max_memory.unwrap_or_else(|| platform::memory() / 2)
     }
 
     pub fn build(&self) -> Option<&std::path::Path> {
-        self.builds().next()
+        self.ggml.first()?.0.as_deref()
     }
 
     /// These settings, with the build, the device and the variant of one arm of a comparison.
     pub fn of_arm(&self, setup: &Setup, rivals: usize) -> Self {
         Self {
-            ggml: Vec::from_iter(setup.build.clone()),
+            ggml: vec![Build(setup.build.clone())],
             devices: Vec::from_iter(setup.device.clone()),
             variants: vec![setup.variant.clone().unwrap_or_else(|| "default".to_owned())],
             setup: setup.clone(),
@@ -132,7 +142,7 @@ impl Settings {
 
     /// Where `waiting` cases at a time need no core.
     pub(super) fn jobs_beside(&self, waiting: usize) -> usize {
-        self.jobs.map_or(crate::util::platform::cores() + waiting, NonZeroUsize::get)
+        self.jobs.map_or(platform::cores() + waiting, NonZeroUsize::get).min(platform::memory() / JOB_BYTES).max(1)
     }
 
     /// The command that runs one case again as it ran here.

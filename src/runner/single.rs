@@ -5,9 +5,10 @@ use anyhow::{Result, bail};
 use super::across::Field;
 use super::arm::Arm;
 use super::assess::Assessor;
-use super::crew::{Outcome, Output};
+use super::crew::Output;
 use super::follow_up::Trial;
 use super::protocol::Observed;
+use super::stop::Outcome;
 use super::{Runner, drift, huge};
 use crate::backends::Target;
 use crate::cases::{Case, Extent, Finding};
@@ -99,7 +100,7 @@ impl Runner {
 
     pub fn observe(&self, arm: usize, case: &Case) -> Result<Observation> {
         let (arm, graph) = (self.arm(arm), case.graph());
-        let admission = Self::supports(arm, case, &graph)?;
+        let admission = Self::supports(arm, case, &graph)?.and_then(|()| arm.may_run(case));
         let outcome = match (admission, case.extent()) {
             (Err(stop), _) => Err(stop),
             _ if arm.skips(&graph) => Err(arm.skipped()),

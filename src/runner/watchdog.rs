@@ -10,13 +10,24 @@ use crate::util::platform;
 
 const POLL: Duration = Duration::from_millis(25);
 
+/// The most that one poll counts for. A longer gap means that this process was suspended, and no worker is to blame.
+const LONGEST_POLL: Duration = Duration::from_millis(100);
+
 /// A flood may end in the message that explains it, so it is cut off well after it counts as one.
 const CUT_OFF_BYTES: u64 = 32 << 20;
 
 struct Watched {
     log: Log,
-    deadline: Option<Instant>,
+    /// `None` between requests.
+    time_left: Option<Duration>,
     timed_out: bool,
+}
+
+impl Watched {
+    fn count(&mut self, elapsed: Duration) {
+        self.time_left = self.time_left.map(|left| left.saturating_sub(elapsed.min(LONGEST_POLL)));
+        self.timed_out |= self.time_left == Some(Duration::ZERO);
+    }
 }
 
 static WORKERS: Mutex<BTreeMap<u32, Watched>> = Mutex::new(BTreeMap::new());
@@ -26,10 +37,9 @@ fn workers() -> MutexGuard<'static, BTreeMap<u32, Watched>> {
     WORKERS.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
-fn patrol() {
-    let now = Instant::now();
+fn poll(elapsed: Duration) {
     for (&worker, watched) in workers().iter_mut() {
-        watched.timed_out |= watched.deadline.is_some_and(|deadline| now > deadline);
+        watched.count(elapsed);
         if watched.timed_out || watched.log.size() > CUT_OFF_BYTES || interrupted() {
             platform::kill_group(worker);
         }
@@ -40,18 +50,20 @@ pub fn watch(worker: u32, log: Log) {
     static START: Once = Once::new();
     START.call_once(|| {
         std::thread::spawn(|| {
+            let mut last = Instant::now();
             loop {
                 std::thread::sleep(POLL);
-                patrol();
+                poll(std::mem::replace(&mut last, Instant::now()).elapsed());
             }
         });
     });
-    workers().insert(worker, Watched { log, deadline: None, timed_out: false });
+    workers().insert(worker, Watched { log, time_left: None, timed_out: false });
 }
 
 pub fn allow(worker: u32, time: Option<Duration>) {
     if let Some(watched) = workers().get_mut(&worker) {
-        watched.deadline = time.and_then(|time| Instant::now().checked_add(time));
+        // The poll that is under way began before this request.
+        watched.time_left = time.map(|time| time.saturating_add(LONGEST_POLL));
     }
 }
 
@@ -67,7 +79,7 @@ pub fn dismiss(worker: u32) -> bool {
 /// Ends all workers, now and from now on.
 pub fn interrupt() {
     INTERRUPTED.store(true, Ordering::SeqCst);
-    patrol();
+    poll(Duration::ZERO);
 }
 
 /// Ends the workers of cases that were abandoned.
@@ -77,4 +89,20 @@ pub fn end_workers() {
 
 pub fn interrupted() -> bool {
     INTERRUPTED.load(Ordering::SeqCst)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_hour_of_suspension_counts_as_one_poll() {
+        let time_left = Some(LONGEST_POLL + 2 * POLL);
+        let mut watched = Watched { log: Log::new().unwrap().0, time_left, timed_out: false };
+        let timed_out = [Duration::from_secs(3600), POLL, POLL].map(|elapsed| {
+            watched.count(elapsed);
+            watched.timed_out
+        });
+        assert_eq!(timed_out, [false, false, true]);
+    }
 }

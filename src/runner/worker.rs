@@ -16,8 +16,9 @@ use crate::ggml::Inventory;
 use crate::graph::inputs::Inputs;
 use crate::util::platform;
 
-/// Serves the supervisor, if this process was started as a worker.
+/// Serves the supervisor, if this process was started as a worker. Every process calls this first.
 pub fn serve_if_worker() -> Option<ExitCode> {
+    platform::save_address_space();
     let supervisor = std::env::var(WORKER_VARIABLE).ok()?.parse().ok()?;
     platform::disable_core_dumps();
     platform::exit_with(supervisor);
@@ -77,7 +78,7 @@ impl State {
             Request::Run { case, routine } => {
                 let (target, case) = (target?, Case::parse(&case)?);
                 let graph = case.graph();
-                if let declined @ Support::No(_) = target.supports(&graph) {
+                if let declined @ (Support::No(_) | Support::WrongGraph(_)) = target.supports(&graph) {
                     return Ok(Reply::Support(declined));
                 }
                 if routine.only_repacked && target.repacked(&graph).is_empty() {

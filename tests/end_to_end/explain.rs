@@ -5,6 +5,7 @@ use std::path::Path;
 use safetensors::{Dtype, SafeTensors};
 
 use crate::command::{Run, command};
+use crate::weights::gguf;
 
 crate::tests![
     a_block_sum_overflows_like_f16,
@@ -14,6 +15,7 @@ crate::tests![
     a_passing_case_shows_its_arithmetic,
     an_export_holds_what_reproduces_the_case,
     bad_use_is_refused_and_replaces_nothing,
+    a_case_on_a_models_weights_needs_the_model_and_keeps_it,
 ];
 
 fn explain(flags: &str) -> std::process::Command {
@@ -95,4 +97,19 @@ fn bad_use_is_refused_and_replaces_nothing() {
     export("ADD()", &folder.path().join("no/such")).refuses(&["does not exist"]);
     assert_eq!(std::fs::read(&mine).unwrap(), b"mine");
     Run::of(&mut explain("MUL_MAT")).refuses(&["whole case id"]);
+}
+
+fn a_case_on_a_models_weights_needs_the_model_and_keeps_it() {
+    let folder = tempfile::tempdir().unwrap();
+    // Weights so large that the product overflows where one of generated weights does not.
+    let mut weights = gguf::weights("blk.0.attn_v.weight", gguf::F32, &[64, 24]);
+    weights.bytes = 1e36f32.to_le_bytes().repeat(64 * 24);
+    std::fs::write(folder.path().join("m.gguf"), gguf::file(&[], &[weights])).unwrap();
+    let case = "MUL_MAT(type_a=f32,m=24,n=1,k=64,tensor=blk.0.attn_v.weight)";
+    std::fs::write(folder.path().join("v.toml"), format!("[[variant]]\nname = 'v'\nafter = '{case}'")).unwrap();
+    let run = |flags: &str| Run::of(explain(flags).current_dir(&folder));
+
+    run(case).refuses(&["name it with --model"]);
+    run("ADD() --variant-file v.toml").refuses(&["takes no `tensor`"]);
+    run(&format!("{case} --model m.gguf")).exits(0).says(&["--model m.gguf", "It stops passing between amax="]);
 }

@@ -29,13 +29,13 @@ static void die(void) {
     if (planted("segfault")) *(volatile int *)NULL = 0;
     if (planted("exit")) exit(0);
     while (planted("flood")) puts("planted flood");
-    if (planted("hang")) {
+    if (planted("hang") || (planted("wait") && access(getenv("GO_FILE"), F_OK) != 0)) {
         FILE *file = getenv("PID_FILE") ? fopen(getenv("PID_FILE"), "w") : NULL;
         if (file) {
             fprintf(file, "%d\n", getpid());
             fclose(file);
         }
-        for (;;) pause();
+        while (planted("hang") || access(getenv("GO_FILE"), F_OK) != 0) usleep(10000);
     }
 }
 
@@ -94,12 +94,27 @@ static bool shares_memory_with_another_node(struct ggml_cgraph *graph, struct gg
 }
 #include "faulty_extended.h"
 
+// The constructor of a fork that means something else by SQR.
+struct ggml_tensor *ggml_sqr(struct ggml_context *context, struct ggml_tensor *source) {
+    if (planted("constructor-aborts")) return ggml_reshape_1d(context, source, ggml_nelements(source) + 1);
+    if (planted("other-node")) return ggml_sqrt(context, source);
+    if (planted("other-layout")) source = ggml_reshape_1d(context, source, ggml_nelements(source));
+    __typeof__(ggml_sqr) *real = dlsym(dlopen(REAL_BASE, RTLD_NOW), "ggml_sqr");
+    return real(context, source);
+}
+
 enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph *graph) {
     static void *first_result;
     struct ggml_tensor *result = ggml_graph_node(graph, -1);
     float *values = result->data;
     if (result->ne[0] == FATAL_WIDTH) die();
     if (planted("abort-short") && result->src[0]->ne[0] == 128) GGML_ABORT("planted abort");
+    if (planted("out-of-memory")) return GGML_STATUS_ALLOC_FAILED;
+    FILE *shapes = getenv("SHAPE_LOG") ? fopen(getenv("SHAPE_LOG"), "a") : NULL;
+    if (shapes) {
+        fprintf(shapes, "k=%d,n=%d\n", (int)result->src[0]->ne[0], (int)result->ne[1]);
+        fclose(shapes);
+    }
     if (planted("skip")) return GGML_STATUS_SUCCESS;
 
     int call = count_call(graph);

@@ -16,6 +16,7 @@ mod results;
 mod selftest;
 mod stand_in;
 mod stock;
+mod untested;
 mod usage;
 mod weights;
 
@@ -54,6 +55,7 @@ fn main() -> ExitCode {
         (planted::TESTS, shared),
         (compare::TESTS, shared),
         (calls::TESTS, shared),
+        (untested::TESTS, shared),
         (cpu_variants::TESTS, shared),
         (explain::TESTS, bundled),
         (extended::TESTS, shared),

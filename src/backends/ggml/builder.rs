@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 
+use crate::backends::WrongGraph;
 use crate::ggml::api::{Handle, RawTensor};
 use crate::ggml::{Builder, Tensor, symbol};
 use crate::graph::{Graph, Input, Kind, NodeId, View};
@@ -36,7 +37,7 @@ impl Builder<'_> {
                 Kind::Op { op, sources } => {
                     let tensor = op.emit(self, &sources.iter().map(|&source| used[source]).collect::<Vec<_>>())?;
                     let name = self.op_name(tensor);
-                    ensure!(name == op.name(), "the build makes a {name} node for {}", op.name());
+                    ensure!(name == op.name(), WrongGraph(format!("the build makes a {name} node for {}", op.name())));
                     tensor
                 }
             };
@@ -79,11 +80,13 @@ impl Builder<'_> {
         let RawTensor { ty, ne, nb, .. } = *self.raw(tensor);
         ensure!(
             (ty, ne.map(|size| size as usize), nb) == (layout.ty.ggml_id(), layout.ne, layout.nb),
-            "the build gives {} type {ty}, shape {ne:?} and strides {nb:?}, where {}, {:?} and {:?} are meant",
-            self.op_name(tensor),
-            layout.ty,
-            layout.ne,
-            layout.nb
+            WrongGraph(format!(
+                "the build gives {} type {ty}, shape {ne:?} and strides {nb:?}, where {}, {:?} and {:?} are meant",
+                self.op_name(tensor),
+                layout.ty,
+                layout.ne,
+                layout.nb
+            ))
         );
         Ok(())
     }

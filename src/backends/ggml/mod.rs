@@ -22,7 +22,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use intercept::{Hook, Seen, Submission};
 
-use super::{Gradients, Loaded, Offer, Placement, Support, Target};
+use super::{Gradients, Loaded, Offer, Placement, Support, Target, WrongGraph};
 use crate::ggml::api::{Handle, function};
 use crate::ggml::{Builder, Tensor};
 use crate::ggml::{Device, REPACKED, Source};
@@ -128,6 +128,7 @@ impl Target for Ggml {
         let device = self.device;
         let (builder, built) = match self.build(Spot::ANY, graph, &[]) {
             Ok(parts) => parts,
+            Err(error) if error.is::<WrongGraph>() => return Support::WrongGraph(format!("{error:#}")),
             Err(error) => return Support::No(format!("{error:#}")),
         };
         let declined = builder.declined(device, built.graph);

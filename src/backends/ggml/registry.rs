@@ -7,10 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::backends::cuda;
 use crate::ggml::api::{Api, Feature, Handle, Library, function, string, symbol};
-use crate::ggml::{Device, Source};
-
-/// Backends that compute on the host, whatever device type they give.
-const HOST_BACKENDS: [&str; 3] = ["CPU", "BLAS", "ZenDNN"];
+use crate::ggml::{Device, HOST_BACKENDS, Source};
 
 pub struct Registry {
     pub api: Api,

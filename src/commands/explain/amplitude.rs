@@ -24,6 +24,8 @@ pub struct Ladder<'a> {
     /// By rising amplitude. Empty if the case has none.
     rungs: Vec<Rung>,
     was_cut_short: bool,
+    /// Some amplitudes could not be run.
+    has_gaps: bool,
 }
 
 fn four_digits(value: f64) -> f64 {
@@ -47,7 +49,7 @@ impl<'a> Ladder<'a> {
     pub fn climb(case: &'a Case, row: &Row, run: Run) -> Result<Self> {
         let amax = neighbours::shown(case, "amax").and_then(|item| item.split_once('=')?.1.parse().ok());
         let own = Rung { amax: amax.unwrap_or(1.0), symptom: Symptom::of(row) };
-        let mut ladder = Self { case, own, rungs: Vec::new(), was_cut_short: false };
+        let mut ladder = Self { case, own, rungs: Vec::new(), was_cut_short: false, has_gaps: false };
         if !has_amplitude(case) {
             return Ok(ladder);
         }
@@ -62,7 +64,8 @@ impl<'a> Ladder<'a> {
             };
             // Inputs that underflow to zeros pass whatever the kernel.
             let is_void = seen.evidence.is_some_and(|evidence| evidence.values().iter().all(|value| *value == 0.0));
-            if is_void && seen.row.verdict == Verdict::Pass {
+            ladder.has_gaps |= seen.row.untested.is_some();
+            if seen.row.untested.is_some() || (is_void && seen.row.verdict == Verdict::Pass) {
                 continue;
             }
             let place = ladder.rungs.partition_point(|rung| rung.amax < amax);
@@ -110,6 +113,8 @@ impl<'a> Ladder<'a> {
         let mut lines: Vec<String> = spans.iter().enumerate().map(line).collect();
         lines.extend(self.conclusion(&spans, own));
         lines.extend(self.was_cut_short.then(|| "The case is large, so the search was cut short.".to_owned()));
+        let gaps = "Other amplitudes were not run: they may stall the GPU, or they lack memory.";
+        lines.extend(self.has_gaps.then(|| gaps.to_owned()));
         lines
     }
 

@@ -3,9 +3,9 @@
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::cases::Case;
+use crate::cases::{Case, Selection};
 use crate::commands::FAILED;
 use crate::commands::explain::{Destination, Inquiry};
 use crate::results::Row;
@@ -22,6 +22,10 @@ pub struct Options {
     #[arg(short = 'o', value_name = "CASE", conflicts_with = "case")]
     selected: Option<String>,
 
+    /// The model that holds the weights of a case whose id ends in `tensor=NAME`
+    #[arg(long, value_name = "FILE.gguf")]
+    model: Option<PathBuf>,
+
     /// Save the inputs, expected and got: in a .safetensors file, or else in a folder of .npy files
     #[arg(long, value_name = "PATH")]
     export: Option<PathBuf>,
@@ -33,10 +37,16 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<u8> {
     let id = options.case.as_ref().or(options.selected.as_ref()).context("name a case")?;
     ensure!(id.contains('('), "explain takes one whole case id, such as 'MUL_MAT(k=512)'; `--list -o OP` shows some");
-    let case = Case::parse(id)?;
+    let selection = Selection { ops: vec![id.clone()], model: options.model.clone(), ..Selection::default() };
+    let Ok([mut case]) = <[Case; 1]>::try_from(selection.cases()?) else {
+        bail!("explain takes one case, not several")
+    };
+    case.is_named = true;
+    let mut settings = options.settings.clone();
+    settings.model = selection.model;
     let destination = options.export.as_deref().map(Destination::new).transpose()?;
     ctrlc::set_handler(runner::interrupt)?;
-    let status = explain(&Runner::start(&options.settings)?, &case, destination, &options.settings);
+    let status = explain(&Runner::start(&settings)?.without_gaps()?, &case, destination, &settings);
     runner::end_workers();
     status
 }

@@ -21,23 +21,30 @@ pub fn shown<'a>(case: &'a Case, param: &str) -> Option<&'a str> {
 pub fn changed(case: &Case, param: &str, value: Option<f64>) -> Option<Case> {
     let kept = split_list(case.params_text()).filter(|item| name(item) != param).map(str::to_owned);
     let items: Vec<String> = kept.chain(value.map(|value| format!("{param}={value:e}"))).collect();
-    Case::parse(&format!("{}({})", case.op(), items.join(","))).ok()
+    case.with_items(&items)
 }
 
 /// What each parameter that is not at its default has to do with the outcome.
 pub fn describe(case: &Case, row: &Row, run: Run) -> Result<Vec<String>> {
-    let (mut lines, mut idle) = (Vec::new(), Vec::new());
+    let (mut lines, mut idle, mut not_run) = (Vec::new(), Vec::new(), Vec::new());
     for item in split_list(case.params_text()).filter(|item| name(item) != "amax") {
         let Some(other) = changed(case, name(item), None).filter(|other| other.id() != case.id()) else { continue };
         let Some(seen) = run(&other)? else { break };
-        match (Symptom::of(&seen.row), shown(&other, name(item))) {
-            (symptom, _) if symptom == Symptom::of(row) => idle.push(item),
-            (symptom, Some(default)) => lines.push(format!("With {default} in place of {item}: {symptom}")),
-            (symptom, None) => lines.push(format!("Without {item}: {symptom}")),
+        let symptom = Symptom::of(&seen.row);
+        let has_lost_weights = name(item) != "tensor" && shown(case, "tensor") != shown(&other, "tensor");
+        let weights = if has_lost_weights { ", and so on generated weights" } else { "" };
+        match shown(&other, name(item)) {
+            _ if seen.row.untested.is_some() => not_run.push(item),
+            _ if symptom == Symptom::of(row) => idle.push(item),
+            Some(default) => lines.push(format!("With {default} in place of {item}{weights}: {symptom}")),
+            None => lines.push(format!("Without {item}{weights}: {symptom}")),
         }
     }
     if !idle.is_empty() {
         lines.push(format!("The same with the default for any one of: {}", idle.join(", ")));
+    }
+    if !not_run.is_empty() {
+        lines.push(format!("Not run with the default for: {}", not_run.join(", ")));
     }
     Ok(lines)
 }

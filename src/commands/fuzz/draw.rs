@@ -155,6 +155,8 @@ impl Corpus {
             self.families.iter().enumerate().map(|(at, family)| (family.starts.len().isqrt() as u32, Just(at)));
         let family = &self.families[pick(proptest::strategy::Union::new_weighted(shares.collect()), runner)];
         let mut case = family.any_start(runner).clone();
+        // Nobody asked for a draw by its id, even if no parameter gets a new value.
+        case.is_named = false;
 
         let (limit, count) = (size(&case).max(MAX_SIZE), case.params().0.len());
         let is_wanted = |case: &Case| {

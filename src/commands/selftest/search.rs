@@ -54,7 +54,7 @@ impl Hunt {
             cases.retain(|case| seen.insert(case.id().to_owned()));
             suites.push((suite, cases));
         }
-        Ok(Self { settings: settings.clone(), control: Runner::start(settings)?, suites })
+        Ok(Self { settings: settings.clone(), control: Runner::start(settings)?.without_gaps()?, suites })
     }
 
     pub fn plan(&self) -> Plan {

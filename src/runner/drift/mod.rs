@@ -10,8 +10,9 @@ use anyhow::Result;
 
 use super::Runner;
 use super::arm::Arm;
-use super::crew::{Outcome, Output};
+use super::crew::Output;
 use super::single::{Assessment, Evidence, assess, gravity};
+use super::stop::Outcome;
 use crate::cases::Case;
 use crate::graph::Graph;
 use crate::graph::inputs::Inputs;

@@ -11,15 +11,16 @@ use bytesize::ByteSize;
 
 use super::Runner;
 use super::arm::Arm;
-use super::crew::{Outcome, Output, Stop};
+use super::crew::Output;
 use super::single::{Assessment, Evidence, assess, gravity};
+use super::stop::{Outcome, Stop};
 use crate::cases::{Case, Growth};
 use crate::ggml::{Device, REPACKED};
 use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, Oracle, Tiling};
 use crate::numerics::judge::Verdict;
 use crate::numerics::precision::Arithmetic;
-use crate::results::Row;
+use crate::results::{Row, Untested};
 use repeated::Repeated;
 use survey::Sample;
 
@@ -27,7 +28,7 @@ use survey::Sample;
 const TRIAL_COUNT: usize = 3;
 
 /// How a worker ends when the system takes its memory away, or has none left for a backend's scratch space.
-const STARVED: [&str; 4] = ["SIGKILL", "bad_alloc", "failed to allocate", "memory allocation of"];
+const STARVED: [&str; 3] = ["SIGKILL", "bad_alloc", "failed to allocate"];
 
 fn result_tiling(tile: &Graph, whole: &Graph) -> Result<Tiling> {
     Tiling::between(&tile.result().layout, &whole.result().layout)
@@ -75,14 +76,16 @@ impl Runner {
             let inputs = Inputs::generate(tile, case.id(), self.settings.seed);
             if !repeats(case, tile, &inputs, &arm.arithmetic)? {
                 let reason = format!("the result does not repeat as `{}` grows, so it has no reference", growth.size.0);
-                return Ok(Err(Stop { verdict: Verdict::Inconclusive, reason }));
+                return Ok(Err(Stop::new(Verdict::Inconclusive, reason)));
             }
             let tiling = result_tiling(tile, &whole)?;
             let output = match arm.crew.run_extended(case, &inputs, survey::bytes(&tiling))? {
                 Ok(output) => output,
-                Err(Stop { verdict: Verdict::Crash, reason }) if STARVED.iter().any(|sign| reason.contains(sign)) => {
+                Err(Stop { verdict: Verdict::Crash, reason, .. })
+                    if STARVED.iter().any(|sign| reason.contains(sign)) =>
+                {
                     let reason = format!("the machine ran out of memory: the worker {reason}");
-                    return Ok(Err(Stop { verdict: Verdict::Inconclusive, reason }));
+                    return Ok(Err(Stop::untested(Untested::OutOfMemory, reason)));
                 }
                 Err(stop) => return Ok(Err(stop)),
             };

@@ -13,9 +13,23 @@ pub use super::unix::*;
 pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
 pub fn memory() -> usize {
-    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    let limits = limits.iter().filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok());
-    limits.fold(machine_memory(), usize::min)
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let in_use = |field: &str| {
+        let kib = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok());
+        kib.map_or(0, |kib: usize| kib << 10)
+    };
+    let [addresses, data] = memory_limits();
+    let left = [addresses.saturating_sub(in_use("VmSize:")), data.saturating_sub(in_use("VmData:"))];
+    left.into_iter().chain(super::cgroup::memory_limit()).fold(machine_memory(), usize::min)
+}
+
+pub fn save_address_space() {
+    // glibc reserves 64 MiB of addresses for each thread that calls `malloc`, as every new thread does.
+    #[cfg(target_env = "gnu")]
+    if memory_limits()[0] != usize::MAX {
+        // SAFETY: the call only sets a number.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
 }
 
 pub fn prefer_huge_pages(start: *mut libc::c_void, bytes: usize) {

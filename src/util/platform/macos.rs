@@ -6,9 +6,15 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-pub use super::unix::{machine_memory as memory, *};
+pub use super::unix::*;
 
 pub const LIBRARY_PATH: &str = "DYLD_LIBRARY_PATH";
+
+pub fn memory() -> usize {
+    memory_limits().into_iter().fold(machine_memory(), usize::min)
+}
+
+pub fn save_address_space() {}
 
 pub fn prefer_huge_pages(_start: *mut libc::c_void, _bytes: usize) {}
 

@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(target_os = "linux")]
+mod cgroup;
 mod loader;
 mod shared;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
@@ -14,6 +16,7 @@ mod unix;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 pub use loader::{is_named_like_library, is_system_library, preload};
 pub use shared::{SharedMemory, map_shared, shared_file};
@@ -43,12 +46,12 @@ pub use system::kill_group;
 pub use system::load_library;
 /// The programs and libraries whose code a process has mapped, each once, with links resolved.
 pub use system::mapped_libraries;
-/// The bytes of memory that this process can use: the machine's, or its container's.
-pub use system::memory;
 /// The loaded program or library that holds an address.
 pub use system::module_at;
 /// Asks for huge pages, where the system has them on request. Memory that is filled whole then takes far fewer faults.
 pub use system::prefer_huge_pages;
+/// Under `ulimit -v`, keeps threads from using up the limit. Call it before the first is started.
+pub use system::save_address_space;
 /// Takes standard input and output for the protocol. What a backend prints then goes to standard error.
 pub use system::take_standard_streams;
 
@@ -89,6 +92,12 @@ pub fn flush_c_streams() {
 pub fn library_stem(path: &Path) -> Option<&str> {
     let name = path.file_name()?.to_str()?;
     name.strip_prefix("lib").unwrap_or(name).split('.').next()?.split("64_").next()
+}
+
+/// The bytes that this process can use: the machine's, its control group's, or what `ulimit` left at the first call.
+pub fn memory() -> usize {
+    static BYTES: LazyLock<usize> = LazyLock::new(system::memory);
+    *BYTES
 }
 
 /// Those that this process may use.

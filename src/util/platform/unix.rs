@@ -18,6 +18,16 @@ pub fn machine_memory() -> usize {
     usize::try_from(bytes).unwrap_or(usize::MAX)
 }
 
+/// What `ulimit -v` and `ulimit -d` allow, in bytes.
+pub fn memory_limits() -> [usize; 2] {
+    [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|resource| {
+        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+        // SAFETY: the limit is a valid place, which a failure leaves as it is.
+        unsafe { libc::getrlimit(resource, &mut limit) };
+        usize::try_from(limit.rlim_cur).unwrap_or(usize::MAX)
+    })
+}
+
 pub fn in_own_group(command: &mut Command) {
     command.process_group(0);
 }

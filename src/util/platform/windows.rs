@@ -38,6 +38,8 @@ pub fn memory() -> usize {
     usize::try_from(status.ullTotalPhys).ok().filter(|_| is_known).unwrap_or(usize::MAX)
 }
 
+pub fn save_address_space() {}
+
 pub fn prefer_huge_pages(_start: *mut c_void, _bytes: usize) {}
 
 pub fn in_own_group(command: &mut Command) {

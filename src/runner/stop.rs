@@ -1,0 +1,73 @@
+//! Why a case has no output to judge.
+
+use crate::numerics::judge::Verdict;
+use crate::results::Untested;
+
+#[derive(Clone, Debug)]
+pub struct Stop {
+    pub verdict: Verdict,
+    pub reason: String,
+    pub untested: Option<Untested>,
+}
+
+/// What became of a request. The `Result` around it is for what ends the whole run.
+pub type Outcome<T> = Result<T, Stop>;
+
+/// What ggml-cuda prints when its pool of scratch memory cannot grow, and what Rust prints when the worker's cannot.
+const OUT_OF_MEMORY: [&str; 2] = ["error: out of memory", "memory allocation of"];
+
+impl Stop {
+    pub fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
+        Self { verdict, reason: reason.into(), untested: None }
+    }
+
+    pub fn unsupported(reason: impl Into<String>) -> Self {
+        Self::new(Verdict::Unsupported, reason)
+    }
+
+    pub fn untested(why: Untested, reason: impl Into<String>) -> Self {
+        let verdict = if why == Untested::CannotMakeGraph { Verdict::Unsupported } else { Verdict::Inconclusive };
+        Self { untested: Some(why), ..Self::new(verdict, reason) }
+    }
+
+    /// For a worker that has died, with what it printed.
+    pub fn crash(reason: String) -> Self {
+        match OUT_OF_MEMORY.iter().any(|sign| reason.contains(sign)) {
+            true => Self::untested(Untested::OutOfMemory, reason),
+            false => Self::new(Verdict::Crash, reason),
+        }
+    }
+
+    /// For a worker that was only to make the graph. ggml's constructors assert before any backend is asked.
+    pub fn while_making_graph(self) -> Self {
+        match self.verdict {
+            Verdict::Crash if self.reason.contains("type < GGML_TYPE_COUNT") => {
+                Self::unsupported("the build lacks a type of this case")
+            }
+            Verdict::Crash if self.reason.contains("ggml.c:") => Self::untested(
+                Untested::CannotMakeGraph,
+                format!("the build cannot make the graph; it {}", self.reason),
+            ),
+            _ => self,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crash_is_told_from_lack_of_memory_and_from_a_constructor_that_aborts() {
+        let of = |printed: &str| {
+            let Stop { verdict, untested, .. } = Stop::crash(format!("aborted: {printed}")).while_making_graph();
+            (verdict, untested)
+        };
+        let out_of_memory = (Verdict::Inconclusive, Some(Untested::OutOfMemory));
+        assert_eq!(of("CUDA error: out of memory"), out_of_memory);
+        assert_eq!(of("memory allocation of 64 bytes failed"), out_of_memory);
+        assert_eq!(of("ggml.c:9: GGML_ASSERT(n > 0) failed"), (Verdict::Unsupported, Some(Untested::CannotMakeGraph)));
+        assert_eq!(of("ggml.c:9: GGML_ASSERT(type >= 0 && type < GGML_TYPE_COUNT)"), (Verdict::Unsupported, None));
+        assert_eq!(of("norm.cu:9: fatal error"), (Verdict::Crash, None));
+    }
+}
