@@ -3,3 +3,5 @@
 pub mod budget;
 pub mod judge;
 pub mod precision;
+#[cfg(test)]
+pub mod random;

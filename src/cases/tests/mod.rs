@@ -3,6 +3,7 @@ mod edges;
 mod grids;
 mod ids;
 mod input_bytes;
+mod judging;
 mod lists;
 mod models;
 mod selectors;

@@ -79,7 +79,7 @@ impl Fill {
         match (self, layout.ty.block_format()) {
             (Self::Payload { on_grid, .. }, Some(format)) => {
                 rng.fill_bytes(bytes);
-                format.tame(bytes, || {
+                format.set_block_scales(bytes, || {
                     let mut size = || if *on_grid { 1.0 } else { 0.5 + unit_interval(rng) / 2.0 };
                     let (scale, minimum) = (size(), size());
                     // Quantisers give formats without a minimum scales of both signs.

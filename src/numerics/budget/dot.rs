@@ -250,12 +250,12 @@ impl Column {
 
 #[cfg(test)]
 mod quantised_tests {
-    use rand::{Rng as _, SeedableRng};
+    use rand::Rng as _;
 
     use super::*;
-    use crate::graph::inputs::{Rng, uniform};
     use crate::numerics::budget::Budget;
     use crate::numerics::judge::{Expectation, Verdict};
+    use crate::numerics::random::{generator, uniform};
 
     const DEPTH: usize = 1024;
     const SIDE: usize = 64;
@@ -267,14 +267,14 @@ mod quantised_tests {
     /// The verdict on `kernel`, which multiplies one block of 32, for probes or for uniform activations.
     fn verdict(ty: &str, dot: &str, is_probe: bool, kernel: impl Fn(&[f64], &[f64]) -> f64) -> Verdict {
         let (ty, dot): (Type, Dot) = (ty.parse().unwrap(), toml::from_str(dot).unwrap());
-        let (format, mut rng) = (ty.block_format().unwrap(), Rng::seed_from_u64(1));
+        let (format, mut rng) = (ty.block_format().unwrap(), generator(1));
         let mut bytes = vec![0; ty.bytes_for(SIDE * DEPTH)];
-        let (mut weights, mut activations) = (vec![0.0; SIDE * DEPTH], vec![0.0; SIDE * DEPTH]);
+        let mut weights = vec![0.0; SIDE * DEPTH];
         rng.fill_bytes(&mut bytes);
-        format.tame(&mut bytes, || (1.0, 1.0));
+        format.set_block_scales(&mut bytes, || (1.0, 1.0));
         let mut groups = Vec::new();
         format.decode(&bytes, &mut weights, Some(&mut groups));
-        uniform(&mut rng, -3.0, 3.0, &mut activations);
+        let mut activations = uniform(&mut rng, -3.0..3.0, SIDE * DEPTH);
         for (index, value) in activations.iter_mut().enumerate().filter(|_| is_probe) {
             *value = if index % 32 == 0 { 127f64.copysign(*value) } else { value.round() };
         }
@@ -295,7 +295,7 @@ mod quantised_tests {
     #[test]
     fn truncated_sums_pass_only_where_declared() {
         let int8 = |truncates| format!("int8 = {{ block = 32, scale = 'f16', truncates_sums = {truncates} }}");
-        // The scale of a tamed iq2_xxs block is 1/256.
+        // The scale of these iq2_xxs blocks is 1/256.
         let divided = |a: &[f64], b: &[f64]| (product(a, b) * 256.0).trunc() / 256.0;
         assert_eq!(verdict("iq2_xxs", &int8(true), true, divided), Verdict::Pass);
         assert_eq!(verdict("iq2_xxs", &int8(false), true, divided), Verdict::Fail);

@@ -86,17 +86,14 @@ fn by_element<'a>(format: &'a BlockFormat, group: &'a [f64]) -> impl Iterator<It
 
 #[cfg(test)]
 mod tests {
-    use rand::SeedableRng;
-
     use super::*;
-    use crate::graph::inputs::{Rng, uniform};
     use crate::numerics::judge::{Expectation, Verdict};
+    use crate::numerics::random::{generator, uniform};
     use crate::tensor::Type;
 
     /// The verdict on our own quantiser's output for each block type, after `spoil` has changed it.
     fn verdicts(spoil: impl Fn(&mut [f64])) -> Vec<(Type, Verdict)> {
-        let mut values = vec![0.0; 256 * 64];
-        uniform(&mut Rng::seed_from_u64(1), -1.0, 1.0, &mut values);
+        let values = uniform(&mut generator(1), -1.0..1.0, 256 * 64);
         let judge = |ty: Type| {
             let budget = budget(ty.block_format()?, &values);
             let (mut bytes, mut got) = (vec![0; ty.bytes_for(values.len())], vec![0.0; values.len()]);
@@ -133,8 +130,7 @@ mod tests {
                 .judge(&got)
                 .verdict
         };
-        let mut offset = vec![0.0; 256 * 16];
-        uniform(&mut Rng::seed_from_u64(1), 39.0, 41.0, &mut offset);
+        let offset = uniform(&mut generator(1), 39.0..41.0, 256 * 16);
         let signs: Vec<f64> = offset.iter().map(|value| (value - 40.0).signum()).collect();
         for values in [offset, signs] {
             assert_eq!([1.0, 0.875].map(|factor| verdict(&values, factor)), [Verdict::Pass, Verdict::Fail]);

@@ -44,3 +44,22 @@ impl Condition {
         conditions.iter().any(|condition| condition.holds(device, environment))
     }
 }
+
+#[cfg(test)]
+impl Device {
+    /// A recent device of `backend`, for tests that run nothing on it.
+    pub fn imagined(backend: &str) -> Self {
+        Self {
+            source: crate::ggml::Source::Bundled,
+            index: 0,
+            name: backend.to_owned(),
+            backend: backend.to_owned(),
+            description: String::new(),
+            is_gpu: backend != "CPU",
+            capability: (backend == "CUDA").then_some(9.0),
+            peak_bandwidth: None,
+            features: Vec::new(),
+            versions: Vec::new(),
+        }
+    }
+}

@@ -209,7 +209,7 @@ impl BlockFormat {
 
     /// Turns blocks of random bits into weights centred on zero. For each, `scales` gives about the largest magnitude,
     /// and the scale of the minimum. Powers of two give weights on a binary grid.
-    pub fn tame(&self, bytes: &mut [u8], mut scales: impl FnMut() -> (f64, f64)) {
+    pub fn set_block_scales(&self, bytes: &mut [u8], mut scales: impl FnMut() -> (f64, f64)) {
         let (lowest, highest) = self.level_limits();
         let widest = (highest.max(-lowest) * self.largest_group_scale()) as u32;
         let step = 1.0 / f64::from(widest.next_power_of_two());
@@ -217,7 +217,7 @@ impl BlockFormat {
         let scale_count = if self.scale.is_per_group() { self.group_count() } else { 1 };
         for block in bytes.chunks_exact_mut(self.bytes) {
             let (scale, minimum_scale) = scales();
-            (0..scale_count).for_each(|group| self.scale.tame(block, group, scale * per_scale));
+            (0..scale_count).for_each(|group| self.scale.set_within(block, group, scale * per_scale));
             if let Some(minimum) = &self.minimum {
                 Scale::Half(minimum.at).write(block, 0, -minimum.sign * minimum_scale * per_minimum);
             }

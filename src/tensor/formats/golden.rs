@@ -7,8 +7,8 @@ use sha2::{Digest, Sha256};
 
 use super::BlockFormat;
 use super::codes::Codes;
-use crate::numerics::budget::Moments;
 use crate::tensor::Type;
+use crate::util::simd;
 
 #[derive(Deserialize)]
 struct Vector {
@@ -55,7 +55,7 @@ fn the_tuned_decoder_agrees_with_the_plain_readers() {
     for (ty, format) in block_types() {
         // More than a batch, and not a whole number of them.
         let mut bytes = payload(ty, 75);
-        format.tame(&mut bytes, || (0.7, 0.9));
+        format.set_block_scales(&mut bytes, || (0.7, 0.9));
         let (mut values, mut groups) = (vec![0.0; 75 * format.len], Vec::new());
         format.decode(&bytes, &mut values, Some(&mut groups));
         let blocks = bytes.chunks_exact(format.bytes);
@@ -77,12 +77,12 @@ fn the_tuned_decoder_agrees_with_the_plain_readers() {
 }
 
 #[test]
-fn tamed_payloads_are_moderate_and_on_a_binary_grid() {
+fn unit_block_scales_give_moderate_values_on_a_binary_grid() {
     for (ty, format) in block_types() {
         let mut bytes = payload(ty, 64);
-        format.tame(&mut bytes, || (1.0, 1.0));
+        format.set_block_scales(&mut bytes, || (1.0, 1.0));
         let values = decoded(ty, &bytes);
-        let peak = Moments::of(&values).peak;
+        let peak = simd::peak(&values);
         assert!((0.4..=1.0).contains(&peak), "{ty} reaches {peak}");
         assert!(values.iter().all(|value| (value * 4096.0).fract() == 0.0), "{ty}");
     }
@@ -95,7 +95,8 @@ fn codebook_encoders_keep_most_of_the_signal() {
         let mut bytes = vec![0; ty.bytes_for(values.len())];
         ty.encode(&values, &mut bytes);
         let errors: Vec<f64> = decoded(ty, &bytes).iter().zip(&values).map(|(got, value)| got - value).collect();
-        let nmse = Moments::of(&errors).squares / Moments::of(&values).squares;
+        let [error, signal] = [&errors, &values].map(|values| values.iter().map(|value| value * value).sum::<f64>());
+        let nmse = error / signal;
         // Even steps would leave 1 / levels² of a uniform signal. The codebooks are made for bell-shaped ones.
         assert!(nmse < 4.0 / format.levels().powi(2), "{ty}: {nmse}");
     }

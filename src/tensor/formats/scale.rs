@@ -131,7 +131,7 @@ impl Scale {
     /// Turns random bits into a scale of magnitude up to about `|limit|`. The 8-bit formats have no sign and few
     /// digits, so they keep some of their bits: E8M0 spreads over four exponents, and E4M3 from zero up.
     #[inline(always)]
-    pub fn tame(&self, block: &mut [u8], group: usize, limit: f64) {
+    pub fn set_within(&self, block: &mut [u8], group: usize, limit: f64) {
         match *self {
             Self::E8M0(at) => block[at] = at_least(limit.abs(), 254, e8m0) - block[at] % 4,
             Self::E4M3(at) => block[at + group] %= at_least(limit.abs(), E4M3_NAN - 1, e4m3) + 1,

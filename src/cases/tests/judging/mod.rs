@@ -1,21 +1,20 @@
 //! The judge, the budgets and the built-in profiles against simulated kernels: correct ones must pass,
-//! and faulty ones must fail. `JUDGE_TEST_SEEDS=200 cargo test --lib judge` tries more seeds.
+//! and faulty ones must fail. `JUDGE_TEST_SEEDS=200 cargo test --lib judging` tries more seeds.
 
 mod attention_kernels;
 mod dot_kernels;
 mod false_alarms;
 mod planted_faults;
 mod range;
-mod rules;
 
 use rayon::prelude::*;
 
-use super::{Expectation, Judgement, Verdict};
 use crate::cases::Case;
-use crate::ggml::{Device, Source};
+use crate::ggml::Device;
 use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, Oracle};
 use crate::numerics::budget::Budget;
+use crate::numerics::judge::{Expectation, Judgement, Verdict};
 use crate::numerics::precision::{Arithmetic, Environment, Profile};
 use crate::tensor::Operand;
 
@@ -24,24 +23,6 @@ const BACKENDS: [&str; 3] = ["CPU", "CUDA", "Vulkan"];
 
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("JUDGE_TEST_SEEDS").map_or(2, |count| count.parse().expect("JUDGE_TEST_SEEDS is a count"))
-}
-
-impl Device {
-    /// A recent device of `backend`, for tests that run nothing on it.
-    pub fn imagined(backend: &str) -> Self {
-        Self {
-            source: Source::Bundled,
-            index: 0,
-            name: backend.to_owned(),
-            backend: backend.to_owned(),
-            description: String::new(),
-            is_gpu: backend != "CPU",
-            capability: (backend == "CUDA").then_some(9.0),
-            peak_bandwidth: None,
-            features: Vec::new(),
-            versions: Vec::new(),
-        }
-    }
 }
 
 /// A backend's built-in profile on a recent device, under the default variant.
