@@ -1,23 +1,25 @@
 //! The TOML files that are built into the binary, and users' files of the same kinds.
 
-mod reader;
+mod lenient;
 #[cfg(test)]
 mod tests;
 
+use std::cell::OnceCell;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use include_dir::{Dir, File, include_dir};
-use serde::de::DeserializeOwned;
-use toml::de::{DeTable, DeValue};
-
-pub use reader::Located;
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer};
+use toml::Spanned;
+use toml::de::{DeString, DeTable, DeValue};
 
 use crate::util::text;
-use reader::{Lines, Reader};
+use lenient::Lenient;
 
 const MAX_TOML: ByteSize = ByteSize::mib(4);
+const MAX_DEPTH: usize = 32;
 
 pub static GRIDS: Dir = include_dir!("$CARGO_MANIFEST_DIR/cases/grids");
 pub static PROFILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/references/profiles");
@@ -38,21 +40,32 @@ pub fn parse_file<T: DeserializeOwned>(path: &Path) -> Result<T> {
 /// An error names its line, and quotes it.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     ensure!(text.len() as u64 <= MAX_TOML.0, "it has {}, and the limit is {MAX_TOML}", ByteSize(text.len() as u64));
-    let lines = Lines::of(text);
-    let quoted = |line: usize| text.lines().nth(line - 1).unwrap_or_default().trim();
-    let mistake = |line: usize, cause: String| anyhow!("line {line}: {cause}\n  | {}", text::excerpt(quoted(line)));
+    let starts = [0].into_iter().chain(text.match_indices('\n').map(|(end, _)| end + 1)).collect();
+    let lines = Lines { starts, error_at: OnceCell::new() };
+    let quoted = |byte: usize| text.lines().nth(lines.number(byte) - 1).unwrap_or_default().trim();
+    let error_at =
+        |byte, cause: &str| anyhow!("line {}: {cause}\n  | {}", lines.number(byte), text::excerpt(quoted(byte)));
     let (table, errors) = DeTable::parse_recoverable(text);
-    let root = DeValue::Table(table.into_inner());
-    let parsed = match errors.first() {
-        Some(error) => {
-            let line = lines.at(error.span().map_or(0, |span| span.start));
-            Err(mistake(line, format!("{}{}", error.message(), advice(quoted(line)))))
-        }
-        None => T::deserialize(Reader::new(&root, &lines))
-            .map_err(|error| mistake(error.line.unwrap_or(1), error.to_string())),
-    };
-    // What was refused may nest so deeply that dropping it would overflow the stack.
-    parsed.inspect_err(|_| std::mem::forget(root))
+    let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
+    if let Some(byte) = first_too_deep(&root, 0) {
+        // Dropping it could overflow the stack.
+        std::mem::forget(root);
+        return Err(error_at(byte, &format!("it nests more than {MAX_DEPTH} levels deep")));
+    }
+    if let Some(error) = errors.first() {
+        let byte = error.span().map_or(0, |span| span.start);
+        return Err(error_at(byte, &format!("{}{}", error.message(), advice(quoted(byte)))));
+    }
+    T::deserialize(lines.value(root)).map_err(|error| error_at(*lines.error_at.get().unwrap_or(&0), error.message()))
+}
+
+fn first_too_deep(value: &Spanned<DeValue>, depth: usize) -> Option<usize> {
+    match value.get_ref() {
+        _ if depth > MAX_DEPTH => Some(value.span().start),
+        DeValue::Array(items) => items.iter().find_map(|item| first_too_deep(item, depth + 1)),
+        DeValue::Table(table) => table.values().find_map(|item| first_too_deep(item, depth + 1)),
+        _ => None,
+    }
 }
 
 /// The likely cause, for a line that is not TOML.
@@ -67,6 +80,48 @@ fn advice(line: &str) -> &'static str {
         }
         _ if !line.contains(['=', '[', ']', '{', '}']) => "; a line is `key = value`, or a comment after `#`",
         _ => "",
+    }
+}
+
+/// The lines of a text, and the place of its first error.
+struct Lines {
+    starts: Vec<usize>,
+    error_at: OnceCell<usize>,
+}
+
+impl Lines {
+    /// Counted from 1.
+    fn number(&self, byte: usize) -> usize {
+        self.starts.partition_point(|start| *start <= byte)
+    }
+
+    /// Places an error at `byte`, unless it has a place further in.
+    fn at<T, E>(&self, byte: usize, result: Result<T, E>) -> Result<T, E> {
+        result.inspect_err(|_| _ = self.error_at.set(byte))
+    }
+
+    fn value<'a>(&'a self, value: Spanned<DeValue<'a>>) -> Lenient<'a> {
+        Lenient { byte: value.span().start, value: value.into_inner(), outer_keys: &[], lines: self }
+    }
+
+    fn key<'a>(&'a self, key: Spanned<DeString<'a>>) -> Lenient<'a> {
+        self.value(Spanned::new(key.span(), DeValue::String(key.into_inner())))
+    }
+}
+
+/// A value with its line, for errors that show only later.
+pub struct Located<T> {
+    pub line: usize,
+    pub value: T,
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Located<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        /// [`Lenient`] knows this name.
+        #[derive(Deserialize)]
+        struct WithLine<T>(String, T);
+        let WithLine(line, value) = WithLine::deserialize(deserializer)?;
+        Ok(Self { line: line.parse().map_err(D::Error::custom)?, value })
     }
 }
 

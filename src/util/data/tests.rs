@@ -6,13 +6,13 @@ use super::{Located, parse};
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Plan {
-    arm: Vec<Arm>,
+struct File {
+    arm: Vec<Entry>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Arm {
+struct Entry {
     build_folder: Option<String>,
     env: BTreeMap<String, String>,
     rounding: Vec<Rounding>,
@@ -26,12 +26,12 @@ enum Rounding {
 }
 
 #[test]
-fn spelling_is_free_but_for_the_users_own_keys_and_values() {
+fn keys_and_choices_ignore_case_and_the_users_own_names_do_not() {
     let plain = "[[arm]]\nbuild_folder = 'Stock'\nenv = { My_Switch = '1' }\nrounding = ['to_nearest']\nmargin = 2.0";
     let typed = "[ARM]\nBuild-Folder = 'Stock'\nEnv = { My_Switch = 1 }\nROUNDING = 'To-Nearest'\nmargin = 2";
-    let plan: Plan = parse(typed).unwrap();
-    assert_eq!(plan, toml::from_str(plain).unwrap());
-    assert_eq!(plan.arm[0].env["My_Switch"], "1");
+    let file: File = parse(typed).unwrap();
+    assert_eq!(file, toml::from_str(plain).unwrap());
+    assert_eq!(file.arm[0].env["My_Switch"], "1");
 }
 
 #[test]
@@ -41,17 +41,19 @@ fn a_mistake_is_named_with_its_line() {
         ("evn = {}", "did you mean `env`"),
         ("rounding = ['to_neerest']", "did you mean `to_nearest`"),
         ("margin = 'wide'", "invalid type"),
-        ("margin = 99999999999999999999999", "out of range"),
+        ("margin = 1e999", "overflowed"),
         ("margin = 0,5", "decimal point"),
         (r#"build_folder = "C:\users\me""#, "single quotes"),
         ("build_folder = “stock”", "straight quotes"),
         ("My plan", "a comment after `#`"),
     ] {
-        let message = parse::<Plan>(&format!("[[arm]]\n\n{line}\n[[arm]]")).unwrap_err().to_string();
+        let message = parse::<File>(&format!("[[arm]]\n\n{line}\n[[arm]]")).unwrap_err().to_string();
         assert!(message.starts_with("line 3: ") && message.contains(cause) && message.ends_with(line), "{message}");
     }
-    assert!(parse::<Plan>("[[arm]]\nmargin = 1\nMargin = 2").unwrap_err().to_string().contains("given twice"));
-    assert!(parse::<Plan>("").unwrap_err().to_string().contains("`arm` is missing"));
+    assert!(
+        parse::<File>("[[arm]]\nmargin = 1\nMargin = 2").unwrap_err().to_string().contains("duplicate field `margin`")
+    );
+    assert!(parse::<File>("").unwrap_err().to_string().contains("missing field `arm`"));
 }
 
 #[test]
@@ -64,8 +66,8 @@ fn other_keys_go_to_the_field_for_them() {
     }
     let open: Named<BTreeMap<String, u8>> = parse("NAME = 'a'\nK = 1").unwrap();
     assert_eq!((open.name, open.rest), ("a".to_owned(), [("K".to_owned(), 1)].into()));
-    assert_eq!(parse::<Named<Arm>>("name = 'a'\nMargin = 2").unwrap().rest.margin, 2.0);
-    let messages = [parse::<Named<Arm>>("\nnmae = 'a'").err(), parse::<Named<toml::Table>>("\nnmae = 'a'").err()];
+    assert_eq!(parse::<Named<Entry>>("name = 'a'\nMargin = 2").unwrap().rest.margin, 2.0);
+    let messages = [parse::<Named<Entry>>("\nnmae = 'a'").err(), parse::<Named<toml::Table>>("\nnmae = 'a'").err()];
     for message in messages.map(|error| error.unwrap().to_string()) {
         assert!(message.starts_with("line 2: unknown key `nmae` (did you mean `name`?)"), "{message}");
     }
