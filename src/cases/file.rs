@@ -27,7 +27,7 @@ pub fn cases(path: &Path, suite: Suite, wanted: Wanted, verbose: bool) -> Result
         return cases().with_context(|| path.display().to_string());
     }
 
-    let (kind, entries) = listing::entries(&text);
+    let (kind, entries) = listing::entries(&text).with_context(|| path.display().to_string())?;
     let mut seen = HashSet::new();
     let distinct: Vec<&Entry> = entries.iter().filter(|entry| seen.insert(&entry.id)).collect();
     ensure!(

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use anyhow::Result;
 use regex::Regex;
 
 use crate::ops;
@@ -45,18 +46,18 @@ static LOGGED: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-pub fn entries(text: &str) -> (Kind, Vec<Entry>) {
+pub fn entries(text: &str) -> Result<(Kind, Vec<Entry>)> {
     let text = COLOUR.replace_all(text, "");
-    if let Some(entries) = table(&text) {
-        return (Kind::Table, entries);
+    if let Some(entries) = find_table(&text)?.and_then(table_entries) {
+        return Ok((Kind::Table, entries));
     }
     let lines = (1..).zip(text.lines());
     if LOGGED.is_match(&text) {
         let ids = lines.flat_map(|(line, text)| ID.find_iter(text).map(move |id| (line, id.as_str())));
-        return (Kind::Log, ids.map(|(line, id)| Entry { line, id: id.to_owned() }).collect());
+        return Ok((Kind::Log, ids.map(|(line, id)| Entry { line, id: id.to_owned() }).collect()));
     }
     let ids = lines.map(|(line, text)| Entry { line, id: listed_id(text) }).filter(|entry| !entry.id.is_empty());
-    (Kind::List, ids.skip_while(|entry| entry.line <= TITLE_LINES && is_title(&entry.id)).collect())
+    Ok((Kind::List, ids.skip_while(|entry| entry.line <= TITLE_LINES && is_title(&entry.id)).collect()))
 }
 
 /// A line of a list without its comment. A spreadsheet cuts an id into cells at its commas, and may quote each.
@@ -84,9 +85,14 @@ fn unnamed_columns(cells: &[String]) -> Option<(usize, usize)> {
     cells.windows(2).position(|pair| is_op(bare(&pair[0])) && is_params(bare(&pair[1]))).map(|op| (op, op + 1))
 }
 
-fn table(text: &str) -> Option<Vec<Entry>> {
-    let table = Table::headed(text)
-        .or_else(|| Table::starting_among(text, text.lines(), |cells| unnamed_columns(cells).is_some()))?;
+fn find_table(text: &str) -> Result<Option<Table<'_>>> {
+    match Table::headed(text)? {
+        None => Table::starting_among(text, text.lines(), |cells| unnamed_columns(cells).is_some()),
+        headed => Ok(headed),
+    }
+}
+
+fn table_entries(table: Table) -> Option<Vec<Entry>> {
     let (mut columns, mut entries) = (unnamed_columns(&table.rows().next()?.1).unwrap_or_default(), Vec::new());
     for (line, cells) in table.rows() {
         // Tables that were joined have a header each.

@@ -130,7 +130,7 @@ impl File {
 
     fn read_table(&mut self, text: &str) -> Result<()> {
         let name = self.name.clone();
-        let table = Table::headed(text).with_context(|| {
+        let table = Table::headed(text).context(name.clone())?.with_context(|| {
             format!("{name} has no header with op_name and op_params; save results with `--output csv` or `json`")
         })?;
         let (mut rows, mut layout) = (table.rows().peekable(), Layout { width: 0, parts: Vec::new() });
