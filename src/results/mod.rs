@@ -32,7 +32,7 @@ pub use output::{Report, Reporting};
 pub use plan::{Plan, Subject};
 pub use row::{Effect, Row, Timing, Untested};
 pub use saved::{Gap, Saved};
-pub use sink::{OutputFile, Sink, Stdout, log, open_locked};
+pub use sink::{OutputFile, Sink, Stdout, log, open_locked, refuse_overwriting};
 pub use summary::Summary;
 pub use table::Table;
 pub use tensors::ByTensor;

@@ -35,6 +35,7 @@ macro_rules! tests {
 }
 
 fn main() -> ExitCode {
+    models::server::serve_if_asked();
     // Flags such as `-o` are meant for the conformance target, which also reports the wrong ones.
     let Ok(arguments) = Arguments::try_parse() else { return ExitCode::SUCCESS };
     let (bundled, shared) = (cfg!(feature = "bundled"), builds::shared().is_some());

@@ -7,8 +7,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::answer::Generation;
-use super::plan::{Api, Arm, Difference, Plan, Prompt};
-use super::record::{Journal, Record};
+use super::plan::{Api, Difference, ModelPlan, Prompt, ServerArm};
+use super::record::Journal;
 use super::session::Session;
 use crate::commands::compare::attribution::{Attribution, Likeness, attribute};
 use crate::commands::compare::expose_dependencies;
@@ -24,7 +24,7 @@ pub enum Switch {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Switched {
+pub struct SwitchResult {
     pub switch: Switch,
     /// The prompts that are bit-identical under it.
     pub removes: usize,
@@ -37,7 +37,7 @@ pub struct Ablation {
     pub attribution: Attribution,
     /// Libraries that differ, but of which neither build can load the other's.
     pub inseparable: Vec<String>,
-    pub switches: Vec<Switched>,
+    pub switches: Vec<SwitchResult>,
 }
 
 impl Switch {
@@ -48,8 +48,8 @@ impl Switch {
         }
     }
 
-    /// By variables, which mean the same to builds whose flags differ.
-    fn applied_to(self, arm: &Arm, name: String) -> Arm {
+    /// Uses variables, since the flags differ between builds.
+    fn applied_to(self, arm: &ServerArm, name: String) -> ServerArm {
         let mut arm = arm.named(name);
         let (flags, variable, value): (&[&str], _, _) = match (self, arm.api) {
             (Self::FlashAttention, Some(Api::Ollama)) => (&[], "OLLAMA_FLASH_ATTENTION", "0"),
@@ -83,13 +83,13 @@ struct Item {
     candidate: Generation,
 }
 
-/// An answer for each item, or why the arm was lost.
-fn try_arm(journal: &mut Journal, arm: &Arm, items: &[Item]) -> Result<Result<Vec<Generation>, String>> {
+/// An answer for each item, or why the arm failed.
+fn try_arm(journal: &mut Journal, arm: &ServerArm, items: &[Item]) -> Result<Result<Vec<Generation>, String>> {
     let mut session = Session::new(journal, arm);
     items.iter().try_for_each(|item| session.answer(&item.prompt, item.tokens))?;
     let run = session.run();
-    Ok(match &run.loss {
-        Some(loss) => Err(format!("{}: {}", loss.reason, loss.log.last().map_or("no log", String::as_str))),
+    Ok(match &run.failure {
+        Some(failure) => Err(format!("{}: {}", failure.reason, failure.log.last().map_or("no log", String::as_str))),
         None => Ok(items.iter().map(|item| run.answers[&item.prompt.name].cut(item.tokens)).collect()),
     })
 }
@@ -99,17 +99,17 @@ fn is_same(a: &Generation, b: &Generation) -> bool {
 }
 
 /// The arms with the libraries that their builds bring, such as cuBLAS, named so that each can be crossed alone.
-fn with_dependencies(record: &Record, arms: [&Arm; 2]) -> ([Arm; 2], Vec<String>) {
-    let loaded = arms.map(|arm| Some((&arm.setup, &record.run(arm).loaded.as_ref()?.provenance)));
-    let (mut arms, mut inseparable) = (arms.map(Arm::clone), Vec::new());
+fn with_dependencies(journal: &Journal, arms: [&ServerArm; 2]) -> ([ServerArm; 2], Vec<String>) {
+    let loaded = arms.map(|arm| Some((&arm.setup, journal.provenance(arm)?)));
+    let (mut arms, mut inseparable) = (arms.map(ServerArm::clone), Vec::new());
     if let [Some(ours), Some(theirs)] = loaded {
         ([arms[0].setup, arms[1].setup], inseparable) = expose_dependencies([ours, theirs]);
     }
     (arms, inseparable)
 }
 
-/// Why the difference between two arms cannot be taken apart, if it cannot.
-pub fn obstacle(baseline: &Arm, candidate: &Arm) -> Option<&'static str> {
+/// Why the difference between two arms cannot be ablated, if it cannot.
+pub fn why_not_ablated(baseline: &ServerArm, candidate: &ServerArm) -> Option<&'static str> {
     if baseline.url.is_some() || candidate.url.is_some() {
         Some("a server behind a URL cannot be started in other ways")
     } else {
@@ -118,7 +118,7 @@ pub fn obstacle(baseline: &Arm, candidate: &Arm) -> Option<&'static str> {
 }
 
 /// Nothing is tried unless some prompt differs and the baseline repeats itself on them all.
-pub fn ablate(journal: &mut Journal, plan: &Plan, candidate: &Arm) -> Result<Option<Ablation>> {
+pub fn ablate(journal: &mut Journal, plan: &ModelPlan, candidate: &ServerArm) -> Result<Option<Ablation>> {
     let (baseline, record) = (plan.baseline(), &journal.record);
     let item = |(prompt, ours, theirs): (&Prompt, &Generation, &Generation)| {
         let tokens = plan.tokens.min(ours.first_difference(theirs)? + TOKENS_BEYOND);
@@ -126,12 +126,12 @@ pub fn ablate(journal: &mut Journal, plan: &Plan, candidate: &Arm) -> Result<Opt
     };
     let items: Vec<Item> = record.answers_of(baseline, candidate).into_iter().filter_map(item).collect();
     let repeated = record.answers_of(baseline, &plan.control()).iter().filter(|(_, a, b)| is_same(a, b)).count();
-    let is_unfit = repeated < plan.prompts.len() || record.run(candidate).loss.is_some();
-    if items.is_empty() || is_unfit || obstacle(baseline, candidate).is_some() {
+    let cannot_ablate = repeated < plan.prompts.len() || record.run(candidate).failure.is_some();
+    if items.is_empty() || cannot_ablate || why_not_ablated(baseline, candidate).is_some() {
         return Ok(None);
     }
 
-    let ([from, to], inseparable) = with_dependencies(record, [baseline, candidate]);
+    let ([from, to], inseparable) = with_dependencies(journal, [baseline, candidate]);
     let differences = from.differences(&to);
     let names: Vec<String> = differences.iter().map(Difference::to_string).collect();
     let label = |arm: &str| format!("{arm} (ablation of {})", candidate.name());
@@ -148,10 +148,10 @@ pub fn ablate(journal: &mut Journal, plan: &Plan, candidate: &Arm) -> Result<Opt
     })?;
 
     let mut switches = Vec::new();
-    // No kernel makes two models agree.
+    // No switch makes two different models agree.
     if !attribution.causes().contains(&Difference::Model.to_string().as_str()) {
         for switch in [Switch::FlashAttention, Switch::BatchSize] {
-            let mut answers = |arm: &Arm| {
+            let mut answers = |arm: &ServerArm| {
                 let name = label(&format!("{} with {}", arm.name(), switch.setting()));
                 try_arm(journal, &switch.applied_to(arm, name), &items)
             };
@@ -161,7 +161,7 @@ pub fn ablate(journal: &mut Journal, plan: &Plan, candidate: &Arm) -> Result<Opt
                 Err(failure) => Err(failure),
             };
             let removes = both.iter().flat_map(|(a, b)| a.iter().zip(b)).filter(|(a, b)| is_same(a, b)).count();
-            switches.push(Switched { switch, removes, failure: both.err() });
+            switches.push(SwitchResult { switch, removes, failure: both.err() });
         }
     }
     Ok(Some(Ablation { attribution, inseparable, switches }))

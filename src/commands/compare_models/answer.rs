@@ -17,7 +17,7 @@ pub fn nats(logprob: Logprob) -> Option<f64> {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Token {
-    /// Ollama tells no ids.
+    /// Ollama gives no ids.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<u32>,
     pub text: String,
@@ -43,13 +43,13 @@ pub struct Choice {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Odds {
+pub enum Probabilities {
     /// The token's own, and the likeliest tokens in falling order.
     Given {
         logprob: Logprob,
         top: Vec<Choice>,
     },
-    /// The token ends inside a character, and llama-server tells nothing about such tokens.
+    /// The token ends inside a character, and llama-server reports nothing for such tokens.
     InsideCharacter,
     Missing,
 }
@@ -58,21 +58,22 @@ pub enum Odds {
 pub struct Step {
     #[serde(flatten)]
     pub token: Token,
-    pub odds: Odds,
+    #[serde(rename = "odds")]
+    pub probabilities: Probabilities,
 }
 
 impl Step {
     pub fn top(&self) -> &[Choice] {
-        if let Odds::Given { top, .. } = &self.odds { top } else { &[] }
+        if let Probabilities::Given { top, .. } = &self.probabilities { top } else { &[] }
     }
 
     pub fn logprob(&self) -> Option<f64> {
-        if let Odds::Given { logprob, .. } = self.odds { nats(logprob) } else { None }
+        if let Probabilities::Given { logprob, .. } = self.probabilities { nats(logprob) } else { None }
     }
 
-    /// Values alone are compared, since the order of tokens that tie is the sort's own.
+    /// Values alone are compared, since the order of tokens that tie depends on the sort.
     fn values(&self) -> impl Iterator<Item = Option<u32>> {
-        let own = if let Odds::Given { logprob, .. } = self.odds { Some(logprob) } else { None };
+        let own = if let Probabilities::Given { logprob, .. } = self.probabilities { Some(logprob) } else { None };
         own.into_iter().chain(self.top().iter().map(|choice| choice.logprob)).map(|value| value.map(f32::to_bits))
     }
 
@@ -80,14 +81,14 @@ impl Step {
         self.values().any(|value| value.is_none())
     }
 
-    pub fn has_same_odds(&self, other: &Self) -> bool {
+    pub fn has_same_probabilities(&self, other: &Self) -> bool {
         self.values().eq(other.values())
     }
 }
 
 /// A count of tokens, and the time that the server says they took.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Pace {
+pub struct Timing {
     pub tokens: usize,
     pub seconds: f64,
 }
@@ -96,8 +97,8 @@ pub struct Pace {
 pub struct Generation {
     pub text: String,
     pub steps: Vec<Step>,
-    pub prefill: Pace,
-    pub decode: Pace,
+    pub prefill: Timing,
+    pub decode: Timing,
 }
 
 impl Generation {
@@ -106,15 +107,15 @@ impl Generation {
         let (mut rest, mut spellings) = (self.text.as_str(), Vec::new());
         let mut runs = self.steps.chunk_by(|a, b| a.token.is_broken() && b.token.is_broken()).peekable();
         while let Some(run) = runs.next() {
-            let mut spelt = run[0].token.text.as_str();
+            let mut spelled = run[0].token.text.as_str();
             if run[0].token.is_broken() {
                 let next = runs.peek().map(|next| next[0].token.text.as_str()).filter(|next| !next.is_empty());
                 let start = rest.char_indices().skip_while(|(_, character)| character.is_ascii()).nth(1);
                 let end = start.zip(next).and_then(|((start, _), next)| Some(start + rest[start..].find(next)?));
-                spelt = &rest[..end.unwrap_or(rest.len())];
+                spelled = &rest[..end.unwrap_or(rest.len())];
             }
-            rest = rest.strip_prefix(spelt).unwrap_or(rest);
-            spellings.extend(run.iter().map(|_| spelt.trim_end_matches(BROKEN)));
+            rest = rest.strip_prefix(spelled).unwrap_or(rest);
+            spellings.extend(run.iter().map(|_| spelled.trim_end_matches(BROKEN)));
         }
         spellings
     }
@@ -134,7 +135,7 @@ impl Generation {
 
     /// The first position at which any bit differs.
     pub fn first_difference(&self, other: &Self) -> Option<usize> {
-        let unlike = self.steps.iter().zip(&other.steps).position(|(a, b)| !a.has_same_odds(b));
+        let unlike = self.steps.iter().zip(&other.steps).position(|(a, b)| !a.has_same_probabilities(b));
         unlike.into_iter().chain(self.fork_from(other)).min()
     }
 
@@ -142,8 +143,8 @@ impl Generation {
     pub fn cut(&self, tokens: usize) -> Self {
         let steps = &self.steps[..tokens.min(self.steps.len())];
         // The tokens of a character that the cut may split cannot be compared without their ids.
-        let is_vague = |step: &&Step| step.token.id.is_none() && step.token.is_broken();
-        let steps = &steps[..steps.len() - steps.iter().rev().take_while(is_vague).count()];
+        let is_ambiguous = |step: &&Step| step.token.id.is_none() && step.token.is_broken();
+        let steps = &steps[..steps.len() - steps.iter().rev().take_while(is_ambiguous).count()];
         Self { text: self.text_before(steps.len()), steps: steps.to_vec(), ..Self::default() }
     }
 
@@ -153,7 +154,7 @@ impl Generation {
             !self.steps[at].token.is_broken() || self.steps.get(at + 1).is_none_or(|next| !next.token.is_broken())
         };
         let spellings = self.spellings().into_iter().enumerate().take(position);
-        spellings.filter(|(at, _)| is_last_of_run(*at)).map(|(_, spelt)| spelt).collect()
+        spellings.filter(|(at, _)| is_last_of_run(*at)).map(|(_, spelled)| spelled).collect()
     }
 }
 
@@ -161,11 +162,11 @@ impl Generation {
 mod tests {
     use super::*;
 
-    /// As Ollama tells it: `?` is a broken token.
+    /// As Ollama gives it: `?` is a broken token.
     fn without_ids(text: &str, tokens: &[&str]) -> Generation {
         let step = |text: &&str| Step {
             token: Token { id: None, text: text.replace('?', "\u{fffd}") },
-            odds: Odds::Given { logprob: Some(-1.0), top: Vec::new() },
+            probabilities: Probabilities::Given { logprob: Some(-1.0), top: Vec::new() },
         };
         Generation { text: text.to_owned(), steps: tokens.iter().map(step).collect(), ..Generation::default() }
     }

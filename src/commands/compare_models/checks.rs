@@ -1,10 +1,10 @@
-//! What an arm can be asked about itself, with no other arm to compare.
+//! Self-checks, which need no second arm.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::answer::Generation;
-use super::plan::Plan;
+use super::plan::ModelPlan;
 use super::server::{Llama, Server};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub enum Check {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum CheckOutcome {
     Passed,
     Failed(String),
     Unavailable(String),
@@ -33,7 +33,7 @@ impl Check {
     }
 
     /// `answer` is what the server gave for `prompt`, with probabilities.
-    pub fn run(self, server: &Server, plan: &Plan, prompt: &str, answer: &Generation) -> Result<Outcome> {
+    pub fn run(self, server: &Server, plan: &ModelPlan, prompt: &str, answer: &Generation) -> Result<CheckOutcome> {
         match (self, server.llama()) {
             (Self::Probabilities, llama) => {
                 let plain = server.generate(prompt, plan.tokens, 0)?;
@@ -43,31 +43,31 @@ impl Check {
                 Ok(passed_if(is_same, "the tokens change when no probabilities are asked for".to_owned()))
             }
             (Self::Slot, Some(llama)) => restore_slot(llama, prompt, plan.tokens),
-            (Self::Slot, None) => Ok(Outcome::Unavailable("Ollama's API has no slots".to_owned())),
+            (Self::Slot, None) => Ok(CheckOutcome::Unavailable("Ollama's API has no slots".to_owned())),
         }
     }
 }
 
-fn passed_if(holds: bool, failure: String) -> Outcome {
-    if holds { Outcome::Passed } else { Outcome::Failed(failure) }
+fn passed_if(holds: bool, failure: String) -> CheckOutcome {
+    if holds { CheckOutcome::Passed } else { CheckOutcome::Failed(failure) }
 }
 
-fn restore_slot(llama: &Llama, prompt: &str, tokens: usize) -> Result<Outcome> {
+fn restore_slot(llama: &Llama, prompt: &str, tokens: usize) -> Result<CheckOutcome> {
     let ids = llama.prompt_ids(prompt)?;
-    let [saved @ .., _] = &ids[..] else { return Ok(Outcome::Unavailable("the prompt has no tokens".to_owned())) };
+    let [saved @ .., _] = &ids[..] else { return Ok(CheckOutcome::Unavailable("the prompt has no tokens".to_owned())) };
     if saved.is_empty() {
-        return Ok(Outcome::Unavailable("the prompt has only one token".to_owned()));
+        return Ok(CheckOutcome::Unavailable("the prompt has only one token".to_owned()));
     }
     llama.force(saved, None, 1, false)?;
     if !llama.slot("save")? {
-        return Ok(Outcome::Unavailable("the server was started without --slot-save-path".to_owned()));
+        return Ok(CheckOutcome::Unavailable("the server was started without --slot-save-path".to_owned()));
     }
     let straight = llama.generate(ids.clone().into(), tokens, 0, true)?;
     llama.slot("erase")?;
     llama.slot("restore")?;
     let restored = llama.generate(ids.into(), tokens, 0, true)?;
     Ok(match restored.fork_from(&straight) {
-        Some(position) => Outcome::Failed(format!("a restored slot forks at token {}", position + 1)),
+        Some(position) => CheckOutcome::Failed(format!("a restored slot forks at token {}", position + 1)),
         None => passed_if(
             restored.prefill.tokens <= straight.prefill.tokens,
             format!("a restored slot evaluated {} tokens of its prompt again", restored.prefill.tokens),

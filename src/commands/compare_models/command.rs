@@ -5,18 +5,22 @@ use std::path::{Path, PathBuf, absolute};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
+use super::analysis::Analysis;
+use super::measure::measure;
+use super::plan::{ModelPlan, ServerArm};
+use super::record::{Journal, Record, RunInputs};
+use super::server::environment;
+use crate::commands::FAILED;
 use crate::commands::compare::Require;
-use crate::commands::compare_models::{Analysis, Arm, Journal, Plan, Record, Sealed, conduct};
 use crate::commands::printer::{Printer, Printing};
-use crate::commands::{FAILED, InputFiles};
 use crate::results::page::Layout;
-use crate::results::{Reporting, log};
+use crate::results::{Reporting, log, refuse_overwriting};
 use crate::runner;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 for identical or eligible, 1 for worse or inconclusive, 2 for bad usage.")]
 pub struct Options {
-    /// A plan in TOML. Flags go before its keys
+    /// A plan in TOML. Flags override its keys
     #[arg(value_name = "PLAN")]
     plan: Option<PathBuf>,
 
@@ -28,7 +32,7 @@ pub struct Options {
     #[arg(long, short, value_name = "FILE")]
     model: Option<PathBuf>,
 
-    /// A better quantisation of the model, which takes sides at forks and is the yardstick of KLD
+    /// A better quantisation of the model, which decides forks and against which KLD is measured
     #[arg(long, value_name = "FILE")]
     reference: Option<PathBuf>,
 
@@ -56,7 +60,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
 
-    /// Take the plan through to a verdict against a built-in stand-in, with no server, model or GPU
+    /// Run the plan against a built-in mock server, with no real server, model or GPU
     #[arg(long)]
     dry_run: bool,
 
@@ -73,12 +77,12 @@ pub struct Options {
 }
 
 impl Options {
-    fn plan(&self) -> Result<Plan> {
-        let mut plan = self.plan.as_deref().map_or_else(|| Ok(Plan::default()), Plan::read)?;
+    fn plan(&self) -> Result<ModelPlan> {
+        let mut plan = self.plan.as_deref().map_or_else(|| Ok(ModelPlan::default()), ModelPlan::read)?;
         let placeholders = ["stock/llama-server", "mine/llama-server"].map(String::from);
-        let is_bare = self.dry_run && self.plan.is_none() && self.server.is_empty();
-        let servers = if is_bare { &placeholders[..] } else { &self.server };
-        plan.arms.extend(servers.iter().map(|server| Arm::of_server(server, &self.arguments)));
+        let needs_placeholders = self.dry_run && self.plan.is_none() && self.server.is_empty();
+        let servers = if needs_placeholders { &placeholders[..] } else { &self.server };
+        plan.arms.extend(servers.iter().map(|server| ServerArm::of_server(server, &self.arguments)));
 
         // A plan's paths start at its folder, and those of flags at the working folder.
         let flags = [
@@ -107,16 +111,17 @@ impl Options {
 }
 
 pub fn run(options: &Options) -> Result<u8> {
-    let plan = options.plan()?;
-    let inputs = InputFiles::default().and(&options.plan).and(&plan.prompts_file).and(&plan.scoring.file);
-    let inputs = inputs.and_model(plan.model.as_deref()).and_model(plan.reference.as_deref()).and(&options.record);
-    let printer = options.printing.open(&inputs.paths())?;
-    let sealed = Sealed::new(plan, options.dry_run)?;
+    let inputs = RunInputs::new(options.plan()?, options.dry_run)?;
+    let mut files: Vec<&Path> = inputs.files().chain(options.plan.as_deref()).collect();
+    options.record.iter().try_for_each(|record| refuse_overwriting(record, &files))?;
     let scratch = (options.dry_run && options.record.is_none()).then(tempfile::tempdir).transpose()?;
     let mut journal = match options.record.clone().or(scratch.as_ref().map(|folder| folder.path().join("record"))) {
-        Some(path) => Journal::at(&path, &sealed)?,
-        None => Journal::for_plan(&sealed)?,
+        Some(path) => Journal::at(&path, &inputs)?,
+        None => Journal::for_plan(&inputs)?,
     };
+    // The record exists only now, so only now can it be compared with the output.
+    files.push(&journal.path);
+    let printer = options.printing.open(&files)?;
     if scratch.is_none() {
         let doing = match (journal.is_resumed, journal.record.is_finished) {
             (false, _) => "recording to",
@@ -125,8 +130,12 @@ pub fn run(options: &Options) -> Result<u8> {
         };
         log(format!("{doing} {}\n", journal.path.display()));
     }
+    let withheld = environment::withheld();
+    if !withheld.is_empty() && !inputs.models.is_empty() {
+        log(format!("note: the servers do not inherit {}; an arm's `env` can set any of them\n", withheld.join(", ")));
+    }
     ctrlc::set_handler(runner::interrupt)?;
-    conduct(&mut journal).inspect_err(|_| {
+    measure(&mut journal).inspect_err(|_| {
         if runner::interrupted() && scratch.is_none() {
             log(format!("interrupted; the same command resumes from {}\n", journal.path.display()));
         }
@@ -134,7 +143,7 @@ pub fn run(options: &Options) -> Result<u8> {
     report(&journal.record, printer, options.verbose)
 }
 
-/// `report`'s way with a record. `None` if the files are results of another kind.
+/// Does `report` for a record. `None` if the files are results of another kind.
 pub fn report_files(files: &[PathBuf], reporting: &Reporting, verbose: bool) -> Option<Result<u8>> {
     let path = files.iter().find(|path| Record::is_in(path))?;
     let show = || {

@@ -7,7 +7,7 @@ mod analysis;
 mod answer;
 mod checks;
 mod command;
-mod conduct;
+mod measure;
 mod plan;
 mod record;
 mod scoring;
@@ -15,9 +15,5 @@ mod server;
 mod session;
 mod show;
 
-pub use analysis::Analysis;
 pub use command::{Options, report_files, run};
-pub use conduct::conduct;
-pub use plan::{Arm, Plan};
-pub use record::{Journal, Record, Sealed};
 pub use server::serve_if_helper;

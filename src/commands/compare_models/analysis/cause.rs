@@ -8,10 +8,11 @@ use serde::Serialize;
 use super::pair::Pair;
 use crate::cases::Setup;
 use crate::commands::compare::differing_libraries;
-use crate::commands::compare_models::ablation::{Ablation, Switch, obstacle};
-use crate::commands::compare_models::plan::Arm;
+use crate::commands::compare_models::ablation::{Ablation, Switch, why_not_ablated};
+use crate::commands::compare_models::plan::ServerArm;
 use crate::commands::compare_models::record::Record;
 use crate::results::page::some_of;
+use crate::util::redact;
 use crate::util::text::{counted, shell_word};
 
 #[derive(Serialize)]
@@ -28,7 +29,7 @@ pub struct Cause {
 const LISTED_LIBRARIES: usize = 12;
 const PLAN_FILE: &str = "arms.toml";
 
-fn told(ablation: &Ablation) -> Vec<String> {
+fn describe(ablation: &Ablation) -> Vec<String> {
     let Ablation { attribution, inseparable, switches } = ablation;
     let mut findings = vec![attribution.conclusion()];
     let crossings = attribution.crossings.iter().filter(|_| attribution.crossings.len() > 1);
@@ -51,7 +52,7 @@ fn told(ablation: &Ablation) -> Vec<String> {
 }
 
 /// The arm as `compare` takes it: the folder of the ggml that it really loaded, and no variable of the server's own.
-fn for_ops(record: &Record, arm: &Arm) -> Option<Setup> {
+fn for_ops(record: &Record, arm: &ServerArm) -> Option<Setup> {
     let mut mapped = record.run(arm).loaded.iter().flat_map(|loaded| &loaded.provenance.libraries);
     let base = mapped.find(|library| library.stem() == "ggml-base" && !arm.setup.libraries.contains(&library.path));
     let file = base.map(|library| library.path.as_path()).or(arm.setup.build.as_deref())?;
@@ -64,23 +65,23 @@ fn for_ops(record: &Record, arm: &Arm) -> Option<Setup> {
 }
 
 impl Cause {
-    pub fn of(record: &Record, candidate: &Arm, pair: &Pair) -> Option<Self> {
-        let (baseline, ablation) = (record.plan().baseline(), record.ablations.get(candidate.name()));
+    pub fn of(record: &Record, candidate: &ServerArm, pair: &Pair) -> Option<Self> {
+        let (baseline, ablation) = (record.plan().baseline(), record.ablation(candidate));
         if pair.is_identical() {
             return None;
         }
         let mut findings =
             Vec::from_iter(pair.threshold().map(|tokens| format!("only prompts of {tokens} tokens or more differ")));
         let loaded = [baseline, candidate].map(|arm| record.run(arm).loaded.as_ref().map(|loaded| &loaded.provenance));
-        if let ([Some(ours), Some(theirs)], None) = (loaded, obstacle(baseline, candidate)) {
+        if let ([Some(ours), Some(theirs)], None) = (loaded, why_not_ablated(baseline, candidate)) {
             let libraries = Some(differing_libraries([ours, theirs])).filter(|libraries| !libraries.is_empty());
             findings.extend(
                 libraries.map(|libraries| format!("the files differ in {}", some_of(libraries, LISTED_LIBRARIES))),
             );
         }
-        match (ablation, obstacle(baseline, candidate)) {
-            (Some(ablation), _) => findings.extend(told(ablation)),
-            (None, Some(obstacle)) => findings.push(format!("not ablated: {obstacle}")),
+        match (ablation, why_not_ablated(baseline, candidate)) {
+            (Some(ablation), _) => findings.extend(describe(ablation)),
+            (None, Some(why_not_ablated)) => findings.push(format!("not ablated: {why_not_ablated}")),
             (None, None) if pair.different().next().is_none() => {
                 findings.push("only the scored text differs".to_owned())
             }
@@ -88,22 +89,22 @@ impl Cause {
         }
         let feature = ablation.and_then(Ablation::cause);
         let mut cause = Self { arm: candidate.name().to_owned(), feature, findings, command: None, plan: None };
-        cause.point_to_ops(record, [baseline, candidate]);
+        cause.add_compare_command(record, [baseline, candidate]);
         Some(cause)
     }
 
     /// Arms that differ only in the server's flags or in the model have the same ops.
-    fn point_to_ops(&mut self, record: &Record, arms: [&Arm; 2]) -> Option<()> {
+    fn add_compare_command(&mut self, record: &Record, arms: [&ServerArm; 2]) -> Option<()> {
         let (ours, theirs) = (for_ops(record, arms[0])?, for_ops(record, arms[1])?);
-        let is_bare = |arm: &Setup| arm.env.is_empty() && arm.unset.is_empty() && arm.libraries.is_empty();
-        let word = |path: &Path| shell_word(&path.to_string_lossy());
+        let has_no_settings = |arm: &Setup| arm.env.is_empty() && arm.unset.is_empty() && arm.libraries.is_empty();
+        let word = |path: &Path| redact::quoted(&path.to_string_lossy());
         let mut command =
             format!("ggml-conform compare --model {}", word(arms[0].model.as_deref().unwrap_or("MODEL".as_ref())));
         if (&ours.build, &ours.device, &ours.env, &ours.unset, &ours.libraries)
             == (&theirs.build, &theirs.device, &theirs.env, &theirs.unset, &theirs.libraries)
         {
             return None;
-        } else if is_bare(&ours) && is_bare(&theirs) && ours.device == theirs.device {
+        } else if has_no_settings(&ours) && has_no_settings(&theirs) && ours.device == theirs.device {
             command += &format!(" --ggml {} --ggml {}", word(ours.build.as_ref()?), word(theirs.build.as_ref()?));
             command.extend(ours.device.iter().map(|device| format!(" -b {}", shell_word(device))));
         } else {

@@ -1,21 +1,21 @@
-//! All that a record says. Nothing here starts a server or reads another file.
+//! The analysis of a record. Nothing here starts a server or reads another file.
 
 mod cause;
 mod pair;
 mod quality;
-mod standing;
 mod statistics;
+mod summary;
 mod verdict;
 
 use serde::Serialize;
 
 pub use pair::Pair;
-pub use standing::Standing;
 pub use statistics::Estimate;
+pub use summary::ArmSummary;
 pub use verdict::Verdict;
 
-use super::checks::Outcome;
-use super::plan::{Api, Arm, Difference, Rule};
+use super::checks::CheckOutcome;
+use super::plan::{Api, Difference, Rule, ServerArm};
 use super::record::Record;
 use super::server::Placement;
 use crate::commands::compare;
@@ -36,9 +36,10 @@ pub struct Analysis<'a> {
     pub(super) caveats: Vec<String>,
     pub(super) warnings: Vec<String>,
     /// The baseline first.
-    pub(super) arms: Vec<Standing<'a>>,
+    pub(super) arms: Vec<ArmSummary<'a>>,
     /// What KLD is measured against.
-    pub(super) yardstick: &'a str,
+    #[serde(rename = "yardstick")]
+    pub(super) kld_reference: &'a str,
     pub(super) control: Pair,
     /// The baseline's pairs first.
     pub(super) pairs: Vec<Pair>,
@@ -47,34 +48,35 @@ pub struct Analysis<'a> {
 
 impl<'a> Analysis<'a> {
     pub fn of(record: &'a Record) -> Self {
-        let (plan, yardstick) = (record.plan(), quality::yardstick(record).name());
-        let arms: Vec<_> = plan.arms.iter().map(|arm| Standing::of(record, arm)).collect();
+        let (plan, kld_reference) = (record.plan(), quality::kld_reference(record).name());
+        let arms: Vec<_> = plan.arms.iter().map(|arm| ArmSummary::of(record, arm)).collect();
         let pairs: Vec<_> = plan.pairs().map(|(a, b)| Pair::of(record, a, b)).collect();
-        let (baseline, twin) = (&arms[0], plan.control());
-        let control = Pair::of(record, plan.baseline(), &twin);
+        let (baseline, restarted) = (&arms[0], plan.control());
+        let control = Pair::of(record, plan.baseline(), &restarted);
 
-        let mut doubts = verdict::doubts(baseline, &Standing::of(record, &twin), &control, &plan.rule);
-        doubts
+        let mut baseline_problems =
+            verdict::baseline_problems(baseline, &ArmSummary::of(record, &restarted), &control, &plan.rule);
+        baseline_problems
             .extend((!record.is_finished).then(|| "the run has not finished; the same command resumes it".to_owned()));
-        let judge = |(arm, pair)| verdict::judge(baseline, arm, pair, &plan.rule, yardstick != baseline.name);
+        let judge = |(arm, pair)| verdict::judge(baseline, arm, pair, &plan.rule, kld_reference != baseline.name);
         let mut judgements: Vec<_> = arms[1..].iter().zip(&pairs).map(judge).collect();
         if judgements.is_empty() {
-            doubts.extend(baseline.failed_checks().map(|(_, reason)| reason.to_owned()));
+            baseline_problems.extend(baseline.failed_checks().map(|(_, reason)| reason.to_owned()));
             judgements.push(Judgement {
-                arm: twin.name().to_owned(),
+                arm: restarted.name().to_owned(),
                 verdict: Verdict::Identical,
                 reasons: Vec::new(),
             });
         }
-        for judgement in judgements.iter_mut().filter(|_| !doubts.is_empty()) {
-            (judgement.verdict, judgement.reasons) = (Verdict::Inconclusive, doubts.clone());
+        for judgement in judgements.iter_mut().filter(|_| !baseline_problems.is_empty()) {
+            (judgement.verdict, judgement.reasons) = (Verdict::Inconclusive, baseline_problems.clone());
         }
         let verdict = judgements.iter().map(|judgement| judgement.verdict).max().unwrap_or(Verdict::Inconclusive);
         let causes = plan.candidates().iter().zip(&pairs).filter_map(|(arm, pair)| Cause::of(record, arm, pair));
         Self {
             record,
             sha256: &record.sha256,
-            dry_run: record.sealed.dry_run,
+            dry_run: record.inputs.dry_run,
             rule: &plan.rule,
             verdict,
             caveats: caveats(record, &arms, &judgements),
@@ -82,7 +84,7 @@ impl<'a> Analysis<'a> {
             causes: causes.collect(),
             judgements,
             arms,
-            yardstick,
+            kld_reference,
             control,
             pairs,
         }
@@ -94,53 +96,63 @@ impl<'a> Analysis<'a> {
     }
 }
 
-fn warnings(record: &Record, standings: &[Standing]) -> Vec<String> {
+fn warnings(record: &Record, summaries: &[ArmSummary]) -> Vec<String> {
     let (plan, mut warnings) = (record.plan(), Vec::new());
     let all = || plan.arms.iter().chain(&plan.reference_arm);
     let loaded: Vec<_> = all().filter_map(|arm| Some((arm, record.run(arm).loaded.as_ref()?))).collect();
     let on_gpu = loaded.iter().find(|(_, loaded)| matches!(loaded.placement, Placement::Gpu | Placement::Split));
-    for (arm, loaded) in loaded.iter().filter(|(arm, _)| !arm.wants_cpu() && !record.sealed.dry_run) {
-        let sign = loaded.sign_of_gpu.clone().or(on_gpu.map(|(other, _)| format!("{} ran on a GPU", other.name())));
+    for (arm, loaded) in loaded.iter().filter(|(arm, _)| !arm.wants_cpu() && !record.inputs.dry_run) {
+        let sign = loaded.gpu_hint.clone().or(on_gpu.map(|(other, _)| format!("{} ran on a GPU", other.name())));
         match (loaded.placement, sign) {
             (Placement::Cpu, Some(sign)) => {
                 warnings.push(format!("{} fell back to the CPU, although {sign}", arm.name()))
             }
             (Placement::Split, _) => warnings.push(format!("{} ran partly on the CPU", arm.name())),
+            (Placement::Unknown, _) => {
+                let cause = match (loaded.api, &arm.url) {
+                    (Api::Ollama, _) => "Ollama does not list the model as loaded",
+                    (Api::LlamaServer, Some(_)) => "only its log would tell, and it was not started here",
+                    (Api::LlamaServer, None) => "its log lists no model buffers, which need `--verbosity 4`",
+                };
+                warnings.push(format!("it is unknown whether {} ran on a GPU or on the CPU: {cause}", arm.name()));
+            }
             _ => {}
         }
     }
     // Arms that differ in a flag or in the model are meant to share their files.
-    let is_of_files =
-        |a: &Arm, b: &Arm| a.differences(b).iter().all(|difference| matches!(difference, Difference::Setup(_)));
-    let mut about_files = Vec::new();
-    for (index, (arm, own)) in loaded.iter().enumerate().filter(|_| !record.sealed.dry_run) {
+    let differ_only_in_setup = |a: &ServerArm, b: &ServerArm| {
+        a.differences(b).iter().all(|difference| matches!(difference, Difference::Setup(_)))
+    };
+    let mut file_warnings = Vec::new();
+    for (index, (arm, own)) in loaded.iter().enumerate().filter(|_| !record.inputs.dry_run) {
         let own = (&arm.setup, &own.provenance);
-        about_files.extend(compare::warnings(&[own]));
-        for (other, theirs) in loaded[..index].iter().filter(|(other, _)| is_of_files(arm, other)) {
-            about_files.extend(compare::warnings(&[(&other.setup, &theirs.provenance), own]));
+        file_warnings.extend(compare::warnings(&[own]));
+        for (other, theirs) in loaded[..index].iter().filter(|(other, _)| differ_only_in_setup(arm, other)) {
+            file_warnings.extend(compare::warnings(&[(&other.setup, &theirs.provenance), own]));
         }
     }
-    for warning in about_files {
+    for warning in file_warnings {
         if !warnings.contains(&warning) {
             warnings.push(warning);
         }
     }
     let empty = record.run(plan.baseline()).answers.iter().filter(|(_, answer)| answer.steps.is_empty());
     warnings.extend(empty.map(|(prompt, _)| format!("the answer to {prompt} ended at once, so it shows nothing")));
-    warnings.extend(standings[0].failed_checks().map(|(_, reason)| format!("in {}, {reason}", standings[0].name)));
+    warnings.extend(summaries[0].failed_checks().map(|(_, reason)| format!("in {}, {reason}", summaries[0].name)));
     warnings
 }
 
-fn caveats(record: &Record, standings: &[Standing], judgements: &[Judgement]) -> Vec<String> {
+fn caveats(record: &Record, summaries: &[ArmSummary], judgements: &[Judgement]) -> Vec<String> {
     let (plan, mut caveats) = (record.plan(), Vec::new());
-    if record.sealed.dry_run {
-        caveats.push("this is a dry run against a stand-in: it says nothing about the servers or the model".to_owned());
+    if record.inputs.dry_run {
+        caveats
+            .push("this is a dry run against a mock server: it says nothing about the servers or the model".to_owned());
     }
     let model = plan.baseline().model.as_deref().and_then(|model| model.file_name());
     let model = model.map_or("the server's model".into(), |name| name.to_string_lossy());
     let longest = record.run(plan.baseline()).answers.values().map(|answer| answer.prefill.tokens).max().unwrap_or(0);
     let (prompts, positions) =
-        (counted(plan.prompts.len(), "prompt"), standings[0].quality.iter().map(|it| it.positions));
+        (counted(plan.prompts.len(), "prompt"), summaries[0].quality.iter().map(|it| it.positions));
     let positions = counted(positions.sum(), "scored position");
     caveats.push(format!("it holds for {model}, {prompts} of up to {longest} tokens, and {positions}"));
     if judgements.iter().any(|judgement| judgement.verdict == Verdict::Eligible) {
@@ -155,7 +167,7 @@ fn caveats(record: &Record, standings: &[Standing], judgements: &[Judgement]) ->
             of_ollama.push(name);
         } else {
             caveats.extend(run.checks.iter().filter_map(|(check, outcome)| match outcome {
-                Outcome::Unavailable(reason) => Some(format!("{name} had no {} check: {reason}", check.name())),
+                CheckOutcome::Unavailable(reason) => Some(format!("{name} had no {} check: {reason}", check.name())),
                 _ => None,
             }));
         }

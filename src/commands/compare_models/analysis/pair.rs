@@ -4,15 +4,15 @@ use serde::Serialize;
 
 use super::statistics::quantile;
 use crate::commands::compare_models::answer::{Choice, Generation, Step, Token, nats};
-use crate::commands::compare_models::plan::Arm;
-use crate::commands::compare_models::record::{Record, Site};
+use crate::commands::compare_models::plan::ServerArm;
+use crate::commands::compare_models::record::{ForkSite, Record};
 use crate::commands::compare_models::scoring::Phase;
 
 #[derive(Serialize)]
 pub struct Pair {
     pub arms: [String; 2],
     /// Those that both answered.
-    pub prompts: Vec<Compared>,
+    pub prompts: Vec<PromptComparison>,
     /// Of the chosen tokens' |dlogprob|, before forks.
     pub p99: Option<f64>,
     pub max: Option<f64>,
@@ -22,7 +22,7 @@ pub struct Pair {
 }
 
 #[derive(Serialize)]
-pub struct Compared {
+pub struct PromptComparison {
     pub name: String,
     pub prompt_tokens: usize,
     /// `None` if they are bit-identical.
@@ -56,22 +56,24 @@ fn lead(top: &[Choice], ours: Option<&Token>, theirs: Option<&Token>) -> Option<
 /// How sure a greedy step was of its token, against `other`.
 fn own_lead(step: &Step, other: Option<&Token>) -> Option<f64> {
     // Without ids, parts of characters cannot be looked up. The runner-up is the nearest that the other can be.
-    let is_vague = |token: &Token| token.is_broken() && step.token.id.zip(token.id).is_none();
-    let rivals = step.top().get(1..)?;
-    let rival = match other {
-        Some(other) if !is_vague(other) => rivals.iter().find(|choice| other.is(&choice.token)).or(rivals.last()),
-        _ => rivals.first(),
+    let is_ambiguous = |token: &Token| token.is_broken() && step.token.id.zip(token.id).is_none();
+    let alternatives = step.top().get(1..)?;
+    let alternative = match other {
+        Some(other) if !is_ambiguous(other) => {
+            alternatives.iter().find(|choice| other.is(&choice.token)).or(alternatives.last())
+        }
+        _ => alternatives.first(),
     };
-    Some(step.logprob()? - nats(rival?.logprob)?)
+    Some(step.logprob()? - nats(alternative?.logprob)?)
 }
 
 impl Fork {
-    fn of(record: &Record, arms: [&Arm; 2], prompt: &str, answers: [&Generation; 2]) -> Option<Self> {
+    fn of(record: &Record, arms: [&ServerArm; 2], prompt: &str, answers: [&Generation; 2]) -> Option<Self> {
         let position = answers[0].fork_from(answers[1])?;
         let steps = answers.map(|answer| answer.steps.get(position));
         let [ours, theirs] = steps.map(|step| step.map(|step| &step.token));
-        let site = Site { arm: arms[0].name().to_owned(), prompt: prompt.to_owned(), position };
-        let probed = |arm: &Arm| lead(record.run(arm).probes.get(&site)?, ours, theirs);
+        let site = ForkSite { arm: arms[0].name().to_owned(), prompt: prompt.to_owned(), position };
+        let probed = |arm: &ServerArm| lead(record.run(arm).probes.get(&site)?, ours, theirs);
         let leads = steps.into_iter().zip([theirs, ours]).filter_map(|(step, other)| own_lead(step?, other));
         let side = |lead: f64| (arms[usize::from(lead < 0.0)].name().to_owned(), lead.abs());
         Some(Self {
@@ -84,18 +86,18 @@ impl Fork {
 }
 
 impl Pair {
-    pub fn of(record: &Record, a: &Arm, b: &Arm) -> Self {
-        let (mut prompts, mut moves) = (Vec::new(), Vec::new());
+    pub fn of(record: &Record, a: &ServerArm, b: &ServerArm) -> Self {
+        let (mut prompts, mut changes) = (Vec::new(), Vec::new());
         for (prompt, ours, theirs) in record.answers_of(a, b) {
             let fork = Fork::of(record, [a, b], &prompt.name, [ours, theirs]);
             let shared =
                 ours.steps.iter().zip(&theirs.steps).take(fork.as_ref().map_or(usize::MAX, |fork| fork.position));
-            moves.extend(shared.filter_map(|(a, b)| Some((a.logprob()? - b.logprob()?).abs())));
+            changes.extend(shared.filter_map(|(a, b)| Some((a.logprob()? - b.logprob()?).abs())));
             // Where the first tokens have no probabilities, nothing shows that prefill agreed.
             let first_seen = ours.steps.iter().position(|step| !step.top().is_empty()).unwrap_or(0);
             let phase = |position| if position <= first_seen { Phase::Prefill } else { Phase::Decode };
             let differs_from = ours.first_difference(theirs).map(phase);
-            prompts.push(Compared {
+            prompts.push(PromptComparison {
                 name: prompt.name.clone(),
                 prompt_tokens: ours.prefill.tokens,
                 differs_from,
@@ -106,14 +108,14 @@ impl Pair {
         Self {
             arms: [a, b].map(|arm| arm.name().to_owned()),
             prompts,
-            p99: quantile(&mut moves, 0.99),
-            max: quantile(&mut moves, 1.0),
+            p99: quantile(&mut changes, 0.99),
+            max: quantile(&mut changes, 1.0),
             batches: batches.len(),
             different_batches: batches.filter(|(a, b)| !a.is_identical(b)).count(),
         }
     }
 
-    pub fn different(&self) -> impl Iterator<Item = &Compared> {
+    pub fn different(&self) -> impl Iterator<Item = &PromptComparison> {
         self.prompts.iter().filter(|prompt| prompt.differs_from.is_some())
     }
 
@@ -121,7 +123,7 @@ impl Pair {
         self.different().next().is_none() && self.different_batches == 0
     }
 
-    pub fn forks(&self) -> impl Iterator<Item = (&Compared, &Fork)> {
+    pub fn forks(&self) -> impl Iterator<Item = (&PromptComparison, &Fork)> {
         self.prompts.iter().filter_map(|prompt| Some((prompt, prompt.fork.as_ref()?)))
     }
 
@@ -136,7 +138,7 @@ impl Pair {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::commands::compare_models::answer::Odds;
+    use crate::commands::compare_models::answer::Probabilities;
 
     #[test]
     fn a_lead_is_bounded_by_the_last_token_listed() {
@@ -145,7 +147,8 @@ mod tests {
             [(1, -0.5), (2, -1.0), (3, -4.0)].map(|(id, logprob)| Choice { token: token(id), logprob: Some(logprob) });
         let led = |ours, theirs| lead(&top, Some(&token(ours)), Some(&token(theirs)));
         assert_eq!([led(1, 2), led(2, 1), led(9, 2), led(8, 9)], [Some(0.5), Some(-0.5), Some(-3.0), None]);
-        let step = Step { token: token(1), odds: Odds::Given { logprob: Some(-0.5), top: top.to_vec() } };
+        let step =
+            Step { token: token(1), probabilities: Probabilities::Given { logprob: Some(-0.5), top: top.to_vec() } };
         let own = [Some(token(2)), Some(token(9)), None].map(|other| own_lead(&step, other.as_ref()));
         assert_eq!(own, [Some(0.5), Some(3.5), Some(0.5)]);
     }

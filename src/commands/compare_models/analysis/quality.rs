@@ -5,7 +5,7 @@ use statrs::statistics::Statistics;
 
 use super::statistics::{Estimate, divergence};
 use crate::commands::compare_models::answer::nats;
-use crate::commands::compare_models::plan::Arm;
+use crate::commands::compare_models::plan::ServerArm;
 use crate::commands::compare_models::record::Record;
 use crate::commands::compare_models::scoring::{Phase, Position};
 
@@ -23,7 +23,7 @@ pub struct Quality {
 }
 
 /// The positions of each batch, or why they cannot be had.
-fn batches<'a>(record: &'a Record, arm: &Arm, phase: Phase) -> Result<Vec<&'a [Position]>, String> {
+fn batches<'a>(record: &'a Record, arm: &ServerArm, phase: Phase) -> Result<Vec<&'a [Position]>, String> {
     let (name, run) = (arm.name(), record.run(arm));
     let tokens = |arm| record.run(arm).batches.values().map(|batch| &batch.tokens);
     let batches: Vec<_> = run.batches.values().map(|batch| batch.positions(phase)).collect();
@@ -46,15 +46,16 @@ fn probabilities(position: &Position) -> Vec<(u32, f64)> {
 }
 
 /// The arm that KLD is measured against.
-pub fn yardstick(record: &Record) -> &Arm {
-    let is_ollama = |arm: &&Arm| record.run(arm).loaded.as_ref().is_some_and(|loaded| !loaded.can_be_forced());
+pub fn kld_reference(record: &Record) -> &ServerArm {
+    let is_ollama =
+        |arm: &&ServerArm| record.run(arm).loaded.as_ref().is_some_and(|loaded| !loaded.supports_teacher_forcing());
     record.plan().reference_arm.as_ref().filter(|arm| !is_ollama(arm)).unwrap_or(record.plan().baseline())
 }
 
 impl Quality {
-    pub fn of(record: &Record, arm: &Arm, phase: Phase) -> Result<Self, String> {
+    pub fn of(record: &Record, arm: &ServerArm, phase: Phase) -> Result<Self, String> {
         let (own, baseline) = (batches(record, arm, phase)?, batches(record, record.plan().baseline(), phase)?);
-        let reference = batches(record, yardstick(record), phase)?;
+        let reference = batches(record, kld_reference(record), phase)?;
         let klds = |batches: &[&[Position]]| -> Vec<f64> {
             let kld = |(p, q)| divergence(&probabilities(p), &probabilities(q));
             reference.iter().zip(batches).map(|(p, q)| p.iter().zip(*q).map(kld).mean()).collect()

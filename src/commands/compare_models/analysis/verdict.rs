@@ -1,10 +1,10 @@
-//! The rule, applied.
+//! Applies the rule to each candidate.
 
 use serde::Serialize;
 
 use super::pair::Pair;
-use super::standing::Standing;
 use super::statistics::Estimate;
+use super::summary::ArmSummary;
 use crate::commands::compare::Require;
 use crate::commands::compare_models::plan::Rule;
 use crate::util::text::counted;
@@ -44,12 +44,14 @@ pub struct Judgement {
 /// Each is something that speaks against a candidate, and the verdict that it leads to.
 type Objections = Vec<(Verdict, String)>;
 
-/// What is wrong with an arm's own data. Only a server that was at work can be blamed for its loss.
-fn faults(arm: &Standing, rule: &Rule) -> Objections {
+/// What is wrong with an arm's own data. A failure counts as `worse` only if the server had started.
+fn faults(arm: &ArmSummary, rule: &Rule) -> Objections {
     let (name, mut faults) = (arm.name, Vec::new());
-    match arm.loss {
-        Some(loss) if loss.has_started => faults.push((Verdict::Worse, format!("{name} was lost: {}", loss.reason))),
-        Some(loss) => faults.push((Verdict::Inconclusive, format!("{name} did not start: {}", loss.reason))),
+    match arm.failure {
+        Some(failure) if failure.has_started => {
+            faults.push((Verdict::Worse, format!("{name} failed: {}", failure.reason)))
+        }
+        Some(failure) => faults.push((Verdict::Inconclusive, format!("{name} did not start: {}", failure.reason))),
         None if !arm.is_complete => faults.push((Verdict::Inconclusive, format!("{name} has not finished"))),
         None => {}
     }
@@ -65,52 +67,52 @@ fn faults(arm: &Standing, rule: &Rule) -> Objections {
 }
 
 /// Why nothing can be concluded from this baseline.
-pub fn doubts(baseline: &Standing, control: &Standing, repetition: &Pair, rule: &Rule) -> Vec<String> {
+pub fn baseline_problems(baseline: &ArmSummary, control: &ArmSummary, repetition: &Pair, rule: &Rule) -> Vec<String> {
     let own = faults(baseline, rule);
-    let mut doubts: Vec<String> =
+    let mut baseline_problems: Vec<String> =
         if own.is_empty() { faults(control, rule) } else { own }.into_iter().map(|(_, reason)| reason).collect();
     if !repetition.is_identical() {
         let (prompts, batches) = (repetition.different().count(), repetition.different_batches);
         let prompts = counted(prompts, "prompt");
-        doubts.push(format!(
+        baseline_problems.push(format!(
             "{} did not repeat itself: {prompts} and {batches} of the scored batches differ",
             baseline.name
         ));
     }
-    doubts
+    baseline_problems
 }
 
 /// Worse takes the whole interval beyond the margin, and eligible the whole interval within it.
-fn against_margin(change: Estimate, margin: f64, told: String) -> Option<(Verdict, String)> {
+fn against_margin(change: Estimate, margin: f64, message: String) -> Option<(Verdict, String)> {
     if change.low() > margin {
-        Some((Verdict::Worse, format!("{told}: beyond the margin")))
+        Some((Verdict::Worse, format!("{message}: beyond the margin")))
     } else if change.high() <= margin {
         None
     } else {
-        Some((Verdict::Inconclusive, format!("{told}: the interval holds the margin, so score more positions")))
+        Some((Verdict::Inconclusive, format!("{message}: the interval holds the margin, so score more positions")))
     }
 }
 
-fn quality_objections(arm: &Standing, rule: &Rule, has_reference: bool) -> Objections {
+fn quality_objections(arm: &ArmSummary, rule: &Rule, has_reference: bool) -> Objections {
     let mut objections: Objections =
         arm.unscored.iter().map(|reason| (Verdict::Inconclusive, reason.clone())).collect();
     for quality in &arm.quality {
         let (phase, kld, surprisal) = (quality.phase.name(), quality.kld_change, quality.surprisal_change);
-        let told =
+        let message =
             format!("{phase} KLD changed by {:+.4} ± {:.4}, and {} is allowed", kld.mean, kld.half_width, rule.kld);
-        objections.extend(against_margin(kld, rule.kld, told).map(|(verdict, told)| match verdict {
+        objections.extend(against_margin(kld, rule.kld, message).map(|(verdict, message)| match verdict {
             // A better model is far from the baseline too.
             Verdict::Worse if !has_reference => {
-                (Verdict::Inconclusive, format!("{told}; no reference tells which arm is right"))
+                (Verdict::Inconclusive, format!("{message}; no reference tells which arm is right"))
             }
-            _ => (verdict, told),
+            _ => (verdict, message),
         }));
         let [low, high] = [surprisal.low(), surprisal.high()].map(|change| 100.0 * change.exp_m1());
-        let told = format!(
+        let message = format!(
             "{phase} perplexity changed by {low:+.1} to {high:+.1} %, and {:.1} % is allowed",
             100.0 * rule.perplexity
         );
-        objections.extend(against_margin(surprisal, rule.perplexity.ln_1p(), told));
+        objections.extend(against_margin(surprisal, rule.perplexity.ln_1p(), message));
     }
     objections
 }
@@ -124,19 +126,21 @@ fn fork_objections(pair: &Pair, rule: &Rule) -> Objections {
             objections.push((Verdict::Inconclusive, format!("{place}, where no gap could be measured")));
             continue;
         };
-        let told = format!("{place} with a gap of {gap:.2} nats, and {} is allowed", rule.fork_gap);
+        let message = format!("{place} with a gap of {gap:.2} nats, and {} is allowed", rule.fork_gap);
         match &fork.reference {
             _ if gap <= rule.fork_gap => {}
             Some((side, _)) if *side == pair.arms[1] => {}
-            Some((side, _)) => objections.push((Verdict::Worse, format!("{told}; the reference sides with {side}"))),
-            None => objections.push((Verdict::Inconclusive, format!("{told}; no reference tells which arm is right"))),
+            Some((side, _)) => objections.push((Verdict::Worse, format!("{message}; the reference sides with {side}"))),
+            None => {
+                objections.push((Verdict::Inconclusive, format!("{message}; no reference tells which arm is right")))
+            }
         }
     }
     objections
 }
 
 /// `has_reference` says whether KLD is measured against a model of its own.
-pub fn judge(baseline: &Standing, arm: &Standing, pair: &Pair, rule: &Rule, has_reference: bool) -> Judgement {
+pub fn judge(baseline: &ArmSummary, arm: &ArmSummary, pair: &Pair, rule: &Rule, has_reference: bool) -> Judgement {
     let mut objections = faults(arm, rule);
     let is_new = |(check, _): &(_, &str)| !baseline.failed_checks().any(|(theirs, _)| theirs == *check);
     objections.extend(arm.failed_checks().filter(is_new).map(|(_, reason)| (Verdict::Worse, reason.to_owned())));
@@ -145,24 +149,24 @@ pub fn judge(baseline: &Standing, arm: &Standing, pair: &Pair, rule: &Rule, has_
             arm.failed_tasks.iter().filter(|task| !baseline.failed_tasks.contains(task)).copied().collect();
         if lost.len() > rule.task_failures {
             let (tasks, allowed) = (counted(lost.len(), "task"), rule.task_failures);
-            let told =
+            let message =
                 format!("it fails {tasks} that {} passes ({}), and may fail {allowed}", baseline.name, lost.join(", "));
-            objections.push((Verdict::Worse, told));
+            objections.push((Verdict::Worse, message));
         }
         if arm.is_complete {
             objections.extend(quality_objections(arm, rule, has_reference));
         }
         objections.extend(fork_objections(pair, rule));
         if let Some(p99) = pair.p99.filter(|p99| *p99 > rule.dlogprob && (!has_reference || arm.quality.is_empty())) {
-            let told = format!("p99 of |dlogprob| is {p99:.2}, and {} is allowed", rule.dlogprob);
+            let message = format!("p99 of |dlogprob| is {p99:.2}, and {} is allowed", rule.dlogprob);
             objections
-                .push((Verdict::Inconclusive, format!("{told}; no KLD against a reference tells which arm moved")));
+                .push((Verdict::Inconclusive, format!("{message}; no KLD against a reference tells which arm moved")));
         }
     }
     objections.sort_by_key(|(verdict, _)| std::cmp::Reverse(*verdict));
     let otherwise = if pair.is_identical() { Verdict::Identical } else { Verdict::Eligible };
     let verdict = objections.first().map_or(otherwise, |(verdict, _)| *verdict);
-    // What is merely open does not matter beside what is certain.
+    // Only the reasons for the most severe verdict are shown.
     let reasons = objections.into_iter().filter(|(own, _)| *own == verdict).map(|(_, reason)| reason).collect();
     Judgement { arm: arm.name.to_owned(), verdict, reasons }
 }

@@ -9,8 +9,9 @@ use serde_json::Value;
 
 use super::difference::is_flag;
 use crate::cases::Setup;
+use crate::util::redact;
 
-/// These say where the server listens and what it loads, which is ours to say.
+/// We set where the server listens and what it loads.
 const RESERVED_FLAGS: [&str; 7] =
     ["--host", "--port", "-m", "--model", "--api-prefix", "--api-key", "--slot-save-path"];
 const RESERVED_VARIABLES: [&str; 2] = ["OLLAMA_HOST", "OLLAMA_MODELS"];
@@ -24,7 +25,7 @@ pub enum Api {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Arm {
+pub struct ServerArm {
     /// Once resolved, its `build` is the server's program.
     #[serde(rename(serialize = "setup", deserialize = "*"), alias = "setup")]
     pub setup: Setup,
@@ -57,13 +58,13 @@ fn find_program(folder: &Path, path: &Path) -> Option<PathBuf> {
 }
 
 /// Without `..`, but with the file's own name even if it is a link: that may tell a program what to be.
-pub fn tidy(path: &Path) -> Result<PathBuf> {
+pub fn normalise(path: &Path) -> Result<PathBuf> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
     Ok(folder.zip(path.file_name()).map_or_else(|| path.clone(), |(folder, name)| folder.join(name)))
 }
 
-impl Arm {
+impl ServerArm {
     pub fn of_server(server: &str, args: &[String]) -> Self {
         Self { server: Some(server.to_owned()), args: args.to_vec(), ..Self::default() }
     }
@@ -79,11 +80,16 @@ impl Arm {
     }
 
     /// The folder that tells this server from others, as in `stock` of `stock/build/bin/llama-server`.
-    pub fn natural_name(&self) -> String {
-        let folders = self.setup.build.iter().flat_map(|program| program.ancestors().skip(1));
+    /// It is never the user's name, and holds no password.
+    pub fn default_name(&self) -> String {
+        let program =
+            self.setup.build.as_ref().map(|program| PathBuf::from(&*redact::paths(&program.to_string_lossy())));
+        let folders = program.iter().flat_map(|program| program.ancestors().skip(1));
         let mut names = folders.filter_map(|folder| folder.file_name()?.to_str());
-        let host = self.url.as_deref().map(|url| url.trim_start_matches("http://"));
-        host.or_else(|| names.find(|name| !["bin", "build", "Release"].contains(name))).unwrap_or("server").to_owned()
+        let host =
+            self.url.as_deref().and_then(|url| url.trim_start_matches("http://").rsplit('@').next()?.split('?').next());
+        let is_distinctive = |name: &&str| !["bin", "build", "Release", "~", "$USER"].contains(name);
+        host.or_else(|| names.find(is_distinctive)).unwrap_or("server").to_owned()
     }
 
     /// Checks what was typed, and finds the files from `folder`. A dry run needs none of them.
@@ -97,10 +103,17 @@ impl Arm {
         }
         self.model = self.model.take().or(model.map(Path::to_owned));
         if let Some(url) = &mut self.url {
-            ensure!(url.starts_with("http://"), "{url} does not start with http://, the only scheme that is spoken");
+            ensure!(
+                url.starts_with("http://"),
+                "its URL does not start with http://, the only scheme that is supported"
+            );
             *url = url.trim_end_matches('/').trim_end_matches("/v1").to_owned();
-            let is_bare = self.args.is_empty() && self.setup == Setup { name: self.name().into(), ..Setup::default() };
-            ensure!(is_bare, "a server behind a URL runs already, and takes no arguments, variables or libraries");
+            let has_no_settings =
+                self.args.is_empty() && self.setup == Setup { name: self.name().into(), ..Setup::default() };
+            ensure!(
+                has_no_settings,
+                "a server behind a URL runs already, and takes no arguments, variables or libraries"
+            );
             return Ok(());
         }
 
@@ -110,14 +123,14 @@ impl Arm {
         }
         self.setup.resolve(folder)?;
         match find_program(folder, &typed) {
-            Some(program) => self.setup.build = Some(tidy(&program)?),
+            Some(program) => self.setup.build = Some(normalise(&program)?),
             None if is_dry => {}
             None => bail!("found no llama-server or ollama at {}", Setup::locate(folder, &typed).display()),
         }
         let program = self.setup.build.as_deref().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
         let api = *self.api.get_or_insert(if program.contains("ollama") { Api::Ollama } else { Api::LlamaServer });
         match &self.model {
-            Some(model) => self.model = Some(tidy(&Setup::locate(folder, model))?),
+            Some(model) => self.model = Some(normalise(&Setup::locate(folder, model))?),
             None => ensure!(is_dry, "it has no model: give --model, or `model` in the plan"),
         }
         self.validate(api)

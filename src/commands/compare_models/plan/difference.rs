@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::Arm;
+use super::ServerArm;
 use crate::cases::Factor;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,22 +28,28 @@ pub(super) fn is_flag(word: &str) -> bool {
     word.starts_with('-') && word.parse::<f64>().is_err()
 }
 
-impl Arm {
+/// The `--flag` of `--flag=value`. A difference is shown by this name, and the value may be a secret.
+fn flag_name(group: &[String]) -> &str {
+    group[0].split('=').next().unwrap_or_default()
+}
+
+impl ServerArm {
     /// Each flag with its values.
     fn flag_groups(&self) -> impl Iterator<Item = &[String]> {
         self.args.chunk_by(|_, next| !is_flag(next))
     }
 
     fn words_of(&self, flag: &str) -> Vec<String> {
-        self.flag_groups().filter(|group| group[0] == flag).flatten().cloned().collect()
+        self.flag_groups().filter(|group| flag_name(group) == flag).flatten().cloned().collect()
     }
 
     pub fn drop_flags(&mut self, flags: &[&str]) {
-        self.args = self.flag_groups().filter(|group| !flags.contains(&group[0].as_str())).flatten().cloned().collect();
+        self.args = self.flag_groups().filter(|group| !flags.contains(&flag_name(group))).flatten().cloned().collect();
     }
 
     pub fn differences(&self, other: &Self) -> Vec<Difference> {
-        let flags: BTreeSet<_> = self.flag_groups().chain(other.flag_groups()).map(|group| group[0].clone()).collect();
+        let flags: BTreeSet<_> =
+            self.flag_groups().chain(other.flag_groups()).map(|group| flag_name(group).to_owned()).collect();
         let options: BTreeSet<_> = self.options.keys().chain(other.options.keys()).cloned().collect();
         let flags = flags.into_iter().filter(|flag| self.words_of(flag) != other.words_of(flag));
         let options = options.into_iter().filter(|name| self.options.get(name) != other.options.get(name));
@@ -60,6 +66,13 @@ impl Arm {
         arm.setup = self.setup.crossed(&other.setup, []);
         for difference in differences {
             match difference {
+                // `Setup::crossed` would copy a value from our own environment, which servers may not inherit.
+                Difference::Setup(Factor::Variable(name)) => {
+                    arm.setup.env.remove(name);
+                    arm.setup.env.extend(other.setup.env.get(name).map(|value| (name.clone(), value.clone())));
+                    arm.setup.unset.retain(|unset| unset != name);
+                    arm.setup.unset.extend(other.setup.unset.iter().find(|unset| *unset == name).cloned());
+                }
                 Difference::Setup(factor) => {
                     arm.setup = arm.setup.crossed(&other.setup, [factor]);
                     continue;

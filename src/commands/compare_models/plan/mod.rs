@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use arm::{Api, Arm};
+pub use arm::{Api, ServerArm};
 pub use difference::Difference;
 pub use prompts::Prompt;
 pub use rule::{Rule, Scoring};
@@ -24,12 +24,12 @@ use crate::util::{data, text};
 const VERSION: u32 = 1;
 const REFERENCE: &str = "reference";
 /// Ollama gives no more.
-const MOST_TOP: usize = 20;
+const MAX_TOP: usize = 20;
 
-/// Keys that are not stored are those that [`Plan::resolve`] folds into others.
+/// Keys that are not stored are those that [`ModelPlan::resolve`] folds into others.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Plan {
+pub struct ModelPlan {
     #[serde(skip_serializing)]
     version: u32,
     #[serde(skip_serializing)]
@@ -53,13 +53,13 @@ pub struct Plan {
     pub scoring: Scoring,
     /// The first is the baseline.
     #[serde(rename = "arm")]
-    pub arms: Vec<Arm>,
-    pub reference_arm: Option<Arm>,
+    pub arms: Vec<ServerArm>,
+    pub reference_arm: Option<ServerArm>,
     #[serde(rename = "prompt")]
     pub prompts: Vec<Prompt>,
 }
 
-impl Default for Plan {
+impl Default for ModelPlan {
     fn default() -> Self {
         Self {
             version: VERSION,
@@ -88,7 +88,7 @@ fn first_repeated<'a>(names: impl IntoIterator<Item = &'a str>) -> Option<&'a st
     names.into_iter().find(|name| !seen.insert(*name))
 }
 
-impl Plan {
+impl ModelPlan {
     pub fn read(path: &Path) -> Result<Self> {
         // A later version may have keys that would be refused first.
         let version = data::parse_file::<toml::Table>(path)?.get("version").and_then(toml::Value::as_integer);
@@ -104,20 +104,23 @@ impl Plan {
         ensure!(self.tokens > 0 && self.timeout_seconds > 0, "`tokens` and `timeout_seconds` must be 1 or more");
         ensure!(self.threads != Some(0), "`threads` must be 1 or more");
         ensure!(self.tokens < self.context, "{} `tokens` do not fit a `context` of {}", self.tokens, self.context);
-        ensure!((2..=MOST_TOP).contains(&self.top), "`top` must be from 2 to {MOST_TOP}");
+        ensure!((2..=MAX_TOP).contains(&self.top), "`top` must be from 2 to {MAX_TOP}");
         self.rule.validate()?;
-        self.resolve_scoring(folder)?;
+        for file in [&mut self.prompts_file, &mut self.scoring.file].into_iter().flatten() {
+            *file = Setup::locate(folder, file);
+        }
+        self.resolve_scoring()?;
         self.resolve_prompts(folder)?;
         self.resolve_arms(folder, is_dry)
     }
 
-    fn resolve_scoring(&mut self, folder: &Path) -> Result<()> {
+    fn resolve_scoring(&mut self) -> Result<()> {
         let scoring = &mut self.scoring;
         scoring.validate()?;
         let longest = scoring.context + scoring.decode.max(scoring.prefill);
         ensure!(scoring.batches == 0 || longest < self.context, "scoring needs a `context` above {longest}");
-        match scoring.file.take() {
-            Some(file) => scoring.text = text::read(&Setup::locate(folder, &file))?,
+        match &scoring.file {
+            Some(file) => scoring.text = text::read(file)?,
             None if scoring.text.is_empty() => prompts::TEXT.clone_into(&mut scoring.text),
             None => {}
         }
@@ -126,7 +129,7 @@ impl Plan {
 
     fn resolve_prompts(&mut self, folder: &Path) -> Result<()> {
         let mut listed = match &self.prompts_file {
-            Some(file) => prompts::read(&Setup::locate(folder, file))?,
+            Some(file) => prompts::read(file)?,
             None if self.prompts.is_empty() || self.only.is_some() => prompts::built_in()?,
             None => Vec::new(),
         };
@@ -151,7 +154,7 @@ impl Plan {
             let label = if arm.name().is_empty() { (index + 1).to_string() } else { format!("`{}`", arm.name()) };
             arm.resolve(folder, self.model.as_deref(), is_dry).with_context(|| format!("arm {label}"))?;
             if arm.name().is_empty() {
-                let name = arm.natural_name();
+                let name = arm.default_name();
                 let is_taken = name == REFERENCE || earlier.iter().any(|other| other.name() == name);
                 arm.setup.name = if is_taken { format!("{name}-{}", index + 1) } else { name };
             }
@@ -167,31 +170,31 @@ impl Plan {
                     arm.url.is_none(),
                     "the first arm is a URL, so the reference needs a plan with a [reference_arm]"
                 );
-                arm.model = Some(arm::tidy(&Setup::locate(folder, model))?);
+                arm.model = Some(arm::normalise(&Setup::locate(folder, model))?);
                 self.reference_arm = Some(arm);
             }
             (None, None) => {}
         }
         let control = self.control();
-        let names = self.arms.iter().map(Arm::name).chain([control.name(), REFERENCE]);
+        let names = self.arms.iter().map(ServerArm::name).chain([control.name(), REFERENCE]);
         first_repeated(names).map_or(Ok(()), |name| bail!("the name `{name}` is taken: give that arm another"))
     }
 
-    pub fn baseline(&self) -> &Arm {
+    pub fn baseline(&self) -> &ServerArm {
         &self.arms[0]
     }
 
-    pub fn candidates(&self) -> &[Arm] {
+    pub fn candidates(&self) -> &[ServerArm] {
         &self.arms[1..]
     }
 
     /// The baseline again, in a fresh process.
-    pub fn control(&self) -> Arm {
+    pub fn control(&self) -> ServerArm {
         self.baseline().named(format!("{} (control)", self.baseline().name()))
     }
 
     /// Every two arms, the baseline's pairs first.
-    pub fn pairs(&self) -> impl Iterator<Item = (&Arm, &Arm)> {
+    pub fn pairs(&self) -> impl Iterator<Item = (&ServerArm, &ServerArm)> {
         self.arms.iter().enumerate().flat_map(|(index, a)| self.arms[index + 1..].iter().map(move |b| (a, b)))
     }
 }
@@ -200,8 +203,8 @@ impl Plan {
 mod tests {
     use super::*;
 
-    fn resolved(text: &str) -> Result<Plan> {
-        let mut plan: Plan = data::parse(text)?;
+    fn resolved(text: &str) -> Result<ModelPlan> {
+        let mut plan: ModelPlan = data::parse(text)?;
         plan.resolve(Path::new("/plans"), true).map(|()| plan)
     }
 

@@ -13,7 +13,7 @@ const BUILT_IN: &str = include_str!("../../../../cases/models/prompts.toml");
 pub const TEXT: &str = include_str!("../../../../cases/models/text.txt");
 
 const FILLER_MARK: &str = "{filler}";
-const MOST_FILLER_LINES: usize = 100_000;
+const MAX_FILLER_LINES: usize = 100_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,6 +23,9 @@ pub struct Prompt {
     pub text: String,
     #[serde(default, skip_serializing)]
     file: Option<PathBuf>,
+    /// Where `file` was found.
+    #[serde(skip)]
+    pub source: Option<PathBuf>,
     /// So many numbered lines stand for each `{filler}` of the text.
     #[serde(default, skip_serializing)]
     filler: Option<usize>,
@@ -61,11 +64,11 @@ impl Prompt {
         let name = &self.name;
         if let Some(file) = self.file.take() {
             ensure!(self.text.is_empty(), "prompt `{name}` has both a text and a file");
-            self.text = text::read(&Setup::locate(folder, &file))?;
+            self.text = text::read(self.source.insert(Setup::locate(folder, &file)))?;
         }
         if let Some(lines) = self.filler.take() {
             ensure!(self.text.contains(FILLER_MARK), "prompt `{name}` has a filler, but no {FILLER_MARK} in its text");
-            ensure!(lines <= MOST_FILLER_LINES, "prompt `{name}` has more than {MOST_FILLER_LINES} lines of filler");
+            ensure!(lines <= MAX_FILLER_LINES, "prompt `{name}` has more than {MAX_FILLER_LINES} lines of filler");
             let mut numbers = 1..;
             while self.text.contains(FILLER_MARK) {
                 let filler: String = numbers.by_ref().take(lines).map(filler_line).collect();

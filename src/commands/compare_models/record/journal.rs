@@ -1,5 +1,6 @@
 //! A record that is being written.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -7,13 +8,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::{Entry, Record, Sealed};
-use crate::ggml::provenance::Library;
+use super::redaction::{Redactor, local_path};
+use super::{Entry, Event, Record, RunInputs};
+use crate::commands::compare_models::plan::ServerArm;
+use crate::ggml::provenance::Provenance;
 use crate::results::open_locked;
 
 pub struct Journal {
     pub path: PathBuf,
+    /// Redacted, as in the file.
     pub record: Record,
+    /// With the real paths and the secrets, which starting a server needs.
+    pub inputs: RunInputs,
+    /// What each arm has mapped, by its real paths.
+    provenances: BTreeMap<String, Provenance>,
     file: File,
     pub is_resumed: bool,
 }
@@ -22,50 +30,55 @@ fn append(mut file: &File, start: &str, line: &impl Serialize) -> Result<()> {
     Ok(file.write_all(format!("{start}{}\n", serde_json::to_string(line)?).as_bytes())?)
 }
 
-/// Answers of a build that has changed since must not count for it.
-fn ensure_same_files(record: &Record) -> Result<()> {
-    let loaded = record.runs.values().flat_map(|run| &run.loaded);
-    for library in loaded.flat_map(|loaded| &loaded.provenance.libraries) {
-        let is_same = Library::at(library.path.clone()).sha256() == library.sha256();
-        ensure!(is_same, "{} has changed since it was recorded", library.path.display());
+/// Finds the recorded files again. Answers of a build that has changed since must not count for it.
+fn find_unchanged(recorded: &Provenance) -> Result<Provenance> {
+    let mut found = Provenance::of(recorded.libraries.iter().map(|library| local_path(&library.path)));
+    found.folder = recorded.folder.as_deref().map(local_path);
+    for (now, then) in found.libraries.iter().zip(&recorded.libraries) {
+        ensure!(now.sha256() == then.sha256(), "{} has changed since it was recorded", then.path.display());
     }
-    Ok(())
+    Ok(found)
 }
 
 impl Journal {
-    /// Begins the record at `path`, or takes it up again if it is of this very plan.
-    pub fn at(path: &Path, sealed: &Sealed) -> Result<Self> {
+    /// Begins the record at `path`, or resumes it if it has the same inputs. Secrets may have changed.
+    pub fn at(path: &Path, inputs: &RunInputs) -> Result<Self> {
         let open = || -> Result<Self> {
-            let head = sealed.head()?;
+            let header = inputs.header()?;
             let is_resumed = path.metadata().is_ok_and(|metadata| metadata.len() > 0);
             // On Windows the lock would keep our own reading out.
             let earlier = is_resumed.then(|| Record::read(path)).transpose()?;
             let mut file = open_locked(path)?;
             file.seek(SeekFrom::End(0))?;
-            let record = match earlier {
+            let mut record = match earlier {
                 Some(record) => {
-                    let is_same = record.sha256 == head.sha256;
-                    ensure!(is_same, "it was begun with another plan, prompts, model or release; name a new file");
-                    ensure_same_files(&record)?;
+                    ensure!(
+                        record.inputs.header()?.sha256 == header.sha256,
+                        "it was begun with another plan, prompts, model, inherited variables or release; name a new file"
+                    );
                     record
                 }
-                None => append(&file, "", &head).and_then(|()| Record::new(head))?,
+                None => append(&file, "", &header).and_then(|()| Record::new(header))?,
             };
+            let loaded = record.runs.iter().filter_map(|(name, run)| Some((name, run.loaded.as_ref()?)));
+            let provenances = loaded.map(|(name, loaded)| Ok((name.clone(), find_unchanged(&loaded.provenance)?)));
+            let provenances = provenances.collect::<Result<_>>()?;
             if is_resumed && !record.is_finished {
                 append(&file, "\n", &Entry::Resumed)?;
             }
-            Ok(Self { path: path.to_owned(), record, file, is_resumed })
+            record.redactor = Redactor::new(inputs);
+            Ok(Self { path: path.to_owned(), record, inputs: inputs.clone(), provenances, file, is_resumed })
         };
         open().with_context(|| format!("cannot use the record {}", path.display()))
     }
 
     /// In the working folder: an unfinished record of this plan, or else a new one.
-    pub fn for_plan(sealed: &Sealed) -> Result<Self> {
-        let stem = format!("compare-models-{:.8}", sealed.head()?.sha256);
+    pub fn for_plan(inputs: &RunInputs) -> Result<Self> {
+        let stem = format!("compare-models-{:.8}", inputs.header()?.sha256);
         let numbered = (2..).map(|number| format!("{stem}-{number}.jsonl"));
         for path in [format!("{stem}.jsonl")].into_iter().chain(numbered).map(PathBuf::from) {
             let is_new = !path.exists();
-            match Self::at(&path, sealed) {
+            match Self::at(&path, inputs) {
                 Ok(journal) if !journal.record.is_finished => return Ok(journal),
                 Err(error) if is_new => return Err(error),
                 _ => {}
@@ -74,9 +87,17 @@ impl Journal {
         unreachable!("the numbers do not end")
     }
 
+    pub fn provenance(&self, arm: &ServerArm) -> Option<&Provenance> {
+        self.provenances.get(&self.record.redactor.name(arm))
+    }
+
     pub fn add(&mut self, entry: Entry) -> Result<()> {
-        append(&self.file, "", &entry).with_context(|| format!("cannot write {}", self.path.display()))?;
-        self.record.add(entry);
+        let redacted = self.record.redact(&entry)?;
+        append(&self.file, "", &redacted).with_context(|| format!("cannot write {}", self.path.display()))?;
+        if let (Entry::Run(name, _), Entry::Run(_, Event::Loaded(loaded))) = (&redacted, entry) {
+            self.provenances.insert(name.clone(), loaded.provenance);
+        }
+        self.record.add(redacted);
         Ok(())
     }
 }

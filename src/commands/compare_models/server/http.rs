@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::runner;
 
 /// A vocabulary of 260,000 tokens with its probabilities takes a tenth of this.
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 const QUOTED_CHARACTERS: usize = 300;
 pub const POLL: Duration = Duration::from_millis(50);
 
@@ -51,7 +51,7 @@ impl Http {
                 None => agent.get(url).call()?,
             };
             let status = response.status().as_u16();
-            Ok(Reply { status, body: response.into_body().into_with_config().limit(MOST_BYTES).read_to_vec()? })
+            Ok(Reply { status, body: response.into_body().into_with_config().limit(MAX_BYTES).read_to_vec()? })
         };
         let (sender, receiver) = channel();
         std::thread::spawn(move || sender.send(exchange()).is_ok());

@@ -6,32 +6,29 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{ollama, stand_in};
+use super::{environment, mock, ollama};
 use crate::commands::compare::Require;
-use crate::commands::compare_models::plan::{Api, Arm};
-use crate::commands::compare_models::record::Sealed;
-
-/// A user's shell may hold these for another server.
-const UNWANTED: [&str; 4] = ["LLAMA_API_KEY", "LLAMA_ARG_API_PREFIX", "LLAMA_ARG_HF_REPO", "LLAMA_ARG_MODEL_URL"];
+use crate::commands::compare_models::plan::{Api, ServerArm};
+use crate::commands::compare_models::record::RunInputs;
 
 pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen on loopback")?.local_addr()?.port())
 }
 
-/// Our defaults are variables: an arm's own variables and arguments go before them, and older builds ignore those
+/// Our defaults are variables: an arm's own variables and arguments override them, and older builds ignore those
 /// that they lack.
-pub fn command(arm: &Arm, api: Api, sealed: &Sealed, port: u16, folder: &Path) -> Result<Command> {
-    let plan = &sealed.plan;
-    let mut command = if sealed.dry_run {
+pub fn command(arm: &ServerArm, api: Api, inputs: &RunInputs, port: u16, folder: &Path) -> Result<Command> {
+    let plan = &inputs.plan;
+    let mut command = if inputs.dry_run {
         let mut command = Command::new(std::env::current_exe()?);
-        // The stand-in lets builds differ in their low bits, unless the plan is one that forbids it.
+        // The mock server lets builds differ in their low bits, unless the plan is one that forbids it.
         let build = arm.setup.build.as_deref().filter(|_| plan.rule.require != Require::Identical);
-        command.env(stand_in::VARIABLE, "sound").env(stand_in::BUILD_VARIABLE, build.unwrap_or(Path::new("")));
+        command.env(mock::VARIABLE, build.unwrap_or(Path::new("any")));
         command
     } else {
         Command::new(arm.setup.build.as_ref().context("the arm has no server")?)
     };
-    for name in UNWANTED {
+    for name in environment::withheld() {
         command.env_remove(name);
     }
     // ggml would start a debugger on an abort.
@@ -41,6 +38,10 @@ pub fn command(arm: &Arm, api: Api, sealed: &Sealed, port: u16, folder: &Path) -
             command.args(&arm.args).env("LLAMA_ARG_CTX_SIZE", plan.context.to_string());
             // Neither other slots nor a cache in host memory may hold a prompt.
             command.env("LLAMA_ARG_N_PARALLEL", "1").env("LLAMA_ARG_CACHE_RAM", "0");
+            // Current builds log where the model went only at this level. The variable was renamed after build 9222.
+            command.env("LLAMA_ARG_LOG_VERBOSITY", "4").env("LLAMA_LOG_VERBOSITY", "4");
+            // The user's `llama.cpp/config.ini` can set all that the withheld variables can.
+            command.env(if cfg!(windows) { "APPDATA" } else { "XDG_CONFIG_HOME" }, folder);
             command.envs(plan.threads.map(|threads| ("LLAMA_ARG_THREADS", threads.to_string())));
             if let Some(device) = &arm.setup.device {
                 command.args(["--device", if device.eq_ignore_ascii_case("cpu") { "none" } else { device }]);

@@ -5,7 +5,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::http::Http;
-use crate::commands::compare_models::answer::{BROKEN, Choice, Generation, Logprob, Odds, Pace, Step, Token};
+use crate::commands::compare_models::answer::{
+    BROKEN, Choice, Generation, Logprob, Probabilities, Step, Timing, Token,
+};
 
 /// More than any logit can lead by.
 const FORCING_BIAS: f32 = 10_000.0;
@@ -16,7 +18,7 @@ const NOT_IMPLEMENTED: u16 = 501;
 pub struct Llama {
     http: Http,
     /// A token that is a whole character. The server fails on an answer that is not.
-    harmless: u32,
+    ascii_token: u32,
 }
 
 /// A token of a text.
@@ -28,7 +30,7 @@ pub struct Piece {
 }
 
 /// The distribution after some tokens.
-pub struct Forced {
+pub struct ForcedToken {
     pub top: Vec<Choice>,
     /// Of the token that was asked about.
     pub logprob: Logprob,
@@ -81,7 +83,8 @@ impl Entry {
 
 /// Gives each token its entry, by id. The tokens after the last entry are left as `Missing`.
 fn align(tokens: &[u32], entries: &[Entry]) -> Result<Vec<Step>> {
-    let unlisted = |&id: &u32, odds| Step { token: Token { id: Some(id), text: BROKEN.into() }, odds };
+    let unlisted =
+        |&id: &u32, probabilities| Step { token: Token { id: Some(id), text: BROKEN.into() }, probabilities };
     let (mut rest, mut steps) = (tokens, Vec::new());
     for entry in entries {
         let own = entry.own();
@@ -94,22 +97,24 @@ fn align(tokens: &[u32], entries: &[Entry]) -> Result<Vec<Step>> {
             at += 1;
         }
         let is_character = !entry.bytes.is_ascii() && at < entry.bytes.len();
-        let odds = if is_character { Odds::InsideCharacter } else { Odds::Missing };
-        steps.extend(rest[..at].iter().map(|id| unlisted(id, odds.clone())));
+        let probabilities = if is_character { Probabilities::InsideCharacter } else { Probabilities::Missing };
+        steps.extend(rest[..at].iter().map(|id| unlisted(id, probabilities.clone())));
         // A token that was drafted has an entry, but only a made-up probability of 1.
-        let given = Odds::Given { logprob: entry.logprob, top: entry.top() };
-        steps
-            .push(Step { token: own.token(), odds: if entry.top_logprobs.is_empty() { Odds::Missing } else { given } });
+        let given = Probabilities::Given { logprob: entry.logprob, top: entry.top() };
+        steps.push(Step {
+            token: own.token(),
+            probabilities: if entry.top_logprobs.is_empty() { Probabilities::Missing } else { given },
+        });
         rest = &rest[at + 1..];
     }
-    steps.extend(rest.iter().map(|id| unlisted(id, Odds::Missing)));
+    steps.extend(rest.iter().map(|id| unlisted(id, Probabilities::Missing)));
     Ok(steps)
 }
 
 impl Llama {
     pub fn new(http: Http) -> Result<Self> {
-        let mut llama = Self { http, harmless: 0 };
-        llama.harmless = llama.pieces("a", false)?.last().context("it has no token for `a`")?.id;
+        let mut llama = Self { http, ascii_token: 0 };
+        llama.ascii_token = llama.pieces("a", false)?.last().context("it has no token for `a`")?.id;
         Ok(llama)
     }
 
@@ -155,28 +160,29 @@ impl Llama {
     pub fn generate(&self, prompt: Value, tokens: usize, top: usize, cache: bool) -> Result<Generation> {
         let completion = self.complete(prompt, tokens, top, cache, None)?;
         let mut steps = align(&completion.tokens, &completion.completion_probabilities)?;
-        let is_unlisted = |step: &&mut Step| matches!(step.odds, Odds::Missing) && step.token.is_broken();
+        let is_unlisted =
+            |step: &&mut Step| matches!(step.probabilities, Probabilities::Missing) && step.token.is_broken();
         let mut last: Vec<&mut Step> = steps.iter_mut().rev().take_while(is_unlisted).collect();
         if top > 0 && !last.is_empty() {
             let ids: Vec<_> = last.iter().rev().map(|step| step.token.id).collect();
-            let spelt: Value = self.http.post("/detokenize", &json!({"tokens": ids}))?;
-            if spelt["content"].as_str().is_some_and(|text| text.ends_with(BROKEN)) {
-                last.iter_mut().for_each(|step| step.odds = Odds::InsideCharacter);
+            let spelled: Value = self.http.post("/detokenize", &json!({"tokens": ids}))?;
+            if spelled["content"].as_str().is_some_and(|text| text.ends_with(BROKEN)) {
+                last.iter_mut().for_each(|step| step.probabilities = Probabilities::InsideCharacter);
             }
         }
         let Timings { prompt_n, prompt_ms, predicted_ms } = completion.timings;
         // The first token comes with the prompt.
-        let decode = Pace { tokens: steps.len() - 1, seconds: predicted_ms / 1e3 };
-        let prefill = Pace { tokens: prompt_n, seconds: prompt_ms / 1e3 };
+        let decode = Timing { tokens: steps.len() - 1, seconds: predicted_ms / 1e3 };
+        let prefill = Timing { tokens: prompt_n, seconds: prompt_ms / 1e3 };
         Ok(Generation { text: completion.content, steps, prefill, decode })
     }
 
     /// The `top` likeliest tokens after `ids`, and the probability of `about`. Probabilities are taken before the bias.
-    pub fn force(&self, ids: &[u32], about: Option<&Piece>, top: usize, cache: bool) -> Result<Forced> {
+    pub fn force(&self, ids: &[u32], about: Option<&Piece>, top: usize, cache: bool) -> Result<ForcedToken> {
         let (forced, asked) = match about {
             Some(piece) if piece.piece.is_string() => (piece.id, top),
-            Some(_) => (self.harmless, WHOLE_VOCABULARY),
-            None => (self.harmless, top),
+            Some(_) => (self.ascii_token, WHOLE_VOCABULARY),
+            None => (self.ascii_token, top),
         };
         let completion = self.complete(ids.into(), 1, asked, cache, Some(forced))?;
         let entry = completion.completion_probabilities.first().filter(|entry| !entry.top_logprobs.is_empty());
@@ -184,10 +190,10 @@ impl Llama {
         let id = about.map_or(forced, |piece| piece.id);
         let listed = entry.top_logprobs.iter().find(|listed| listed.id == id).map(|listed| listed.logprob);
         let least = entry.top_logprobs.last().and_then(|last| last.logprob);
-        let is_sound = listed.is_some() || least.is_none() || (entry.id == id && entry.logprob <= least);
-        ensure!(is_sound, "it did not give the probability of the forced token");
+        let has_probability = listed.is_some() || least.is_none() || (entry.id == id && entry.logprob <= least);
+        ensure!(has_probability, "it did not give the probability of the forced token");
         let top = entry.top().into_iter().take(top).collect();
-        Ok(Forced { top, logprob: listed.unwrap_or(entry.logprob), evaluated: completion.timings.prompt_n })
+        Ok(ForcedToken { top, logprob: listed.unwrap_or(entry.logprob), evaluated: completion.timings.prompt_n })
     }
 
     /// `save`, `erase` or `restore`. False if the server was started without a folder for slots.
@@ -205,7 +211,7 @@ mod tests {
     /// An entry's id, its bytes, and its token's own bytes.
     type Listed<'a> = (u32, &'a [u8], Option<&'a [u8]>);
 
-    /// A letter for each token's odds.
+    /// A letter for each token's probabilities.
     fn aligned(tokens: &[u32], entries: &[Listed]) -> Result<String> {
         let leaf =
             |id, bytes: &[u8]| Entry { id, bytes: bytes.to_vec(), logprob: Some(-1.0), top_logprobs: Vec::new() };
@@ -213,10 +219,10 @@ mod tests {
             top_logprobs: own.map(|own| leaf(id, own)).into_iter().collect(),
             ..leaf(id, bytes)
         };
-        let letter = |step: &Step| match step.odds {
-            Odds::Given { .. } => 'g',
-            Odds::InsideCharacter => 'i',
-            Odds::Missing => 'm',
+        let letter = |step: &Step| match step.probabilities {
+            Probabilities::Given { .. } => 'g',
+            Probabilities::InsideCharacter => 'i',
+            Probabilities::Missing => 'm',
         };
         Ok(align(tokens, &entries.iter().map(entry).collect::<Vec<_>>())?.iter().map(letter).collect())
     }

@@ -1,12 +1,13 @@
 //! An arm's server: starting it on loopback or finding it at its URL, and asking it.
 
+pub mod environment;
 mod http;
 mod launch;
 mod llama;
+mod mock;
 mod ollama;
 mod placement;
 mod process;
-mod stand_in;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -18,10 +19,11 @@ pub use llama::{Llama, Piece};
 pub use placement::Placement;
 
 use super::answer::{Choice, Generation};
-use super::plan::{Api, Arm};
-use super::record::Sealed;
+use super::plan::{Api, ServerArm};
+use super::record::RunInputs;
 use crate::ggml::provenance::Provenance;
 use http::{Http, POLL};
+use mock::MockServer;
 use ollama::Ollama;
 use process::Process;
 
@@ -29,40 +31,42 @@ use process::Process;
 const PROBE_TOP: usize = 20;
 /// Another program can take a free port before the server does.
 const PORT_TRIES: usize = 3;
-/// A dying server drops its connections a moment before its end can be seen.
-const DYING: Duration = Duration::from_millis(300);
+/// A dying server drops its connections a moment before its exit status is available.
+const EXIT_DELAY: Duration = Duration::from_millis(300);
 
-/// Serves as a keeper or as the stand-in, if this process was started as one.
+/// Serves as a watchdog or as the mock server, if this process was started as one.
 pub fn serve_if_helper() -> Option<ExitCode> {
-    if let Ok(charge) = std::env::var(process::KEEPER_VARIABLE) {
-        return Some(process::keep(&charge).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS));
+    if let Ok(target) = std::env::var(process::WATCHDOG_VARIABLE) {
+        return Some(process::watch(&target).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS));
     }
-    let Err(error) = stand_in::serve(&std::env::var(stand_in::VARIABLE).ok()?);
+    let mut server = MockServer::new(std::env::var(mock::VARIABLE).ok()?);
+    let Err(error) = mock::serve(|path, body| server.answer(path, body));
     eprintln!("{error:#}");
     Some(ExitCode::FAILURE)
 }
 
-/// What a server turned out to be.
+/// What a running server loaded, and where.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Loaded {
+pub struct ServerInfo {
     pub api: Api,
     pub placement: Placement,
     /// Why a GPU was expected.
-    pub sign_of_gpu: Option<String>,
+    #[serde(rename = "sign_of_gpu")]
+    pub gpu_hint: Option<String>,
     pub provenance: Provenance,
 }
 
-impl Loaded {
+impl ServerInfo {
     /// Teacher forcing needs token ids, which Ollama neither takes nor gives.
-    pub fn can_be_forced(&self) -> bool {
+    pub fn supports_teacher_forcing(&self) -> bool {
         self.api == Api::LlamaServer
     }
 }
 
 /// Why an arm has no more answers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Loss {
-    /// False if it never came to be the arm that the plan describes.
+pub struct Failure {
+    /// False if it did not start, or not with the libraries that the plan names.
     pub has_started: bool,
     pub reason: String,
     pub log: Vec<String>,
@@ -78,16 +82,16 @@ pub struct Server {
     process: Option<Process>,
 }
 
-fn loss(mut process: Option<&mut Process>, error: &anyhow::Error, has_started: bool) -> Loss {
+fn failure(mut process: Option<&mut Process>, error: &anyhow::Error, has_started: bool) -> Failure {
     let (start, mut reason) = (Instant::now(), format!("{error:#}"));
-    while let Some(process) = process.as_mut().filter(|_| has_started && start.elapsed() < DYING) {
-        if let Some(ending) = process.ending() {
-            reason = format!("the server {ending}; {reason}");
+    while let Some(process) = process.as_mut().filter(|_| has_started && start.elapsed() < EXIT_DELAY) {
+        if let Some(exit_description) = process.exit_description() {
+            reason = format!("the server {exit_description}; {reason}");
             break;
         }
         std::thread::sleep(POLL);
     }
-    Loss { has_started, reason, log: process.map(|process| process.log_end()).unwrap_or_default() }
+    Failure { has_started, reason, log: process.map(|process| process.log_end()).unwrap_or_default() }
 }
 
 /// llama-server refuses, then answers 503 while it loads, then 200.
@@ -100,8 +104,8 @@ fn await_ready(http: &Http, api: Api, mut process: Option<&mut Process>) -> Resu
             Err(error) if process.is_none() || crate::runner::interrupted() => return Err(error),
             _ => {}
         }
-        if let Some(ending) = process.as_mut().and_then(|process| process.ending()) {
-            bail!("the server {ending} before it was ready");
+        if let Some(exit_description) = process.as_mut().and_then(|process| process.exit_description()) {
+            bail!("the server {exit_description} before it was ready");
         }
         ensure!(start.elapsed() < http.timeout, "the server was not ready in {} s", http.timeout.as_secs());
         std::thread::sleep(POLL);
@@ -109,20 +113,20 @@ fn await_ready(http: &Http, api: Api, mut process: Option<&mut Process>) -> Resu
 }
 
 impl Server {
-    pub fn start(arm: &Arm, sealed: &Sealed) -> Result<Self, Loss> {
+    pub fn start(arm: &ServerArm, inputs: &RunInputs) -> Result<Self, Failure> {
         let mut process = None;
-        let client = match arm.url.as_ref().filter(|_| !sealed.dry_run) {
-            Some(url) => Self::connect(url, arm, sealed),
-            None => Self::launch(arm, sealed, &mut process),
+        let client = match arm.url.as_ref().filter(|_| !inputs.dry_run) {
+            Some(url) => Self::connect(url, arm, inputs),
+            None => Self::launch(arm, inputs, &mut process),
         };
         match client {
             Ok(client) => Ok(Self { client, process }),
-            Err(error) => Err(loss(process.as_mut(), &error, false)),
+            Err(error) => Err(failure(process.as_mut(), &error, false)),
         }
     }
 
-    fn connect(url: &str, arm: &Arm, sealed: &Sealed) -> Result<Client> {
-        let http = Http::new(url.to_owned(), Duration::from_secs(sealed.plan.timeout_seconds.into()));
+    fn connect(url: &str, arm: &ServerArm, inputs: &RunInputs) -> Result<Client> {
+        let http = Http::new(url.to_owned(), Duration::from_secs(inputs.plan.timeout_seconds.into()));
         let api = match arm.api {
             Some(api) => api,
             None if http.send("/health", None).context(url.to_owned())?.status == 404 => Api::Ollama,
@@ -133,36 +137,36 @@ impl Server {
             return Llama::new(http).map(Client::Llama);
         }
         let model = arm.model.as_ref().context("Ollama needs the name of one of its models: give it as the model")?;
-        Ok(Client::Ollama(Ollama::new(http, model.display().to_string(), arm, &sealed.plan)))
+        Ok(Client::Ollama(Ollama::new(http, model.display().to_string(), arm, &inputs.plan)))
     }
 
-    /// `place` gets the process, whose log a failure needs.
-    fn launch(arm: &Arm, sealed: &Sealed, place: &mut Option<Process>) -> Result<Client> {
+    /// `started` gets the process, whose log a failure needs.
+    fn launch(arm: &ServerArm, inputs: &RunInputs, started: &mut Option<Process>) -> Result<Client> {
         let (api, mut tries) = (arm.api.unwrap_or(Api::LlamaServer), 1..PORT_TRIES);
         let (http, process) = loop {
             let (port, folder) = (launch::free_port()?, tempfile::Builder::new().prefix("ggml-conform-").tempdir()?);
             let process =
-                place.insert(Process::spawn(launch::command(arm, api, sealed, port, folder.path())?, folder)?);
+                started.insert(Process::spawn(launch::command(arm, api, inputs, port, folder.path())?, folder)?);
             let http =
-                Http::new(format!("http://127.0.0.1:{port}"), Duration::from_secs(sealed.plan.timeout_seconds.into()));
-            let lost_port = |line: &String| line.contains("couldn't bind") || line.contains("already in use");
+                Http::new(format!("http://127.0.0.1:{port}"), Duration::from_secs(inputs.plan.timeout_seconds.into()));
+            let is_port_taken = |line: &String| line.contains("couldn't bind") || line.contains("already in use");
             match await_ready(&http, api, Some(process)) {
-                Err(_) if process.log_end().iter().any(lost_port) && tries.next().is_some() => {}
+                Err(_) if process.log_end().iter().any(is_port_taken) && tries.next().is_some() => {}
                 ready => break ready.map(|()| (http, &*process))?,
             }
         };
         if api == Api::LlamaServer {
             return Llama::new(http).map(Client::Llama);
         }
-        let ollama = Ollama::new(http, ollama::OWN_MODEL.to_owned(), arm, &sealed.plan);
-        if let Some((file, sha256)) = arm.model.as_ref().and_then(|file| sealed.models.get_key_value(file)) {
+        let ollama = Ollama::new(http, ollama::OWN_MODEL.to_owned(), arm, &inputs.plan);
+        if let Some((file, sha256)) = arm.model.as_ref().and_then(|file| inputs.models.get_key_value(file)) {
             ollama.import(&ollama::store_in(process.folder()), file, sha256)?;
         }
         Ok(Client::Ollama(ollama))
     }
 
-    pub fn lose(mut self, error: &anyhow::Error, has_started: bool) -> Loss {
-        loss(self.process.as_mut(), error, has_started)
+    pub fn fail(mut self, error: &anyhow::Error, has_started: bool) -> Failure {
+        failure(self.process.as_mut(), error, has_started)
     }
 
     pub fn llama(&self) -> Option<&Llama> {
@@ -174,14 +178,14 @@ impl Server {
         self.process.as_ref().map_or_else(|| Ok(Provenance::default()), Process::mapped)
     }
 
-    pub fn describe(&self, arm: &Arm, provenance: Provenance) -> Result<Loaded> {
+    pub fn describe(&self, arm: &ServerArm, provenance: Provenance) -> Result<ServerInfo> {
         let (api, placement) = match (&self.client, &self.process) {
             (Client::Ollama(ollama), _) => (Api::Ollama, ollama.placement()?),
             (_, Some(_)) if arm.wants_cpu() => (Api::LlamaServer, Placement::Cpu),
             (_, Some(process)) => (Api::LlamaServer, Placement::of_log(&process.log_start())),
             (_, None) => (Api::LlamaServer, Placement::Unknown),
         };
-        Ok(Loaded { api, placement, sign_of_gpu: placement::sign_of_gpu(arm), provenance })
+        Ok(ServerInfo { api, placement, gpu_hint: placement::gpu_hint(arm), provenance })
     }
 
     /// Greedy, and from an empty cache.

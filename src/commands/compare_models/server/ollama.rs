@@ -11,8 +11,10 @@ use serde_json::{Value, json};
 
 use super::Placement;
 use super::http::{Http, POLL};
-use crate::commands::compare_models::answer::{BROKEN, Choice, Generation, Logprob, Odds, Pace, Step, Token};
-use crate::commands::compare_models::plan::{Arm, Plan};
+use crate::commands::compare_models::answer::{
+    BROKEN, Choice, Generation, Logprob, Probabilities, Step, Timing, Token,
+};
+use crate::commands::compare_models::plan::{ModelPlan, ServerArm};
 
 /// What a model is called in the store of a server that we start.
 pub const OWN_MODEL: &str = "ggml-conform";
@@ -48,7 +50,7 @@ struct Entry {
 }
 
 #[derive(Deserialize)]
-struct Loaded {
+struct LoadedModel {
     name: String,
     size: u64,
     size_vram: u64,
@@ -62,7 +64,10 @@ impl Entry {
     fn step(&self) -> Step {
         let (Choice { token, logprob }, top) =
             (self.choice(), Vec::from_iter(self.top_logprobs.iter().map(Self::choice)));
-        Step { token, odds: if top.is_empty() { Odds::Missing } else { Odds::Given { logprob, top } } }
+        Step {
+            token,
+            probabilities: if top.is_empty() { Probabilities::Missing } else { Probabilities::Given { logprob, top } },
+        }
     }
 }
 
@@ -80,7 +85,7 @@ pub fn store_in(folder: &Path) -> PathBuf {
 }
 
 impl Ollama {
-    pub fn new(http: Http, model: String, arm: &Arm, plan: &Plan) -> Self {
+    pub fn new(http: Http, model: String, arm: &ServerArm, plan: &ModelPlan) -> Self {
         // Temperature 0 is not greedy while a penalty is on.
         let greedy = [("temperature", 0), ("repeat_penalty", 1), ("presence_penalty", 0), ("frequency_penalty", 0)];
         let settings = greedy.into_iter().chain([("seed", 0), ("num_ctx", plan.context)]);
@@ -98,25 +103,25 @@ impl Ollama {
         let modified = file.metadata()?.modified()?;
         let body = json!({"model": self.model, "files": {"model.gguf": format!("sha256:{sha256}")}, "stream": false});
         let created = self.http.post::<Value>("/api/create", &body);
-        // Ollama touches the file through the link. Where we may not undo that, it could not do it either.
+        // Ollama touches the file through the link. If we lack the permission to undo that, so did Ollama to do it.
         let _ = File::open(&file).and_then(|file| file.set_modified(modified));
         created.map(drop)
     }
 
-    fn loaded(&self) -> Result<Option<Loaded>> {
+    fn loaded(&self) -> Result<Option<LoadedModel>> {
         #[derive(Deserialize)]
         struct List {
-            models: Vec<Loaded>,
+            models: Vec<LoadedModel>,
         }
-        let is_ours = |loaded: &Loaded| [&self.model, &format!("{}:latest", self.model)].contains(&&loaded.name);
+        let is_ours = |loaded: &LoadedModel| [&self.model, &format!("{}:latest", self.model)].contains(&&loaded.name);
         Ok(self.http.get::<List>("/api/ps")?.models.into_iter().find(is_ours))
     }
 
     pub fn placement(&self) -> Result<Placement> {
         Ok(match self.loaded()? {
             None => Placement::Unknown,
-            Some(Loaded { size_vram: 0, .. }) => Placement::Cpu,
-            Some(Loaded { size, size_vram, .. }) if size_vram < size => Placement::Split,
+            Some(LoadedModel { size_vram: 0, .. }) => Placement::Cpu,
+            Some(LoadedModel { size, size_vram, .. }) if size_vram < size => Placement::Split,
             Some(_) => Placement::Gpu,
         })
     }
@@ -147,14 +152,15 @@ impl Ollama {
         // Broken tokens are spelt with more characters than they hold, never with fewer.
         let listed: usize = steps.iter().map(|step| step.token.text.chars().count()).sum();
         if listed < answer.response.trim_end_matches(BROKEN).chars().count() {
-            let missing = Step { token: Token { id: None, text: BROKEN.into() }, odds: Odds::Missing };
+            let missing =
+                Step { token: Token { id: None, text: BROKEN.into() }, probabilities: Probabilities::Missing };
             steps.resize(answer.eval_count.min(tokens).max(steps.len() + 1), missing);
         }
         Ok(Generation {
             text: answer.response,
             steps,
-            prefill: Pace { tokens: answer.prompt_eval_count, seconds: answer.prompt_eval_duration / 1e9 },
-            decode: Pace { tokens: answer.eval_count, seconds: answer.eval_duration / 1e9 },
+            prefill: Timing { tokens: answer.prompt_eval_count, seconds: answer.prompt_eval_duration / 1e9 },
+            decode: Timing { tokens: answer.eval_count, seconds: answer.eval_duration / 1e9 },
         })
     }
 }

@@ -6,10 +6,12 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use crate::commands::compare_models::plan::Arm;
+use crate::commands::compare_models::plan::ServerArm;
 use crate::util::platform;
 
 const GPU_BACKENDS: [&str; 8] = ["cuda", "hip", "metal", "vulkan", "sycl", "musa", "cann", "opencl"];
+/// The starts of the names of buffers in which the CPU computes. Any other is a device's, a custom backend's too.
+const HOST_BUFFERS: [&str; 3] = ["CPU", "AMX", "BLAS"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -32,23 +34,27 @@ impl Placement {
         }
     }
 
-    /// From llama-server's log. Newer builds only list their devices, and take every GPU among them.
+    /// From the buffers that llama-server allocated for its model, as its log lists them.
     pub fn of_log(log: &str) -> Self {
-        static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-            [
-                r"offloaded (\d+)/(\d+) layers to GPU",
-                r"(?:using device | - )(?:CUDA|ROCm|Vulkan|Metal|MTL|SYCL|MUSA|CANN|GPUOpenCL)\d*\s*[:(]",
-                r"device_info:|model buffer size",
-            ]
-            .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
+        static LINE: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"offloaded (\d+)/(\d+) layers|(\S+) model buffer size = +([\d.]+)").expect("it is valid")
         });
-        let [layers, gpu, any_device] = &*PATTERNS;
-        match layers.captures(log).map(|found| found.extract().1) {
-            _ if !gpu.is_match(log) && any_device.is_match(log) => Self::Cpu,
-            Some(["0", _]) => Self::Cpu,
-            Some([offloaded, all]) if offloaded != all => Self::Split,
-            _ if gpu.is_match(log) => Self::Gpu,
-            _ => Self::Unknown,
+        let (mut is_split, mut buffers) = (false, Vec::new());
+        for line in LINE.captures_iter(log) {
+            match line.get(3) {
+                // The trial loads of `--fit` come first, and allocate nothing.
+                Some(name) => buffers.extend((line[4].parse() != Ok(0.0)).then_some(name.as_str())),
+                None if buffers.is_empty() => is_split = line[1] != line[2],
+                // A draft model follows.
+                None => break,
+            }
+        }
+        let is_host = |name: &&str| HOST_BUFFERS.iter().any(|host| name.starts_with(host)) || name.ends_with("_Host");
+        match () {
+            () if buffers.is_empty() => Self::Unknown,
+            () if buffers.iter().all(is_host) => Self::Cpu,
+            () if is_split => Self::Split,
+            () => Self::Gpu,
         }
     }
 }
@@ -58,7 +64,7 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 /// Why the arm seems meant for a GPU, if it does.
-pub fn sign_of_gpu(arm: &Arm) -> Option<String> {
+pub fn gpu_hint(arm: &ServerArm) -> Option<String> {
     let program = arm.setup.build.as_deref().filter(|_| !arm.wants_cpu())?;
     if let Some(device) = &arm.setup.device {
         return Some(format!("it asks for {device}"));
@@ -81,17 +87,27 @@ pub fn sign_of_gpu(arm: &Arm) -> Option<String> {
 mod tests {
     use super::Placement;
 
+    fn load(layers: &str, buffers: &[(&str, f32)]) -> String {
+        let line =
+            |(name, size): &(&str, f32)| format!("load_tensors: {name:>12} model buffer size = {size:8.2} MiB\n");
+        let offloaded = (!layers.is_empty()).then(|| format!("load_tensors: offloaded {layers} layers to GPU\n"));
+        offloaded.into_iter().chain(buffers.iter().map(line)).collect()
+    }
+
     #[test]
-    fn logs_of_old_and_new_builds_tell_the_placement() {
-        let used = "using device CUDA0 (NVIDIA H200) - 1 MiB free\nCPU_Mapped model buffer size = 1\n";
+    fn the_buffers_of_the_real_load_give_the_placement() {
+        let (both, trial) = ([("CPU_Mapped", 28.7), ("CUDA0", 98.9)], load("31/31", &[("CUDA0", 0.0)]));
         for (log, placement) in [
-            (format!("{used}offloaded 31/31 layers to GPU"), Placement::Gpu),
-            (format!("{used}offloaded 3/31 layers to GPU"), Placement::Split),
-            (format!("{used}offloaded 0/31 layers to GPU"), Placement::Cpu),
-            ("offloaded 31/31 layers to GPU\nCPU_Mapped model buffer size = 1".into(), Placement::Cpu),
-            ("I device_info:\nI   - BLAS    : MKL (0 MiB)\nI   - CPU     : AMD".into(), Placement::Cpu),
-            ("I device_info:\nI   - Vulkan0 : Radeon\nI   - CPU     : AMD".into(), Placement::Gpu),
-            (String::new(), Placement::Unknown),
+            (load("31/31", &both), Placement::Gpu),
+            (load("31/31", &[("Mine0", 98.9)]), Placement::Gpu),
+            (trial.clone() + &load("3/31", &both), Placement::Split),
+            (trial.clone() + &load("0/31", &[("CUDA_Host", 98.9)]), Placement::Cpu),
+            (load("31/31", &both) + &load("0/9", &both[..1]), Placement::Gpu),
+            (load("31/31", &[("CPU_Mapped", 98.9), ("CPU_REPACK", 9.0), ("AMX", 9.0)]), Placement::Cpu),
+            (load("", &both[..1]), Placement::Cpu),
+            // A device that is merely present says nothing about the model.
+            ("I device_info:\nI   - Vulkan0 : Radeon\nI   - CPU     : AMD".into(), Placement::Unknown),
+            (trial, Placement::Unknown),
         ] {
             assert_eq!(Placement::of_log(&log), placement, "{log}");
         }

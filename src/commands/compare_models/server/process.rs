@@ -1,4 +1,4 @@
-//! A server that we started. It is stopped when this is dropped, and by its keeper if we are killed.
+//! A server that we started. It is stopped when this is dropped, and by its watchdog if we are killed.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -11,22 +11,23 @@ use tempfile::TempDir;
 use crate::ggml::provenance::{Provenance, mapped_by};
 use crate::util::platform;
 
-/// Makes this program a keeper. It holds the server's process id, a space, and the server's folder.
-pub const KEEPER_VARIABLE: &str = "GGML_CONFORM_KEEPER";
+/// Makes this program a watchdog. It holds the server's process id, a space, and the server's folder.
+pub const WATCHDOG_VARIABLE: &str = "GGML_CONFORM_WATCHDOG";
 const LOG: &str = "server.log";
-const READ_BYTES: u64 = 1 << 20;
+/// At verbosity 4, older builds log each trial load of a model, tensor by tensor.
+const READ_BYTES: u64 = 16 << 20;
 const LAST_LINES: usize = 15;
 const LINE_CHARACTERS: usize = 300;
 
 pub struct Process {
     server: Child,
-    keeper: Option<Child>,
+    watchdog: Option<Child>,
     folder: TempDir,
 }
 
-/// The keeper's whole life. Its input closes when its parent ends, however that ends.
-pub fn keep(charge: &str) -> Option<()> {
-    let (server, folder) = charge.split_once(' ')?;
+/// Waits until the parent ends, which closes our input, then kills the server and removes its folder.
+pub fn watch(target: &str) -> Option<()> {
+    let (server, folder) = target.split_once(' ')?;
     let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
     platform::kill_group(server.parse().ok().filter(|server| *server > 1)?);
     let is_ours = Path::new(folder).join(LOG).is_file();
@@ -34,17 +35,17 @@ pub fn keep(charge: &str) -> Option<()> {
 }
 
 impl Process {
-    /// `folder` is the server's to write in.
+    /// The server may write in `folder`.
     pub fn spawn(mut command: Command, folder: TempDir) -> Result<Self> {
         let log = File::options().create(true).append(true).open(folder.path().join(LOG))?;
         platform::in_own_group(command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log));
         let server = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
-        let mut process = Self { server, keeper: None, folder };
+        let mut process = Self { server, watchdog: None, folder };
 
-        let mut keeper = Command::new(std::env::current_exe()?);
-        keeper.env(KEEPER_VARIABLE, format!("{} {}", process.server.id(), process.folder().display()));
-        platform::in_own_group(keeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()));
-        process.keeper = Some(keeper.spawn().context("cannot start the process that watches over the server")?);
+        let mut watchdog = Command::new(std::env::current_exe()?);
+        watchdog.env(WATCHDOG_VARIABLE, format!("{} {}", process.server.id(), process.folder().display()));
+        platform::in_own_group(watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()));
+        process.watchdog = Some(watchdog.spawn().context("cannot start the process that watches over the server")?);
         Ok(process)
     }
 
@@ -53,7 +54,7 @@ impl Process {
     }
 
     /// How it ended, if it has.
-    pub fn ending(&mut self) -> Option<String> {
+    pub fn exit_description(&mut self) -> Option<String> {
         let status = self.server.try_wait().ok()??;
         Some(platform::crash_name(status).map_or_else(|| format!("ended with {status}"), str::to_owned))
     }
@@ -67,7 +68,7 @@ impl Process {
 
     fn read_log(&self, from_end: bool) -> String {
         let mut bytes = Vec::new();
-        // What was read before an error is still the best that there is.
+        // After an error, what was read so far is still of use.
         let _ = File::open(self.folder().join(LOG)).and_then(|mut log| {
             let start = if from_end { log.metadata()?.len().saturating_sub(READ_BYTES) } else { 0 };
             log.seek(SeekFrom::Start(start))?;
@@ -93,8 +94,8 @@ impl Drop for Process {
         // A group's id is not reused while any member lives, so this also reaches the children of a dead server.
         platform::kill_group(self.server.id());
         // Each fails only for a process that has ended already.
-        if let Some(keeper) = &mut self.keeper {
-            let _ = keeper.kill().and_then(|()| keeper.wait());
+        if let Some(watchdog) = &mut self.watchdog {
+            let _ = watchdog.kill().and_then(|()| watchdog.wait());
         }
         let _ = self.server.wait();
     }

@@ -5,13 +5,14 @@ mod tables;
 use anyhow::Result;
 
 use super::analysis::{Analysis, Verdict};
-use super::plan::Arm;
+use super::plan::ServerArm;
 use crate::commands::compare::Require;
+use crate::numerics::precision::Environment;
 use crate::results::page::Page;
-use crate::util::escape;
-use crate::util::text::{counted, shell_word};
+use crate::util::text::counted;
+use crate::util::{escape, redact};
 
-const DRY_RUN: &str = "DRY RUN against a built-in stand-in";
+const DRY_RUN: &str = "DRY RUN against a built-in mock server";
 
 impl Analysis<'_> {
     /// A row for each pair and prompt.
@@ -49,11 +50,11 @@ impl Analysis<'_> {
         let quality: Vec<_> =
             self.arms.iter().enumerate().flat_map(|(index, arm)| tables::quality(arm, index > 0)).collect();
         if !quality.is_empty() {
-            page.heading(format!("Teacher-forced, KLD against {}, with 95 % intervals", self.yardstick));
+            page.heading(format!("Teacher-forced, KLD against {}, with 95 % intervals", self.kld_reference));
             page.table(&tables::QUALITY_HEADER, quality);
         }
         self.add_causes(&mut page);
-        self.add_losses(&mut page);
+        self.add_failures(&mut page);
         if !self.warnings.is_empty() {
             page.heading("Warnings");
             self.warnings.iter().for_each(|warning| page.item(warning));
@@ -63,9 +64,9 @@ impl Analysis<'_> {
     }
 
     fn add_plan(&self, page: &mut Page) {
-        let (sealed, plan, rule) = (&self.record.sealed, self.record.plan(), self.rule);
+        let (inputs, plan, rule) = (&self.record.inputs, self.record.plan(), self.rule);
         let label = if self.dry_run { format!(": {DRY_RUN}") } else { String::new() };
-        page.heading(format!("compare-models of ggml-conform {}{label}", sealed.version));
+        page.heading(format!("compare-models of ggml-conform {}{label}", inputs.version));
         let prompts = counted(plan.prompts.len(), "prompt");
         page.item(format!("plan {:.12}: {prompts}, {} greedy tokens, top {}", self.sha256, plan.tokens, plan.top));
         page.item(format!(
@@ -77,20 +78,23 @@ impl Analysis<'_> {
             counted(rule.task_failures, "new task failure"),
             if rule.require == Require::Identical { "; must be identical" } else { "" },
         ));
-        sealed
+        inputs
             .models
             .iter()
             .for_each(|(file, sha256)| page.item(format!("model sha256 {sha256:.12}  {}", file.display())));
+        if !inputs.inherited.is_empty() {
+            page.item(format!("inherited: {}", assignments(&inputs.inherited).collect::<Vec<_>>().join(" ")));
+        }
     }
 
-    fn add_setup(&self, page: &mut Page, arm: &Arm, verbose: bool) {
-        let variables = arm.setup.env.iter().map(|(name, value)| format!("{name}={}", shell_word(value)));
+    fn add_setup(&self, page: &mut Page, arm: &ServerArm, verbose: bool) {
+        let variables = assignments(&arm.setup.env);
         let server = arm.url.clone().into_iter().chain(arm.setup.build.iter().map(|path| path.display().to_string()));
         let options = arm.options.iter().map(|(name, value)| format!("{name}={value}"));
         let model = arm.model.iter().filter_map(|model| Some(format!("on {}", model.file_name()?.display())));
         let words: Vec<_> = variables
             .chain(server)
-            .chain(arm.args.iter().map(|word| shell_word(word)))
+            .chain(arm.args.iter().map(|word| redact::quoted(word)))
             .chain(options)
             .chain(model)
             .collect();
@@ -122,13 +126,13 @@ impl Analysis<'_> {
         }
     }
 
-    fn add_losses(&self, page: &mut Page) {
+    fn add_failures(&self, page: &mut Page) {
         let (plan, control) = (self.record.plan(), self.record.plan().control());
         for arm in plan.arms.iter().chain([&control]).chain(&plan.reference_arm) {
-            if let Some(loss) = &self.record.run(arm).loss {
-                page.heading(format!("{} was lost", arm.name()));
-                page.item(&loss.reason);
-                page.verbatim(indented(&indented(&loss.log.join("\n"))));
+            if let Some(failure) = &self.record.run(arm).failure {
+                page.heading(format!("{} failed", arm.name()));
+                page.item(&failure.reason);
+                page.verbatim(indented(&indented(&failure.log.join("\n"))));
             }
         }
     }
@@ -148,6 +152,10 @@ impl Analysis<'_> {
         let label = if self.dry_run { format!(" ({DRY_RUN})") } else { String::new() };
         format!("Verdict: {}{unmet}{label}", self.verdict.name())
     }
+}
+
+fn assignments(variables: &Environment) -> impl Iterator<Item = String> {
+    variables.iter().map(|(name, value)| format!("{name}={}", redact::quoted(value)))
 }
 
 fn indented(text: &str) -> String {

@@ -1,8 +1,8 @@
-//! The rows of the page's tables. An empty cell has nothing to say.
+//! The rows of the page's tables. A cell is empty where its figure does not apply.
 
-use crate::commands::compare_models::analysis::{Estimate, Pair, Standing};
+use crate::commands::compare_models::analysis::{ArmSummary, Estimate, Pair};
 use crate::commands::compare_models::answer::Token;
-use crate::commands::compare_models::checks::Outcome;
+use crate::commands::compare_models::checks::CheckOutcome;
 use crate::commands::compare_models::scoring::Phase;
 
 pub const ARM_HEADER: [&str; 10] = [
@@ -31,11 +31,11 @@ fn unless_zero(count: usize) -> String {
     if count == 0 { String::new() } else { count.to_string() }
 }
 
-pub fn arm(arm: &Standing) -> Vec<String> {
+pub fn arm(arm: &ArmSummary) -> Vec<String> {
     let checks = arm.checks.iter().filter_map(|(check, outcome)| match outcome {
-        Outcome::Passed => Some(format!("{} ok", check.name())),
-        Outcome::Failed(_) => Some(format!("{} FAILED", check.name())),
-        Outcome::Unavailable(_) => None,
+        CheckOutcome::Passed => Some(format!("{} ok", check.name())),
+        CheckOutcome::Failed(_) => Some(format!("{} FAILED", check.name())),
+        CheckOutcome::Unavailable(_) => None,
     });
     let unlisted = match (arm.without_probabilities, arm.inside_characters) {
         (missing, 0) => unless_zero(missing),
@@ -75,7 +75,7 @@ pub fn pair(pair: &Pair) -> Vec<String> {
     ]
 }
 
-fn spelt(token: &Option<Token>) -> String {
+fn spelled(token: &Option<Token>) -> String {
     match token {
         Some(token @ Token { id: Some(id), .. }) if token.is_broken() || token.text.is_empty() => format!("token {id}"),
         Some(token) => format!("{:?}", token.text),
@@ -90,7 +90,7 @@ pub fn prompts(pair: &Pair) -> Vec<Vec<String>> {
         let mut row = vec![prompt.name.clone(), prompt.prompt_tokens.to_string(), phase.to_owned()];
         if let Some(fork) = &prompt.fork {
             row.push((fork.position + 1).to_string());
-            row.extend(fork.tokens.iter().map(spelt));
+            row.extend(fork.tokens.iter().map(spelled));
             row.push(figure(fork.gap, 3));
             row.extend(fork.reference.iter().flat_map(|(side, lead)| [side.clone(), format!("{lead:.3}")]));
         }
@@ -101,7 +101,7 @@ pub fn prompts(pair: &Pair) -> Vec<Vec<String>> {
 }
 
 /// Only a candidate has a change.
-pub fn quality(arm: &Standing, is_candidate: bool) -> Vec<Vec<String>> {
+pub fn quality(arm: &ArmSummary, is_candidate: bool) -> Vec<Vec<String>> {
     let percent = |change: Estimate| {
         let [mean, low, high] = [change.mean, change.low(), change.high()].map(|nats| 100.0 * nats.exp_m1());
         format!("{mean:+.2} % ({low:+.2} to {high:+.2})")

@@ -4,11 +4,10 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// What it may say. The last two are the bytes of `é`.
+/// What it can generate. The last two are the bytes of `é`.
 const VOCABULARY: &[u8] = b" abcdefghijklmnopqrstuvwxyz.\xc3\xa9";
 const LARGE_BATCH: usize = 32;
-const SPREAD: f32 = 8.0;
-/// Of the logits of the bytes that it does not say.
+/// The logit of every other byte.
 const UNLIKELY: f32 = -12.0;
 
 pub struct Model {
@@ -25,10 +24,8 @@ fn noise(source: &str, context: &[u8], token: u8) -> f32 {
 }
 
 impl Model {
-    pub fn new(file: &str, build: &str, has_flash_attention: bool, batch: usize, is_damaged: bool) -> Self {
-        let mut errors = vec![("weights".to_owned(), SPREAD), (format!("quantised {file}"), 0.3)];
+    pub fn new(mut errors: Vec<(String, f32)>, build: &str, has_flash_attention: bool, batch: usize) -> Self {
         errors.extend((!has_flash_attention).then(|| ("plain attention".to_owned(), 0.1)));
-        errors.extend(is_damaged.then(|| ("damage".to_owned(), SPREAD)));
         let large_batch_error = (has_flash_attention && batch >= LARGE_BATCH).then(|| (format!("tiles {build}"), 0.1));
         Self { errors, large_batch_error }
     }
