@@ -7,6 +7,8 @@ mod cases;
 mod commands;
 mod ggml;
 mod graph;
+#[cfg(test)]
+mod layers;
 mod numerics;
 mod ops;
 mod results;

@@ -84,7 +84,6 @@ def makers() -> Iterator[Vector]:
     yield v.expect(np.full_like(numbered(v, [3, 2]), f32(-0.1)))
 
     v = Vector("ARANGE(start=-1.3,stop=2,step=0.4)")
-    numbered(v, [1])
     yield v.expect(np.arange(f32(-1.3), 2, f32(0.4)))
 
     # Ho et al., Denoising Diffusion Probabilistic Models, with the cosines first as in Stable Diffusion.

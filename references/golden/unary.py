@@ -67,7 +67,9 @@ def functions() -> Iterator[Vector]:
     for alpha_n, alpha_p, beta, eps in [(4.0, 20.0, 0.5, 1e-7), (-1.05, 0.2, 0.3, -0.4)]:
         v = Vector(f"XIELU(ne={shape},alpha_n={alpha_n},alpha_p={alpha_p},beta={beta},eps={eps})")
         x = v.given("f32", POINTS)
-        p, n = softplus(f32(alpha_p)), f32(beta) + softplus(f32(alpha_n))
+        # The node holds both gains, which its constructor works out in f32.
+        p, n = (f32(np.log(f32(1 + f32(np.exp(f32(alpha)))))) for alpha in (alpha_p, alpha_n))
+        n = f32(f32(beta) + n)
         negative = n * special.expm1(np.minimum(x, f32(eps))) + (f32(beta) - n) * x
         yield v.expect(np.where(x > 0, x * (p * x + f32(beta)), negative))
 

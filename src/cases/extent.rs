@@ -94,7 +94,7 @@ impl Case {
         let (params, grows) = (&self.params, self.params.word("grow") != "none");
         ensure!(grows == (params.word("past") != "none"), "`grow` and `past` need each other");
         write_back::check(params)?;
-        ensure!(!self.is_extended() || self.export.is_none(), "an op from a model's graph keeps its sizes");
+
         match (grows, write_back::is_asked_for(params)) {
             (false, false) => Ok(Extent::Plain),
             (true, false) => self.growth().map(Extent::Grown),

@@ -1,6 +1,7 @@
 //! Cases, their ids, and the grids and flags that select them.
 
 mod cost;
+mod exported;
 mod extent;
 mod file;
 mod grid;
@@ -37,13 +38,12 @@ pub use setup::{Factor, Setup};
 pub use shard::Shard;
 pub use variant::Variant;
 
-use crate::graph::Graph;
 use crate::graph::params::{Param, assignments};
-use crate::graph::{Params, Value};
+use crate::graph::{Graph, Params, Value};
 use crate::ops;
 use crate::ops::Definition;
-use crate::ops::exported::{Export, Template};
 use crate::util::text::{excerpt, unknown};
+use exported::Export;
 use renamed::Parts;
 
 /// The parameters that every op has after upstream's.
@@ -55,11 +55,16 @@ pub struct Case {
     definition: &'static Definition,
     params: Params,
     id: String,
-    /// Set for an op from a model's graph. The definition and the parameters are then those of its template.
-    export: Option<Arc<(Export, Template)>>,
+    /// Set for an op from a model's graph, whose only parameters are those that every op has.
+    export: Option<Arc<Export>>,
     weights: Option<model::Weights>,
     /// Its whole id was given, rather than a suite or an op that holds it.
     pub is_named: bool,
+}
+
+/// Parameters at the defaults in `text`, which an id leaves out.
+fn hidden(text: &'static str) -> impl Iterator<Item = Param> {
+    assignments(text).map(|(name, text)| Param { name, value: Value::infer(name, text), shown: false })
 }
 
 impl Definition {
@@ -76,14 +81,9 @@ impl Definition {
     }
 
     fn read_defaults(&self) -> impl Iterator<Item = Params> {
-        let read = |text: &'static str, shown| {
-            assignments(text).map(move |(name, text)| Param { name, value: Value::infer(name, text), shown })
-        };
         self.forms.iter().map(move |form| {
-            let ours = [SIGNAL, self.extras, ops::sweep::PARAMS, extent::PARAMS]
-                .into_iter()
-                .flat_map(|text| read(text, false));
-            Params(read(form, true).chain(ours).collect())
+            let ours = [SIGNAL, self.extras, ops::sweep::PARAMS, extent::PARAMS].into_iter().flat_map(hidden);
+            Params(hidden(form).map(|param| Param { shown: true, ..param }).chain(ours).collect())
         })
     }
 
@@ -121,7 +121,8 @@ impl Case {
         let (op, rest) = id.trim().split_once('(').context("a case id has the form OP(name=value,..)")?;
         let params = rest.strip_suffix(')').context("it does not end in `)`")?;
         if Export::is_meant_by(params) {
-            return Self::exported(Export::parse(ops::find(op.trim())?.name, params)?);
+            let definition = ops::find(op.trim())?;
+            return Self::exported(definition, Export::parse(definition.name, params)?, "");
         }
         let Parts { op, params } = Parts::translated(op.trim(), params);
         let given = params.iter().map(|(name, value)| (*name, value.as_ref()));
@@ -129,15 +130,20 @@ impl Case {
         tensors.into_iter().try_fold(Self::new(ops::find(op)?, &given)?, |case, (_, tensor)| case.naming(tensor))
     }
 
-    fn exported(mut export: Export) -> Result<Self> {
-        let template = export.template()?;
-        let given = format!("{}{}", template.params, export.extras);
-        let model =
-            Self::new(ops::find(template.case.unwrap_or(export.op))?, &assignments(&given).collect::<Vec<_>>())?;
-        let signal = model.params.0.iter().filter(|param| assignments(SIGNAL).any(|(name, _)| name == param.name));
-        let signal = Params(signal.cloned().collect()).to_string();
+    /// `changes` replace the export's own `amax` and `dist`.
+    fn exported(definition: &'static Definition, mut export: Export, changes: &str) -> Result<Self> {
+        let mut params = Params(hidden(SIGNAL).collect());
+        for (name, text) in assignments(&export.extras).chain(assignments(changes)) {
+            let param = params.0.iter_mut().find(|param| param.name == name);
+            let param = param.context("an op from a model's graph has no parameters but `amax` and `dist`")?;
+            param.value = param.value.parse_like(name, text).with_context(|| format!("parameter `{name}`"))?;
+        }
+        params.0.iter_mut().zip(hidden(SIGNAL)).for_each(|(param, usual)| param.shown = param.value != usual.value);
+        let signal = params.to_string();
         export.extras = if signal.is_empty() { signal } else { format!(",{signal}") };
-        let case = Self { id: export.to_string(), export: Some(Arc::new((export, template))), ..model };
+        params.0.extend([ops::sweep::PARAMS, extent::PARAMS].into_iter().flat_map(hidden));
+        let (id, export) = (export.to_string(), Some(Arc::new(export)));
+        let case = Self { definition, params, id, export, weights: None, is_named: false };
         case.try_graph()?;
         Ok(case)
     }
@@ -170,6 +176,9 @@ impl Case {
 
     /// The same case, but for the parameters in `changes`. It keeps a model's weights as long as they fit.
     pub fn with(&self, changes: &str) -> Result<Self> {
+        if let Some(export) = &self.export {
+            return Self::exported(self.definition, Export::clone(export), changes);
+        }
         let own = self.params.to_string();
         let kept = assignments(&own)
             .filter(|(name, _)| assignments(changes).all(|(changed, _)| !changed.eq_ignore_ascii_case(name)));
@@ -189,7 +198,7 @@ impl Case {
     }
 
     pub fn op(&self) -> &'static str {
-        self.export.as_deref().map_or(self.definition.name, |(export, _)| export.op)
+        self.definition.name
     }
 
     /// The id's part between the parentheses.
@@ -203,12 +212,12 @@ impl Case {
     }
 
     fn graph_for(&self, params: &Params) -> Result<Graph> {
+        if let Some(export) = &self.export {
+            return export.graph(params.signal()?);
+        }
         let mut graph = Graph::default();
         (self.definition.build)(params, &mut graph)?;
-        match self.export.as_deref() {
-            Some((export, template)) => export.lay_out(template, graph),
-            None => ops::sweep::apply(params, graph),
-        }
+        ops::sweep::apply(params, graph)
     }
 
     pub fn graph(&self) -> Graph {

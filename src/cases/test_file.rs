@@ -10,13 +10,11 @@ use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
 use super::Case;
+use super::exported::{Export, MAX_SOURCES, OP_PARAMS};
 use super::file::{self, Wanted};
 use super::skipped::Skipped;
 use crate::ggml::Inventory;
-use crate::ops::exported::{Export, OP_PARAMS};
 use crate::util::text;
-
-const MAX_SOURCES: usize = 10;
 
 struct Fields<'a> {
     words: std::str::SplitWhitespace<'a>,

@@ -53,6 +53,10 @@ impl Library {
         }
     }
 
+    pub fn require(self, symbol: Symbol) -> Result<*const c_void> {
+        self.find(symbol).with_context(|| format!("the build lacks {}", symbol.name))
+    }
+
     pub fn find_named(self, name: &str) -> Option<*const c_void> {
         let Self::Shared(library) = self else { return None };
         // SAFETY: the address is not used as any type yet.
@@ -83,7 +87,7 @@ pub struct RawTensor {
     pub buffer: Handle,
     pub ne: [i64; 4],
     pub nb: [usize; 4],
-    op: i32,
+    pub op: i32,
     pub op_params: [i32; 16],
     pub flags: i32,
     pub src: [Tensor; 10],
@@ -97,7 +101,7 @@ pub struct RawTensor {
 pub struct Tensor(pub *mut RawTensor);
 
 impl Tensor {
-    /// An optional operand that is left out.
+    /// An empty slot of a node.
     pub const NONE: Self = Self(std::ptr::null_mut());
 }
 
@@ -137,6 +141,13 @@ macro_rules! api {
                 // SAFETY: each name is declared below with the signature that it has in ggml.
                 Ok(Self { library, $($name: unsafe { function(find(symbol!($name))?) },)* })
             }
+        }
+
+        #[cfg(all(test, feature = "bundled"))]
+        #[test]
+        fn signatures_are_those_of_ggmls_headers() {
+            use super::signature::assert_signature;
+            $(assert_signature!($name($($argument),*) $(-> $result)?);)*
         }
     };
 }

@@ -1,59 +1,14 @@
 //! A ggml context, and the calls that make nodes in it.
 
-use std::ffi::c_void;
+use anyhow::{Result, ensure};
 
-use anyhow::{Context, Result, ensure};
+use super::api::{Api, Handle, InitParams, RawTensor, Symbol, TYPE_I8, Tensor, string};
+use super::signature::{Arguments, Constructor, Setter};
 
-use super::api::{Api, Handle, InitParams, RawTensor, Symbol, TYPE_I8, Tensor, function, string};
-
-/// A value that C takes as Rust lays it out.
-pub trait Argument: Copy {}
-impl Argument for Tensor {}
-impl Argument for bool {}
-impl Argument for i32 {}
-impl Argument for i64 {}
-impl Argument for usize {}
-impl Argument for f32 {}
-impl<const N: usize> Argument for &[i32; N] {}
-
-/// A tuple of arguments, whose types spell the signature of the function that takes them.
-pub trait Arguments {
-    /// # Safety
-    /// `address` must be a function of exactly these arguments.
-    unsafe fn call(self, address: *const c_void);
-
-    /// # Safety
-    /// `address` must be a function of a context and these arguments that returns a tensor.
-    unsafe fn construct(self, address: *const c_void, context: Handle) -> Tensor;
-}
-
-macro_rules! arguments {
-    () => {};
-    ($first:ident $($rest:ident)*) => {
-        #[allow(non_snake_case)]
-        impl<$first: Argument, $($rest: Argument),*> Arguments for ($first, $($rest),*) {
-            unsafe fn call(self, address: *const c_void) {
-                let ($first, $($rest),*) = self;
-                // SAFETY: the caller's promise.
-                unsafe { function::<unsafe extern "C" fn($first, $($rest),*)>(address)($first, $($rest),*) }
-            }
-
-            unsafe fn construct(self, address: *const c_void, context: Handle) -> Tensor {
-                let ($first, $($rest),*) = self;
-                // SAFETY: the caller's promise.
-                unsafe { function::<unsafe extern "C" fn(Handle, $first, $($rest),*) -> Tensor>(address)(context, $first, $($rest),*) }
-            }
-        }
-        arguments!($($rest)*);
-    };
-}
-arguments!(A B C D E F G H I J K L M N O P);
-
-/// A ggml context. Its methods trust an op's file to name the argument types of the function that it calls;
-/// a mistake there can only bring down a worker.
+/// A ggml context. Its methods panic on a tensor that is not its own.
 pub struct Builder<'a> {
     pub api: &'a Api,
-    pub context: Handle,
+    context: Handle,
 }
 
 impl<'a> Builder<'a> {
@@ -64,43 +19,68 @@ impl<'a> Builder<'a> {
         Self { api, context: unsafe { (api.ggml_init)(params) } }
     }
 
-    pub fn has(&self, symbol: Symbol) -> bool {
-        self.api.library.find(symbol).is_some()
+    pub fn context(&self) -> Handle {
+        self.context
     }
 
-    pub fn address(&self, symbol: Symbol) -> Result<*const c_void> {
-        self.api.library.find(symbol).with_context(|| format!("the build lacks {}", symbol.name))
+    pub fn has(&self, function: impl Into<Symbol>) -> bool {
+        self.api.library.find(function.into()).is_some()
     }
 
-    /// Calls a constructor, with the context before `arguments`.
-    pub fn node(&self, constructor: Symbol, arguments: impl Arguments) -> Result<Tensor> {
-        // SAFETY: see the type's description.
-        let node = unsafe { arguments.construct(self.address(constructor)?, self.context) };
-        ensure!(node != Tensor::NONE, "{} returned no tensor", constructor.name);
+    /// `tensor`, which is then known to be live for as long as the context.
+    pub(super) fn checked(&self, tensor: Tensor) -> Tensor {
+        assert!(self.walk().any(|own| own == tensor), "a tensor is not of this context");
+        tensor
+    }
+
+    pub fn node<A: Arguments>(&self, constructor: Constructor<A>, arguments: A) -> Result<Tensor> {
+        // SAFETY: the table of functions pairs each name with its arguments, and each tensor is checked.
+        let node = unsafe { arguments.construct(self.api.library.require(constructor.0)?, self) };
+        ensure!(node != Tensor::NONE, "{} returned no tensor", constructor.0.name);
         Ok(node)
     }
 
-    /// Calls a function that changes a node.
-    pub fn set(&self, setter: Symbol, arguments: impl Arguments) -> Result<()> {
-        // SAFETY: see the type's description.
-        unsafe { arguments.call(self.address(setter)?) };
+    pub fn set<A: Arguments, R>(&self, setter: Setter<A, R>, arguments: A) -> Result<()> {
+        // SAFETY: as in `node`.
+        unsafe { arguments.call::<R>(self.api.library.require(setter.0)?, self) };
         Ok(())
     }
 
-    /// For a parameter that the node's constructor was not given.
-    pub fn set_op_param(&self, node: Tensor, slot: usize, value: i32) {
-        // SAFETY: the tensor is this context's own.
-        unsafe { (*node.0).op_params[slot] = value };
+    /// A copy, since a later call may change the tensor.
+    pub fn raw(&self, tensor: Tensor) -> RawTensor {
+        // SAFETY: the tensor is live.
+        unsafe { self.checked(tensor).0.read() }
     }
 
-    pub fn raw(&self, tensor: Tensor) -> &RawTensor {
-        // SAFETY: tensors come from this context, and live as long as it does.
-        unsafe { &*tensor.0 }
+    fn change(&self, tensor: Tensor, change: impl FnOnce(&mut RawTensor)) {
+        // SAFETY: the tensor is live, and no reference to it is ever kept.
+        change(unsafe { &mut *self.checked(tensor).0 });
+    }
+
+    /// For a parameter that the node's constructor does not take as the node stores it.
+    pub fn set_op_param(&self, node: Tensor, slot: usize, value: i32) {
+        self.change(node, |node| node.op_params[slot] = value);
+    }
+
+    /// No constructor takes the stride of axis 0.
+    pub fn set_element_stride(&self, view: Tensor, bytes: usize) {
+        self.change(view, |view| view.nb[0] = bytes);
+    }
+
+    /// Makes `node` a view of `target`, which is all that ggml's `_inplace` constructors do differently.
+    pub fn overwrite(&self, node: Tensor, target: Tensor) {
+        let (RawTensor { view_offset, nb, .. }, owner) = (self.raw(target), self.owner(target));
+        self.change(node, |node| (node.view_src, node.view_offset, node.nb) = (owner, view_offset, nb));
+    }
+
+    /// The tensor whose memory `tensor` lies in.
+    pub fn owner(&self, tensor: Tensor) -> Tensor {
+        Some(self.raw(tensor).view_src).filter(|owner| *owner != Tensor::NONE).unwrap_or(tensor)
     }
 
     pub fn op_name(&self, tensor: Tensor) -> String {
-        // SAFETY: ggml returns a static string.
-        unsafe { string((self.api.ggml_op_desc)(tensor)) }
+        // SAFETY: the tensor is live, and ggml returns a static string.
+        unsafe { string((self.api.ggml_op_desc)(self.checked(tensor))) }
     }
 
     pub fn tensor(&self, ty: i32, ne: [usize; 4]) -> Tensor {
@@ -115,12 +95,15 @@ impl<'a> Builder<'a> {
 
     /// Every tensor of the context, also those that a constructor made for itself.
     pub fn tensors(&self) -> Vec<Tensor> {
+        self.walk().collect()
+    }
+
+    fn walk(&self) -> impl Iterator<Item = Tensor> {
         let some = |tensor| (tensor != Tensor::NONE).then_some(tensor);
         // SAFETY: the context is live, and each tensor passed is one of its own.
         unsafe {
             let first = some((self.api.ggml_get_first_tensor)(self.context));
-            std::iter::successors(first, |&tensor| some((self.api.ggml_get_next_tensor)(self.context, tensor)))
-                .collect()
+            std::iter::successors(first, move |&tensor| some((self.api.ggml_get_next_tensor)(self.context, tensor)))
         }
     }
 

@@ -3,11 +3,14 @@
 #![allow(unsafe_code)]
 
 pub mod api;
-pub mod builder;
+mod builder;
 mod device;
 mod folder;
+pub mod functions;
 pub mod inventory;
 pub mod provenance;
+mod signature;
+mod to_float;
 
 pub(crate) use api::symbol;
 pub use api::{PRECISION_F32, Symbol, Tensor};
@@ -15,3 +18,4 @@ pub use builder::Builder;
 pub use device::{Device, REPACKED, Source};
 pub use folder::{HOST_BACKENDS, Libraries};
 pub use inventory::{Inventory, TypeEntry};
+pub use signature::{Constructor, Function, Setter};

@@ -4,20 +4,24 @@ pub mod inputs;
 mod op;
 mod oracle;
 pub mod params;
+mod raw;
 pub mod strided;
 mod tiling;
 
-use anyhow::{Result, ensure};
+use std::borrow::Cow;
 
-pub use op::{Context, Op, Reference};
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+pub use op::{Context, LegacyPadding, Op, Reference};
 pub use oracle::Oracle;
 pub use params::{Params, Value};
+pub use raw::{OpParams, RawEntry, RawGraph, RawKind, RawNode};
 pub use tiling::Tiling;
 
 use crate::graph::inputs::Fill;
 use crate::numerics::precision::Promise;
-use crate::tensor::Type;
-use crate::tensor::{Layout, Shape};
+use crate::tensor::{Layout, Shape, Type};
 
 pub type NodeId = usize;
 
@@ -35,21 +39,13 @@ pub enum Kind {
 }
 
 pub struct Input {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub fill: Fill,
     /// Lives in a weight buffer, which some fusions insist on.
     pub constant: bool,
-    pub legacy_padding: Option<LegacyPadding>,
 }
 
-/// Builds whose base library contains `marker` need the rows of this input padded to a multiple of `rows`.
-#[derive(Clone, Copy)]
-pub struct LegacyPadding {
-    pub marker: &'static str,
-    pub rows: usize,
-}
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum View {
     Window { offset: usize },
     Permute(Shape),
@@ -63,8 +59,7 @@ pub struct Graph {
     pub needs: Option<Promise>,
     /// Why ggml does not define the case, if it does not. No backend is then asked.
     pub breach: Option<String>,
-    /// The inputs that were given subnormals, which a backend may read as zeros.
-    pub flushable: Vec<NodeId>,
+
     /// An input that has a model's bytes, whatever its fill.
     pub stored: Option<(NodeId, crate::tensor::gguf::Tensor)>,
 }
@@ -96,6 +91,12 @@ impl Graph {
         })
     }
 
+    /// The position among its sources of the one whose place the result of an op takes.
+    pub fn overwritten(&self, node: NodeId) -> Option<usize> {
+        let Node { layout, storage, kind: Kind::Op { sources, .. } } = &self.nodes[node] else { return None };
+        sources.iter().position(|&source| (self.nodes[source].storage, self.layout(source)) == (*storage, *layout))
+    }
+
     /// The nodes that need memory of their own.
     pub fn owners(&self) -> impl Iterator<Item = (NodeId, &Node)> {
         self.nodes.iter().enumerate().filter(|(id, node)| node.storage == *id)
@@ -106,8 +107,8 @@ impl Graph {
         let bytes = |layout: &Layout| layout.ty.bytes_for(layout.elements());
         let of_op = |(node, op, sources): (NodeId, &dyn Op, &[NodeId])| {
             let sources: Vec<Layout> = sources.iter().map(|&source| self.layout(source)).collect();
-            let first = bytes(&sources[0]) as f64 * op.share_read(&sources);
-            first as usize + sources[1..].iter().map(bytes).sum::<usize>() + bytes(&self.layout(node))
+            let first = sources.first().map_or(0.0, |first| bytes(first) as f64 * op.share_read(&sources));
+            first as usize + sources.iter().skip(1).map(bytes).sum::<usize>() + bytes(&self.layout(node))
         };
         self.ops().map(of_op).sum()
     }
@@ -133,8 +134,8 @@ impl Graph {
         id
     }
 
-    pub fn input(&mut self, name: &'static str, ty: Type, ne: Shape, fill: Fill) -> Result<NodeId> {
-        let input = Input { name, fill, constant: false, legacy_padding: None };
+    pub fn input(&mut self, name: impl Into<Cow<'static, str>>, ty: Type, ne: Shape, fill: Fill) -> Result<NodeId> {
+        let input = Input { name: name.into(), fill, constant: false };
         Ok(self.push(Layout::contiguous(ty, ne)?, None, Kind::Input(input)))
     }
 
@@ -167,6 +168,13 @@ impl Graph {
             self.shape(of)
         );
         Ok(self.push(layout, Some(of), Kind::View { of, how: View::Window { offset } }))
+    }
+
+    /// A view with no elements on `axis`.
+    pub fn emptied(&mut self, of: NodeId, axis: usize) -> NodeId {
+        let mut layout = self.layout(of);
+        layout.ne[axis] = 0;
+        self.push(layout, Some(of), Kind::View { of, how: View::Window { offset: 0 } })
     }
 
     /// A view with dense rows, and `strides` in bytes on axes 1 to 3.

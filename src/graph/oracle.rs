@@ -1,12 +1,15 @@
 //! Composes the ops' references, and their error models, over a graph.
 
+use std::sync::OnceLock;
+
 use super::{Graph, Kind, NodeId};
 use crate::graph::inputs::Inputs;
 use crate::graph::{Context, Reference};
 use crate::numerics::budget::{Allowance, Budget};
 use crate::numerics::precision::Arithmetic;
 use crate::tensor::formats::Float;
-use crate::tensor::{Layout, Operand};
+use crate::tensor::{Layout, Operand, Type};
+use crate::util::simd::tuned;
 
 /// The defect of a kernel, of any op, that ignores a stride. It reads the NaN in the gaps, or other rows.
 const MISREADS_VIEW: &str = "misreads-view";
@@ -20,11 +23,13 @@ pub struct Oracle<'a> {
     inputs: &'a Inputs,
     /// One entry per node; `None` where the values are an input's bytes.
     references: Vec<Option<Reference>>,
+    /// The inputs with zeros for their subnormals, if they have any.
+    flushed: OnceLock<Option<Inputs>>,
 }
 
 impl<'a> Oracle<'a> {
     pub fn evaluate(graph: &'a Graph, inputs: &'a Inputs) -> Self {
-        let mut oracle = Self { graph, inputs, references: Vec::new() };
+        let mut oracle = Self { graph, inputs, references: Vec::new(), flushed: OnceLock::new() };
         for node in &graph.nodes {
             let reference = match &node.kind {
                 Kind::Input(_) => None,
@@ -61,17 +66,16 @@ impl<'a> Oracle<'a> {
         }
         let mut budget = self.composed_budget(arithmetic);
         if let Budget::Each(allowances) = &mut budget
-            && !self.graph.flushable.is_empty()
+            && let Some(flushed) = self.flushed.get_or_init(|| without_subnormals(self.graph, self.inputs))
         {
-            self.allow_flushing(allowances.whole(), arithmetic);
+            self.allow_flushing(flushed, allowances.whole(), arithmetic);
         }
         budget
     }
 
-    /// A backend may read the case's subnormals as zeros, and then rounds as it does for those inputs.
-    fn allow_flushing(&self, allowances: &mut [Allowance], arithmetic: &Arithmetic) {
-        let inputs = without_subnormals(self.graph, self.inputs);
-        let flushed = Oracle::evaluate(self.graph, &inputs);
+    /// A backend may read subnormal inputs as zeros, and then rounds as it does for those inputs.
+    fn allow_flushing(&self, inputs: &Inputs, allowances: &mut [Allowance], arithmetic: &Arithmetic) {
+        let flushed = Oracle::evaluate(self.graph, inputs);
         let budget = flushed.composed_budget(arithmetic);
         for (index, (allowance, value)) in allowances.iter_mut().zip(flushed.values()).enumerate() {
             if value.is_finite() {
@@ -93,7 +97,7 @@ impl<'a> Oracle<'a> {
 
     fn composed_budget(&self, arithmetic: &Arithmetic) -> Budget {
         let mut budgets: Vec<Budget> = Vec::new();
-        for (node, reference) in self.graph.nodes.iter().zip(&self.references) {
+        for (id, (node, reference)) in self.graph.nodes.iter().zip(&self.references).enumerate() {
             let sources = match &node.kind {
                 Kind::Input(_) => &[],
                 Kind::View { of, .. } => std::slice::from_ref(of),
@@ -103,6 +107,7 @@ impl<'a> Oracle<'a> {
                 let mut budget = (reference.model)(&Context {
                     arithmetic,
                     result: &reference.values,
+                    in_place: node.storage != id,
                     sources: &self.operands(sources),
                     budgets: &sources.iter().map(|&source| &budgets[source]).collect::<Vec<_>>(),
                 });
@@ -118,13 +123,25 @@ impl<'a> Oracle<'a> {
 }
 
 /// GPUs flush the subnormals of f32, and with them those of bf16. Those of f16 are normal in f32.
-fn without_subnormals(graph: &Graph, inputs: &Inputs) -> Inputs {
-    let mut flushed = Inputs(inputs.0.clone());
-    for &input in &graph.flushable {
+fn has_subnormals(ty: Type, bytes: &[u8]) -> bool {
+    let is_subnormal = |bits: u32| (bits & !(1 << 31)).wrapping_sub(1) < f32::MIN_POSITIVE.to_bits() - 1;
+    let widened = |bits: &[u8; 2]| u32::from(u16::from_le_bytes(*bits)) << 16;
+    tuned!(match ty.float() {
+        Some(Float::F32) =>
+            bytes.as_chunks().0.iter().fold(false, |any, bits| any | is_subnormal(u32::from_le_bytes(*bits))),
+        Some(Float::Bf16) => bytes.as_chunks().0.iter().fold(false, |any, bits| any | is_subnormal(widened(bits))),
+        _ => false,
+    })
+}
+
+fn without_subnormals(graph: &Graph, inputs: &Inputs) -> Option<Inputs> {
+    let mut flushed = None;
+    for (input, _) in graph.inputs().filter(|(input, _)| has_subnormals(graph.layout(*input).ty, inputs.bytes(*input)))
+    {
         let layout = graph.layout(input);
         let mut values = Operand::stored(&layout, inputs.bytes(input)).values().into_owned();
         values.iter_mut().filter(|value| value.abs() < Float::F32.min_normal()).for_each(|value| *value *= 0.0);
-        layout.ty.encode(&values, &mut flushed.0[input]);
+        layout.ty.encode(&values, &mut flushed.get_or_insert_with(|| Inputs(inputs.0.clone())).0[input]);
     }
     flushed
 }

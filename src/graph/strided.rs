@@ -1,8 +1,10 @@
 //! Inputs with any strides: views of a flat tensor.
 
+use std::borrow::Cow;
+
 use anyhow::{Context, Result, ensure};
 
-use super::{Graph, Input, Kind, Node, NodeId, View};
+use super::{Graph, Kind, Node, NodeId, View};
 use crate::graph::inputs::Fill;
 use crate::tensor::{Layout, row_index};
 
@@ -15,12 +17,8 @@ pub fn is_plain(layout: &Layout) -> bool {
 
 /// The blocks from the first element to the last.
 fn extent(layout: &Layout) -> Result<usize> {
+    layout.check()?;
     let Layout { ty, mut ne, nb, .. } = *layout;
-    ensure!(
-        nb.iter().all(|stride| stride.is_multiple_of(ty.block_bytes()) && *stride <= 1 << 48)
-            && (ty.block_len() == 1 || nb[0] == ty.block_bytes()),
-        "the strides {nb:?} do not fit the type {ty}"
-    );
     ne[0] /= ty.block_len();
     let mut axes = [0, 1, 2, 3];
     axes.sort_by_key(|&axis| nb[axis]);
@@ -47,20 +45,18 @@ fn placed(fill: &Fill, layout: Layout, gap: f64) -> Fill {
     })
 }
 
-/// An input of this layout, with the name and the kind of data of `model`. Its gaps hold `gap`, but those of
+/// An input of this layout. Its gaps hold `gap`, but those of
 /// quantised and of very large tensors hold more of the same data.
-pub fn input(graph: &mut Graph, model: &Input, layout: &Layout, gap: f64) -> Result<NodeId> {
+pub fn input(graph: &mut Graph, name: Cow<'static, str>, fill: Fill, layout: &Layout, gap: f64) -> Result<NodeId> {
     let Layout { ty, ne, offset, .. } = *layout;
     if is_plain(layout) {
-        let input = graph.input(model.name, ty, ne, model.fill.clone())?;
-        graph.input_mut(input).legacy_padding = model.legacy_padding;
-        return Ok(input);
+        return graph.input(name, ty, ne, fill);
     }
     let elements = extent(layout)?.saturating_add(offset / ty.block_bytes()).saturating_mul(ty.block_len());
     let storage = if ty.is_integer() || (ty.block_len() == 1 && elements <= MAX_PLACED) {
-        graph.input(model.name, ty, [elements, 1, 1, 1], placed(&model.fill, *layout, gap))?
+        graph.input(name, ty, [elements, 1, 1, 1], placed(&fill, *layout, gap))?
     } else {
-        graph.input(model.name, ty, [ne[0], elements.div_ceil(ne[0]), 1, 1], model.fill.clone())?
+        graph.input(name, ty, [ne[0], elements.div_ceil(ne[0]), 1, 1], fill)?
     };
     let kind = Kind::View { of: storage, how: View::Window { offset } };
     graph.nodes.push(Node { layout: *layout, storage, kind });

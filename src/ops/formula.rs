@@ -19,7 +19,7 @@ pub fn values(numbers: &[Rounded]) -> Vec<f64> {
 }
 
 /// The values of the first `N` sources.
-pub fn read<'a, const N: usize>(sources: &[Operand<'a>]) -> [std::borrow::Cow<'a, [f64]>; N] {
+pub fn decode<'a, const N: usize>(sources: &[Operand<'a>]) -> [std::borrow::Cow<'a, [f64]>; N] {
     std::array::from_fn(|index| sources[index].values())
 }
 

@@ -4,7 +4,7 @@ use crate::graph::{Graph, NodeId};
 
 /// The op, the positions of its indices and of its table, and the axis that is looked up.
 const LOOKUPS: [(&str, usize, usize, usize); 5] =
-    [("GET_ROWS", 1, 0, 1), ("SET_ROWS", 2, 0, 1), ("MUL_MAT_ID", 2, 0, 2), ("ADD_ID", 2, 1, 1), ("SSM_SCAN", 6, 0, 3)];
+    [("GET_ROWS", 1, 0, 1), ("SET_ROWS", 1, 2, 1), ("MUL_MAT_ID", 2, 0, 2), ("ADD_ID", 2, 1, 1), ("SSM_SCAN", 6, 0, 3)];
 
 /// Indices into a table that repeats.
 pub struct Lookup {

@@ -1,12 +1,13 @@
-//! One file per op or family: its parameters, its f64 reference with an error model, and its ggml call.
+//! One file per op or family: its cases, how it is read from a node and made in ggml, and its reference and error model.
 
 pub mod attention;
 pub mod elementwise;
-pub mod exported;
+
 pub mod formula;
 pub mod lookups;
 pub mod movement;
 pub mod products;
+mod read;
 pub mod recurrent;
 pub mod rows;
 pub mod spatial;
@@ -14,15 +15,14 @@ pub mod sweep;
 pub mod training;
 pub mod weights;
 
-#[cfg(test)]
-mod golden;
-
 use anyhow::{Result, ensure};
 
-use crate::graph::{Graph, Params};
+pub use read::{read, read_graph};
+
+use crate::graph::{Graph, Op, Params, RawNode};
 
 /// The `CASES` of each file in a folder.
-type Family = &'static [&'static [Definition]];
+pub type Family = &'static [&'static [Definition]];
 
 const REGISTRY: &[Family] = &[
     attention::FAMILY,
@@ -44,7 +44,11 @@ pub struct Definition {
     /// Our parameters besides `amax`, `dist` and those of [`sweep`], which every op has.
     pub extras: &'static str,
     pub build: fn(&Params, &mut Graph) -> Result<()>,
+    /// Reads a node of this name, and fails unless the op's reference is defined on it. A graph of several ops has none.
+    pub read: Option<Reader>,
 }
+
+type Reader = fn(&RawNode) -> Result<Box<dyn Op>>;
 
 fn definitions() -> impl Iterator<Item = &'static Definition> {
     REGISTRY.iter().copied().flatten().copied().flatten()

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 
 use crate::tensor::Type;
 
@@ -11,8 +12,11 @@ pub type Shape = [usize; 4];
 /// No tensor may have more elements, which keeps all size arithmetic far from overflow.
 const MAX_ELEMENTS: usize = 1 << 40;
 
+/// In bytes, with gaps.
+const MAX_REACH: usize = 1 << 56;
+
 /// Where a tensor's elements lie in its storage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Layout {
     pub ty: Type,
     pub ne: Shape,
@@ -36,11 +40,40 @@ pub fn scaled(ne: Shape, factors: Shape) -> Shape {
     std::array::from_fn(|axis| ne[axis].saturating_mul(factors[axis]))
 }
 
+/// Whether `part`, repeated along each axis, makes up `whole`.
+pub fn tiles(part: Shape, whole: Shape) -> bool {
+    part.iter().zip(whole).all(|(part, whole)| whole.is_multiple_of(*part))
+}
+
 impl Layout {
     pub fn contiguous(ty: Type, ne: Shape) -> Result<Self> {
         check_shape(ty, ne)?;
         let row = ty.bytes_for(ne[0]);
         Ok(Self { ty, ne, nb: [ty.block_bytes(), row, row * ne[1], row * ne[1] * ne[2]], offset: 0 })
+    }
+
+    /// Fails for a layout from outside that size arithmetic or a decoder could not take. It may be empty.
+    pub fn check(&self) -> Result<()> {
+        let Self { ty, ne, nb, offset } = *self;
+        let at_least_one = |(axis, size): (usize, usize)| {
+            if size > 0 {
+                size
+            } else if axis == 0 {
+                ty.block_len()
+            } else {
+                1
+            }
+        };
+        check_shape(ty, std::array::from_fn(|axis| at_least_one((axis, ne[axis]))))?;
+        let reach =
+            ne.iter().zip(nb).fold(offset, |reach, (size, stride)| reach.saturating_add(size.saturating_mul(stride)));
+        ensure!(
+            reach <= MAX_REACH
+                && nb.iter().chain([&offset]).all(|bytes| bytes.is_multiple_of(ty.block_bytes()))
+                && (ty.block_len() == 1 || nb[0] == ty.block_bytes()),
+            "the strides {nb:?} and the offset {offset} do not fit the type {ty}"
+        );
+        Ok(())
     }
 
     /// The window of shape `ne` that starts `offset` bytes in and keeps this layout's row strides.
@@ -91,6 +124,9 @@ impl Layout {
 
     /// One past the last byte of storage that the tensor reaches.
     pub fn end(&self) -> usize {
+        if self.elements() == 0 {
+            return self.offset;
+        }
         self.row_start(self.rows() - 1) + (self.ne[0] / self.ty.block_len() - 1) * self.nb[0] + self.ty.block_bytes()
     }
 

@@ -6,5 +6,5 @@ mod layout;
 mod operand;
 
 pub use formats::Type;
-pub use layout::{Layout, Shape, check_permutation, row_index, row_number, scaled};
+pub use layout::{Layout, Shape, check_permutation, row_index, row_number, scaled, tiles};
 pub use operand::Operand;

@@ -28,6 +28,15 @@ impl<'a> Operand<'a> {
         Self { layout, data: Data::Computed(values) }
     }
 
+    pub fn layout(&self) -> &'a Layout {
+        self.layout
+    }
+
+    /// Whether these are the exact results of an op, which a backend has only approximately.
+    pub fn is_computed(&self) -> bool {
+        matches!(self.data, Data::Computed(_))
+    }
+
     pub fn ty(&self) -> Type {
         self.layout.ty
     }
@@ -39,12 +48,6 @@ impl<'a> Operand<'a> {
     /// Whether a row lies where it would in a tensor without gaps.
     pub fn has_packed_place(&self, row: usize) -> bool {
         self.layout.row_start(row) == self.layout.offset + row * self.layout.row_bytes()
-    }
-
-    /// The bytes of an input in logical order, without gaps.
-    pub fn bytes(&self) -> Option<Vec<u8>> {
-        let Data::Stored(storage) = self.data else { return None };
-        Some(self.layout.gather(storage))
     }
 
     /// Fills `values` with whole rows, starting at row `first`.

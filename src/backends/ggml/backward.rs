@@ -9,7 +9,8 @@ use super::builder::Built;
 use super::memory::Placed;
 use crate::backends::{Gradients, Loaded};
 use crate::ggml::Builder;
-use crate::ggml::api::{Handle, Tensor, function, symbol};
+use crate::ggml::api::Tensor;
+use crate::ggml::functions::*;
 use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, NodeId};
 use crate::tensor::Type;
@@ -31,21 +32,17 @@ impl Builder<'_> {
     fn differentiate(&self, built: &mut Built, inputs: &[NodeId]) -> Result<Backward> {
         let result = *built.tensors.last().context("the graph is empty")?;
         let scalar = self.tensor(Type::F32.ggml_id(), [1; 4]);
-        self.set(symbol!(ggml_set_loss), (scalar,))?;
-        inputs.iter().try_for_each(|&input| self.set(symbol!(ggml_set_param), (built.tensors[input],)))?;
-        // SAFETY: these have been the signatures since May 2025, and the context and its tensors are live.
+        self.set(ggml_set_loss, (scalar,))?;
+        inputs.iter().try_for_each(|&input| self.set(ggml_set_param, (built.tensors[input],)))?;
+        let library = self.api.library;
+        let (new_graph, gradient_of) = (library.get(ggml_new_graph_custom)?, library.get(ggml_graph_get_grad)?);
+        let expand_backward = library.get(ggml_build_backward_expand)?;
+        // SAFETY: the context and its tensors are live.
         unsafe {
-            let new_graph: unsafe extern "C" fn(Handle, usize, bool) -> Handle =
-                function(self.address(symbol!(ggml_new_graph_custom))?);
-            let expand_backward: unsafe extern "C" fn(Handle, Handle, Handle) =
-                function(self.address(symbol!(ggml_build_backward_expand))?);
-            let gradient_of: unsafe extern "C" fn(Handle, Tensor) -> Tensor =
-                function(self.address(symbol!(ggml_graph_get_grad))?);
-
             (*result.0).flags |= (*scalar.0).flags;
-            let graph = new_graph(self.context, GRAPH_NODES, true);
+            let graph = new_graph(self.context(), GRAPH_NODES, true);
             (self.api.ggml_build_forward_expand)(graph, result);
-            expand_backward(self.context, graph, std::ptr::null_mut());
+            expand_backward(self.context(), graph, std::ptr::null_mut());
             built.graph = graph;
 
             let readable = |&input: &NodeId| {
@@ -58,8 +55,7 @@ impl Builder<'_> {
                     (given.ty, given.ne) == (wanted.ty, wanted.ne),
                     "ggml gives a gradient of another shape or type"
                 );
-                let gradient =
-                    if given.nb == wanted.nb { gradient } else { self.node(symbol!(ggml_cont), (gradient,))? };
+                let gradient = if given.nb == wanted.nb { gradient } else { self.node(ggml_cont, (gradient,))? };
                 (self.api.ggml_build_forward_expand)(graph, gradient);
                 Ok(Some(gradient))
             };

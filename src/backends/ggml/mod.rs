@@ -7,13 +7,14 @@ mod buffers;
 mod builder;
 mod intercept;
 mod memory;
-mod overwrite;
+
+#[cfg(all(test, feature = "bundled"))]
+mod read_back;
 mod registry;
 mod repeat;
 mod rescue;
 mod scratch;
 mod staging;
-mod to_float;
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -24,10 +25,9 @@ pub use intercept::{Hook, Seen, Submission};
 
 use super::{Gradients, Loaded, Offer, Placement, Support, Target, WrongGraph};
 use crate::ggml::api::{Handle, function};
-use crate::ggml::{Builder, Tensor};
-use crate::ggml::{Device, REPACKED, Source};
+use crate::ggml::{Builder, Device, REPACKED, Source, Tensor};
 use crate::graph::inputs::Inputs;
-use crate::graph::{Graph, Input, NodeId};
+use crate::graph::{Graph, Input, LegacyPadding, NodeId};
 use crate::tensor::Type;
 use arena::{Arena, Spot};
 use arrangement::Arrangement;
@@ -101,8 +101,8 @@ impl Ggml {
 
     fn build(&mut self, spot: Spot, graph: &Graph, copied: &[NodeId]) -> Result<(Builder<'_>, Built)> {
         let builder = Builder::new(&self.registry.api, self.arena.at(spot));
-        let padded_rows = |input: &Input| match (input.legacy_padding, &self.source) {
-            (Some(padding), Source::Libraries(libraries))
+        let padded_rows = |padding: LegacyPadding| match &self.source {
+            Source::Libraries(libraries)
                 if *self.markers.entry(padding.marker).or_insert_with(|| libraries.contain(padding.marker)) =>
             {
                 padding.rows

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
-use crate::ggml::api::{Handle, Tensor, function, symbol};
-use crate::ggml::builder::Builder;
+use crate::ggml::Builder;
+use crate::ggml::api::Handle;
+use crate::ggml::functions::ggml_graph_add_node;
 
 /// What `ggml_new_graph` has room for.
 const GRAPH_NODES: usize = 2048;
@@ -13,10 +14,9 @@ impl Builder<'_> {
     ///
     /// Repeating all nodes, and not only the last, lets a backend fuse them in every run.
     pub(super) fn repeat(&self, graph: Handle, times: usize) -> Result<usize> {
-        let address = self.address(symbol!(ggml_graph_add_node))?;
-        // SAFETY: this is the function's signature, the graph is live, and it has room for the nodes.
+        let add = self.api.library.get(ggml_graph_add_node)?;
+        // SAFETY: the graph is live, and it has room for the nodes.
         unsafe {
-            let add = function::<unsafe extern "C" fn(Handle, Tensor)>(address);
             let nodes = (self.api.ggml_graph_n_nodes)(graph);
             let times = times.min(GRAPH_NODES / usize::try_from(nodes)?.max(1)).max(1);
             for index in (1..times).flat_map(|_| 0..nodes) {

@@ -6,6 +6,7 @@ mod input_bytes;
 mod judging;
 mod lists;
 mod models;
+mod ops;
 mod selectors;
 mod sweeps;
 mod variants;

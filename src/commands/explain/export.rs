@@ -81,7 +81,7 @@ fn native(ty: Type) -> Option<(Dtype, &'static str)> {
 fn operands(graph: &Graph) -> Vec<(String, NodeId)> {
     fn input_name(graph: &Graph, node: NodeId) -> Option<&str> {
         match &graph.nodes[node].kind {
-            Kind::Input(input) => Some(input.name),
+            Kind::Input(input) => Some(&*input.name),
             Kind::View { of, .. } => input_name(graph, *of),
             Kind::Op { .. } => None,
         }

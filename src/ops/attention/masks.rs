@@ -3,7 +3,7 @@
 use crate::graph::inputs::indices::below;
 use crate::graph::inputs::{Fill, uniform};
 use crate::numerics::precision::Functions;
-use crate::tensor::{Operand, row_number};
+use crate::tensor::{Layout, Operand, Shape, row_number, tiles};
 use crate::util::simd;
 use crate::util::simd::tuned;
 
@@ -60,6 +60,12 @@ pub fn causal(queries: usize, graded: bool) -> Fill {
 /// Whether a mask with `blind` hides every key from this query.
 pub fn is_blind(query: usize, sequence: usize) -> bool {
     (query + sequence).is_multiple_of(3)
+}
+
+/// Whether a mask has a row for each of a result's, which is `[keys, queries, heads, sequences]`.
+pub fn covers(mask: Layout, scores: Shape) -> bool {
+    let [keys, rows, heads, sequences] = mask.ne;
+    mask.ty.float().is_some() && keys == scores[0] && rows >= scores[1] && tiles([1, 1, heads, sequences], scores)
 }
 
 /// A mask repeats along heads and sequences, and may have more rows than there are queries.

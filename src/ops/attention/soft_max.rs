@@ -5,11 +5,12 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::masks::{self, Slope, softmax};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Context, Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING, Moments, Sum};
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::formats::Float;
 use crate::tensor::{Layout, Operand, Type, row_index, scaled};
 
@@ -17,6 +18,7 @@ pub const CASES: &[Definition] = &[Definition {
     name: "SOFT_MAX",
     forms: &["type=f32,ne=[10,5,4,3],mask=0,sinks=0,m_prec=f32,nr23=[1,1],scale=1.0,max_bias=0.0,inplace=0"],
     extras: "blind=0,mask_pad=0",
+    read: Some(read),
     build,
 }];
 
@@ -26,7 +28,6 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
         max_bias: params.real("max_bias"),
         masked: params.flag("mask")?,
         has_sinks: params.flag("sinks")?,
-        in_place: params.flag("inplace")?,
     };
     let (blind, mask_pad) = (params.flag("blind")?, params.size("mask_pad")?);
     ensure!(
@@ -49,7 +50,7 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     if op.has_sinks {
         sources.push(graph.input("sinks", Type::F32, [shape[2], 1, 1, 1], masks::sinks())?);
     }
-    graph.map(op, &sources, op.in_place).map(drop)
+    graph.map(op, &sources, params.flag("inplace")?).map(drop)
 }
 
 #[derive(Clone, Copy)]
@@ -58,7 +59,6 @@ pub struct SoftMax {
     max_bias: f32,
     masked: bool,
     has_sinks: bool,
-    in_place: bool,
 }
 
 /// The two addends of one row's logits, and its sink.
@@ -78,11 +78,7 @@ impl Logits {
 impl SoftMax {
     /// The plain softmax of each row.
     pub fn apply(graph: &mut Graph, logits: NodeId) -> Result<NodeId> {
-        graph.map(
-            Self { scale: 1.0, max_bias: 0.0, masked: false, has_sinks: false, in_place: false },
-            &[logits],
-            false,
-        )
+        graph.map(Self { scale: 1.0, max_bias: 0.0, masked: false, has_sinks: false }, &[logits], false)
     }
 
     fn logits(self, sources: &[Operand], row: usize) -> Logits {
@@ -142,17 +138,40 @@ impl SoftMax {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([a], [mask, sinks]) = node.with_optional()?;
+    node.maps(a)?;
+    node.fits(mask.is_none_or(|mask| masks::covers(mask, a.ne)) && sinks.is_none_or(|sinks| sinks.ne[0] == a.ne[2]))?;
+    let [scale, max_bias] = node.reals(0);
+    Ok(Box::new(SoftMax { scale, max_bias, masked: mask.is_some(), has_sinks: sinks.is_some() }))
+}
+
 impl Op for SoftMax {
     fn name(&self) -> &'static str {
         "SOFT_MAX"
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::reals([self.scale, self.max_bias])
+    }
+
+    fn slot(&self, position: usize) -> usize {
+        position + usize::from(position == 1 && !self.masked)
+    }
+
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        match slot {
+            0 => signal.fill(),
+            1 => masks::patchwork(true),
+            _ => masks::sinks(),
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        let constructor = if self.in_place { symbol!(ggml_soft_max_ext_inplace) } else { symbol!(ggml_soft_max_ext) };
-        let mask = if self.masked { sources[1] } else { Tensor::NONE };
-        let node = ggml.node(constructor, (sources[0], mask, self.scale, self.max_bias))?;
+        let mask = self.masked.then(|| sources[1]);
+        let node = ggml.node(ggml_soft_max_ext, (sources[0], mask, self.scale, self.max_bias))?;
         if self.has_sinks {
-            ggml.set(symbol!(ggml_soft_max_add_sinks), (node, sources[sources.len() - 1]))?;
+            ggml.set(ggml_soft_max_add_sinks, (node, sources[sources.len() - 1]))?;
         }
         Ok(node)
     }

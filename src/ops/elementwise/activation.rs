@@ -5,13 +5,14 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use anyhow::Result;
 
 use super::operand::{FAR, sweep};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Graph, Op, Params, RawNode, Reference};
 use crate::numerics::budget::functions::{f16_table, propagate};
 use crate::numerics::budget::{Allowance, F32_ROUNDING};
 use crate::numerics::precision::Functions;
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand};
 
 const FORMS: &[&str] = &["type=f32,ne_a=[128,2,2,2],v=0"];
@@ -21,30 +22,35 @@ pub const CASES: &[Definition] = &[
         name: "RELU",
         forms: FORMS,
         extras: "",
+        read: Some(read),
         build: |params, graph| build(Activation::Relu, params, graph),
     },
     Definition {
         name: "SILU",
         forms: FORMS,
         extras: "",
+        read: Some(read),
         build: |params, graph| build(Activation::Silu, params, graph),
     },
     Definition {
         name: "GELU",
         forms: FORMS,
         extras: "",
+        read: Some(read),
         build: |params, graph| build(Activation::Gelu, params, graph),
     },
     Definition {
         name: "GELU_ERF",
         forms: FORMS,
         extras: "",
+        read: Some(read),
         build: |params, graph| build(Activation::GeluErf, params, graph),
     },
     Definition {
         name: "GELU_QUICK",
         forms: FORMS,
         extras: "",
+        read: Some(read),
         build: |params, graph| build(Activation::GeluQuick, params, graph),
     },
 ];
@@ -116,6 +122,13 @@ impl Activation {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a] = node.all()?;
+    node.maps(a)?;
+    use Activation::*;
+    Ok(Box::new(node.among([Relu, Silu, Gelu, GeluErf, GeluQuick])))
+}
+
 impl Op for Activation {
     fn name(&self) -> &'static str {
         match self {
@@ -127,13 +140,21 @@ impl Op for Activation {
         }
     }
 
+    fn is_unary_or_glu(&self) -> bool {
+        true
+    }
+
+    fn fill(&self, _: usize, _: &RawNode, signal: Signal) -> Fill {
+        sweep(signal, FAR)
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let constructor = match self {
-            Self::Relu => symbol!(ggml_relu),
-            Self::Silu => symbol!(ggml_silu),
-            Self::Gelu => symbol!(ggml_gelu),
-            Self::GeluErf => symbol!(ggml_gelu_erf),
-            Self::GeluQuick => symbol!(ggml_gelu_quick),
+            Self::Relu => ggml_relu,
+            Self::Silu => ggml_silu,
+            Self::Gelu => ggml_gelu,
+            Self::GeluErf => ggml_gelu_erf,
+            Self::GeluQuick => ggml_gelu_quick,
         };
         ggml.node(constructor, (sources[0],))
     }

@@ -4,15 +4,15 @@ use anyhow::Result;
 
 use super::binary::Binary;
 use super::operand;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::Fill;
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::{Graph, Op, Params, RawNode, Reference};
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] =
-    &[Definition { name: "ADD1", forms: &["type=f32,ne=[10,5,4,3]"], extras: "b_f32=0", build }];
+    &[Definition { name: "ADD1", forms: &["type=f32,ne=[10,5,4,3]"], extras: "b_f32=0", read: Some(read), build }];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let a = operand::input(params, graph, params.signal()?.fill())?;
@@ -23,13 +23,20 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
 
 struct Add1;
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a, scalar] = node.all()?;
+    node.maps(a)?;
+    node.fits(scalar.elements() == 1)?;
+    Ok(Box::new(Add1))
+}
+
 impl Op for Add1 {
     fn name(&self) -> &'static str {
         "ADD1"
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_add1), (sources[0], sources[1]))
+        ggml.node(ggml_add1, (sources[0], sources[1]))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {

@@ -2,25 +2,49 @@
 
 use anyhow::{Result, ensure};
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::Fill;
-use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Context, Graph, NodeId, Op, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Allowances, Budget};
 use crate::ops::Definition;
 use crate::ops::movement::repeat::repeated_rows;
-use crate::symbol;
 use crate::tensor::formats::Float;
-use crate::tensor::{Layout, Operand, Type, scaled};
+use crate::tensor::{Layout, Operand, Type, scaled, tiles};
 use crate::util::simd::tuned;
 
 const FORMS: &[&str] = &["type=f32,ne=[10,10,1,1],nr=[1,1,1,1],nf=1,perm1=0,src_overlap=0"];
 const EXTRAS: &str = "b_f32=0";
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "ADD", forms: FORMS, extras: EXTRAS, build: |params, graph| build(Binary::Add, params, graph) },
-    Definition { name: "MUL", forms: FORMS, extras: EXTRAS, build: |params, graph| build(Binary::Mul, params, graph) },
-    Definition { name: "SUB", forms: FORMS, extras: EXTRAS, build: |params, graph| build(Binary::Sub, params, graph) },
-    Definition { name: "DIV", forms: FORMS, extras: EXTRAS, build: |params, graph| build(Binary::Div, params, graph) },
+    Definition {
+        name: "ADD",
+        forms: FORMS,
+        extras: EXTRAS,
+        read: Some(read),
+        build: |params, graph| build(Binary::Add, params, graph),
+    },
+    Definition {
+        name: "MUL",
+        forms: FORMS,
+        extras: EXTRAS,
+        read: Some(read),
+        build: |params, graph| build(Binary::Mul, params, graph),
+    },
+    Definition {
+        name: "SUB",
+        forms: FORMS,
+        extras: EXTRAS,
+        read: Some(read),
+        build: |params, graph| build(Binary::Sub, params, graph),
+    },
+    Definition {
+        name: "DIV",
+        forms: FORMS,
+        extras: EXTRAS,
+        read: Some(read),
+        build: |params, graph| build(Binary::Div, params, graph),
+    },
 ];
 
 fn build(op: Binary, params: &Params, graph: &mut Graph) -> Result<()> {
@@ -138,6 +162,13 @@ impl<'a> Partner<'a> {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a, b] = node.all()?;
+    node.maps(a)?;
+    node.fits(tiles(b.ne, a.ne))?;
+    Ok(Box::new(node.among([Binary::Add, Binary::Mul, Binary::Sub, Binary::Div])))
+}
+
 impl Op for Binary {
     fn name(&self) -> &'static str {
         match self {
@@ -148,12 +179,16 @@ impl Op for Binary {
         }
     }
 
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        if slot == 0 { signal.fill() } else { self.second_operand() }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let constructor = match self {
-            Self::Add => symbol!(ggml_add),
-            Self::Mul => symbol!(ggml_mul),
-            Self::Sub => symbol!(ggml_sub),
-            Self::Div => symbol!(ggml_div),
+            Self::Add => ggml_add,
+            Self::Mul => ggml_mul,
+            Self::Sub => ggml_sub,
+            Self::Div => ggml_div,
         };
         ggml.node(constructor, (sources[0], sources[1]))
     }

@@ -3,18 +3,19 @@
 use anyhow::{Result, ensure};
 
 use super::operand;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Context, Graph, Kind, NodeId, Op, Params, Reference};
+use crate::graph::{Context, Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::functions::propagate;
 use crate::numerics::budget::{Allowance, Budget};
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "CLAMP",
     forms: &["type=f32,ne=[10,5,4,3],min=-0.5,max=0.5"],
     extras: "v=0,inplace=0",
+    read: Some(read),
     build,
 }];
 
@@ -28,8 +29,6 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
 pub struct Clamp {
     min: f32,
     max: f32,
-    in_place: bool,
-    source_is_input: bool,
 }
 
 impl Clamp {
@@ -44,8 +43,8 @@ impl Clamp {
 
     fn apply_with(graph: &mut Graph, a: NodeId, min: f32, max: f32, in_place: bool) -> Result<NodeId> {
         ensure!(min <= max, "`min` cannot be above `max`");
-        let source_is_input = matches!(graph.nodes[graph.nodes[a].storage].kind, Kind::Input(_));
-        graph.map(Self { min, max, in_place, source_is_input }, &[a], in_place)
+
+        graph.map(Self { min, max }, &[a], in_place)
     }
 
     fn value(self, x: f64) -> f64 {
@@ -65,7 +64,7 @@ impl Clamp {
         let allowance = |(index, &x): (usize, &f64)| {
             if index >= first_misread {
                 let y = self.value(x);
-                if self.in_place {
+                if context.in_place {
                     // An element that the kernel misses keeps its value.
                     return Allowance { loss: (x - y).abs(), overflows: x.is_infinite(), ..Allowance::default() };
                 }
@@ -77,18 +76,34 @@ impl Clamp {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a] = node.all()?;
+    node.maps(a)?;
+    let [min, max] = node.reals(0);
+    node.fits(min <= max)?;
+    Ok(Box::new(Clamp { min, max }))
+}
+
 impl Op for Clamp {
     fn name(&self) -> &'static str {
         "CLAMP"
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::reals([self.min, self.max])
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         // `ggml_clamp` worked in place until it got a twin for that.
-        let has_twin = ggml.has(symbol!(ggml_clamp_inplace));
-        let constructor = if has_twin && self.in_place { symbol!(ggml_clamp_inplace) } else { symbol!(ggml_clamp) };
-        let needs_copy = !has_twin && !self.in_place && self.source_is_input;
-        let source = if needs_copy { ggml.node(symbol!(ggml_cont), (sources[0],))? } else { sources[0] };
-        ggml.node(constructor, (source, self.min, self.max))
+        let is_input = ggml.op_name(ggml.owner(sources[0])) == "NONE";
+        let needs_copy = is_input && !ggml.has(ggml_clamp_inplace);
+        let source = if needs_copy { ggml.node(ggml_cont, (sources[0],))? } else { sources[0] };
+        ggml.node(ggml_clamp, (source, self.min, self.max))
+    }
+
+    fn emit_onto(&self, ggml: &Builder, _: &[Tensor], target: Tensor) -> Result<Tensor> {
+        let constructor = if ggml.has(ggml_clamp_inplace) { ggml_clamp_inplace } else { ggml_clamp };
+        ggml.node(constructor, (target, self.min, self.max))
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {

@@ -15,25 +15,34 @@ use crate::tensor::{Type, scaled};
 const GATED: &[&str] = &["type=f32,ne=[128,2,2,2],swap=0,layout=packed,tail=\"\""];
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "RELU_SQR", forms: &["type=f32,ne=[128,2,2,2]"], extras: "", build: relu_sqr },
-    Definition { name: "SNAKE_FUSE", forms: &["type=f32,ne=[256,192,1,1]"], extras: "", build: snake },
-    Definition { name: "SOFTCAP", forms: &["type=f32,ne=[10,10,10,10],softcap=30.0"], extras: "", build: softcap },
+    Definition { name: "RELU_SQR", forms: &["type=f32,ne=[128,2,2,2]"], extras: "", read: None, build: relu_sqr },
+    Definition { name: "SNAKE_FUSE", forms: &["type=f32,ne=[256,192,1,1]"], extras: "", read: None, build: snake },
+    Definition {
+        name: "SOFTCAP",
+        forms: &["type=f32,ne=[10,10,10,10],softcap=30.0"],
+        extras: "",
+        read: None,
+        build: softcap,
+    },
     Definition {
         name: "SIGMOID_MUL",
         forms: GATED,
         extras: "",
+        read: None,
         build: |params, graph| gated(Unary::Sigmoid, params, graph),
     },
     Definition {
         name: "SILU_MUL",
         forms: GATED,
         extras: "",
+        read: None,
         build: |params, graph| gated(Activation::Silu, params, graph),
     },
     Definition {
         name: "SOFTPLUS_MUL",
         forms: GATED,
         extras: "",
+        read: None,
         build: |params, graph| gated(Unary::Softplus, params, graph),
     },
 ];

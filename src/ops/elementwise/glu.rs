@@ -4,37 +4,59 @@ use anyhow::{Result, ensure};
 
 use super::activation::{Activation, sigmoid, swish_error};
 use super::operand::{FAR, sweep};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Context, Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::functions::propagate;
 use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING};
 use crate::numerics::precision::Functions;
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, scaled};
 
 const FORMS: &[&str] = &["type=f32,ne_a=[128,2,2,2],v=0,swapped=0", "type=f32,ne_a=[128,2,2,2],v=0,split"];
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "REGLU", forms: FORMS, extras: "", build: |params, graph| build(Gate::Reglu, params, graph) },
-    Definition { name: "GEGLU", forms: FORMS, extras: "", build: |params, graph| build(Gate::Geglu, params, graph) },
-    Definition { name: "SWIGLU", forms: FORMS, extras: "", build: |params, graph| build(Gate::Swiglu, params, graph) },
+    Definition {
+        name: "REGLU",
+        forms: FORMS,
+        extras: "",
+        read: Some(read),
+        build: |params, graph| build(Gate::Reglu, params, graph),
+    },
+    Definition {
+        name: "GEGLU",
+        forms: FORMS,
+        extras: "",
+        read: Some(read),
+        build: |params, graph| build(Gate::Geglu, params, graph),
+    },
+    Definition {
+        name: "SWIGLU",
+        forms: FORMS,
+        extras: "",
+        read: Some(read),
+        build: |params, graph| build(Gate::Swiglu, params, graph),
+    },
     Definition {
         name: "GEGLU_ERF",
         forms: FORMS,
         extras: "",
+        read: Some(read),
         build: |params, graph| build(Gate::GegluErf, params, graph),
     },
     Definition {
         name: "GEGLU_QUICK",
         forms: FORMS,
         extras: "",
+        read: Some(read),
         build: |params, graph| build(Gate::GegluQuick, params, graph),
     },
     Definition {
         name: "SWIGLU_OAI",
         forms: &["type=f32,ne_a=[128,2,2,2],v=0,alpha=1.702,limit=7.0"],
         extras: "",
+        read: Some(read),
         build: |params, graph| {
             build(Gate::SwigluOai { alpha: params.real("alpha"), limit: params.real("limit") }, params, graph)
         },
@@ -43,6 +65,7 @@ pub const CASES: &[Definition] = &[
         name: "SWIGLU_CLAMP",
         forms: &["type=f32,ne_a=[128,2,2,2],v=0,limit=7.0"],
         extras: "",
+        read: Some(read),
         build: |params, graph| build(Gate::SwigluClamp { limit: params.real("limit") }, params, graph),
     },
 ];
@@ -177,6 +200,23 @@ impl Glu {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([a], [b]) = node.with_optional()?;
+    let ([swapped], [alpha, limit]) = (node.integers(1), node.reals(2));
+    let (oai, clamp) = (Gate::SwigluOai { alpha, limit }, Gate::SwigluClamp { limit });
+    let operands = match b {
+        Some(_) => Operands::Split,
+        None if swapped == 0 => Operands::GateThenUp,
+        None => Operands::UpThenGate,
+    };
+    let gates = [Gate::Reglu, Gate::Geglu, Gate::Swiglu, Gate::GegluErf, Gate::GegluQuick, oai, clamp];
+    let glu = node.among(gates.map(|gate| Glu { gate, operands }));
+    node.fits(limit >= 0.0 && b.map_or(glu.gate.activation().is_ok(), |b| b.ne == a.ne))?;
+    let width = if glu.is_split() { a.ne[0] } else { a.ne[0] / 2 };
+    node.maps(Layout { ne: [width, a.ne[1], a.ne[2], a.ne[3]], ..a })?;
+    Ok(Box::new(glu))
+}
+
 impl Op for Glu {
     fn name(&self) -> &'static str {
         match self.gate {
@@ -190,20 +230,35 @@ impl Op for Glu {
         }
     }
 
+    fn is_unary_or_glu(&self) -> bool {
+        true
+    }
+
+    fn op_params(&self) -> OpParams {
+        let constants = match self.gate {
+            Gate::SwigluOai { alpha, limit } => [alpha, limit],
+            Gate::SwigluClamp { limit } => [0.0, limit],
+            _ => [0.0; 2],
+        };
+        OpParams::integers([0, (self.operands == Operands::UpThenGate).into()]).and_reals(2, constants)
+    }
+
+    fn fill(&self, _: usize, _: &RawNode, signal: Signal) -> Fill {
+        sweep(signal, FAR)
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        let [split, halves, swapped] = match self.gate {
-            Gate::Reglu => [symbol!(ggml_reglu_split), symbol!(ggml_reglu), symbol!(ggml_reglu_swapped)],
-            Gate::Geglu => [symbol!(ggml_geglu_split), symbol!(ggml_geglu), symbol!(ggml_geglu_swapped)],
-            Gate::Swiglu => [symbol!(ggml_swiglu_split), symbol!(ggml_swiglu), symbol!(ggml_swiglu_swapped)],
-            Gate::GegluErf => [symbol!(ggml_geglu_erf_split), symbol!(ggml_geglu_erf), symbol!(ggml_geglu_erf_swapped)],
-            Gate::GegluQuick => {
-                [symbol!(ggml_geglu_quick_split), symbol!(ggml_geglu_quick), symbol!(ggml_geglu_quick_swapped)]
-            }
+        let (split, halves, swapped) = match self.gate {
+            Gate::Reglu => (ggml_reglu_split, ggml_reglu, ggml_reglu_swapped),
+            Gate::Geglu => (ggml_geglu_split, ggml_geglu, ggml_geglu_swapped),
+            Gate::Swiglu => (ggml_swiglu_split, ggml_swiglu, ggml_swiglu_swapped),
+            Gate::GegluErf => (ggml_geglu_erf_split, ggml_geglu_erf, ggml_geglu_erf_swapped),
+            Gate::GegluQuick => (ggml_geglu_quick_split, ggml_geglu_quick, ggml_geglu_quick_swapped),
             Gate::SwigluOai { alpha, limit } => {
-                return ggml.node(symbol!(ggml_swiglu_oai), (sources[0], sources[1], alpha, limit));
+                return ggml.node(ggml_swiglu_oai, (sources[0], sources[1], alpha, limit));
             }
             Gate::SwigluClamp { limit } => {
-                return ggml.node(symbol!(ggml_swiglu_clamp), (sources[0], sources[1], limit));
+                return ggml.node(ggml_swiglu_clamp, (sources[0], sources[1], limit));
             }
         };
         match self.operands {

@@ -3,31 +3,38 @@
 use anyhow::Result;
 
 use super::operand;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::functions::propagate;
 use crate::numerics::budget::{Allowance, F32_ROUNDING};
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "LEAKY_RELU",
     forms: &["type=f32,ne_a=[10,5,4,3],negative_slope=0.1"],
     extras: "inplace=1",
+    read: Some(read),
     build,
 }];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let a = operand::input(params, graph, params.signal()?.fill())?;
-    let op = LeakyRelu { slope: params.real("negative_slope"), in_place: params.flag("inplace")? };
-    graph.map(op, &[a], op.in_place).map(drop)
+    let op = LeakyRelu { slope: params.real("negative_slope") };
+    graph.map(op, &[a], params.flag("inplace")?).map(drop)
 }
 
 #[derive(Clone, Copy)]
 struct LeakyRelu {
     slope: f32,
-    in_place: bool,
+}
+
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a] = node.all()?;
+    node.maps(a)?;
+    let [slope] = node.reals(0);
+    Ok(Box::new(LeakyRelu { slope }))
 }
 
 impl Op for LeakyRelu {
@@ -35,8 +42,13 @@ impl Op for LeakyRelu {
         "LEAKY_RELU"
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::reals([self.slope])
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_leaky_relu), (sources[0], self.slope, self.in_place))
+        let in_place = false;
+        ggml.node(ggml_leaky_relu, (sources[0], self.slope, in_place))
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {

@@ -2,37 +2,44 @@
 
 use anyhow::Result;
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::{Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, F32_ROUNDING};
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "SCALE",
     forms: &["type=f32,ne=[10,10,10,10],scale=2.0,bias=0.0,inplace=0"],
     extras: "",
+    read: Some(read),
     build,
 }];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let a = graph.input("a", params.float_type("type")?, params.shape("ne")?, params.signal()?.fill())?;
-    let op = Scale { scale: params.real("scale"), bias: params.real("bias"), in_place: params.flag("inplace")? };
-    graph.map(op, &[a], op.in_place).map(drop)
+    let op = Scale { scale: params.real("scale"), bias: params.real("bias") };
+    graph.map(op, &[a], params.flag("inplace")?).map(drop)
 }
 
 #[derive(Clone, Copy)]
 pub struct Scale {
     pub scale: f32,
     pub bias: f32,
-    in_place: bool,
 }
 
 impl Scale {
     pub fn apply(graph: &mut Graph, a: NodeId, scale: f32, bias: f32) -> Result<NodeId> {
-        graph.map(Self { scale, bias, in_place: false }, &[a], false)
+        graph.map(Self { scale, bias }, &[a], false)
     }
+}
+
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a] = node.all()?;
+    node.maps(a)?;
+    let [scale, bias] = node.reals(0);
+    Ok(Box::new(Scale { scale, bias }))
 }
 
 impl Op for Scale {
@@ -40,13 +47,16 @@ impl Op for Scale {
         "SCALE"
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::reals([self.scale, self.bias])
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        // Older builds have only the forms without a bias.
-        match (self.bias == 0.0, self.in_place) {
-            (true, false) => ggml.node(symbol!(ggml_scale), (sources[0], self.scale)),
-            (true, true) => ggml.node(symbol!(ggml_scale_inplace), (sources[0], self.scale)),
-            (false, false) => ggml.node(symbol!(ggml_scale_bias), (sources[0], self.scale, self.bias)),
-            (false, true) => ggml.node(symbol!(ggml_scale_bias_inplace), (sources[0], self.scale, self.bias)),
+        // Older builds have only the form without a bias.
+        if self.bias == 0.0 {
+            ggml.node(ggml_scale, (sources[0], self.scale))
+        } else {
+            ggml.node(ggml_scale_bias, (sources[0], self.scale, self.bias))
         }
     }
 

@@ -4,13 +4,14 @@ use anyhow::Result;
 
 use super::activation::sigmoid;
 use super::operand::{self, FAR};
-use crate::ggml::{Builder, Symbol, Tensor};
-use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::ggml::functions::*;
+use crate::ggml::{Builder, Constructor, Tensor};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Context, Graph, NodeId, Op, Params, RawNode, Reference};
 use crate::numerics::budget::functions::{flushed_argument, propagate};
 use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING};
 use crate::numerics::precision::Functions;
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::formats::Float;
 use crate::tensor::{Layout, Operand, Type};
 
@@ -29,13 +30,16 @@ macro_rules! functions {
             name: $name,
             forms: &$forms,
             extras: $extras,
+            read: Some(read),
             build: |params, graph| build(Unary::$variant, params, graph),
         }),*];
 
         impl Unary {
-            fn in_ggml(self) -> (&'static str, Symbol) {
+            const ALL: &[Self] = &[$(Self::$variant),*];
+
+            fn in_ggml(self) -> (&'static str, Constructor<(Tensor,)>) {
                 match self {
-                    $(Self::$variant => ($name, symbol!($constructor))),*
+                    $(Self::$variant => ($name, $constructor)),*
                 }
             }
         }
@@ -67,15 +71,7 @@ functions! {
 }
 
 fn build(function: Unary, params: &Params, graph: &mut Graph) -> Result<()> {
-    // Backends differ in whether a result beyond f16 saturates, so only an amplitude asks for one.
-    let outgrows_f16 = matches!(function, Unary::Exp | Unary::Expm1) && params.ty("type") == Type::F16;
-    let fill = operand::sweep(params.signal()?, if outgrows_f16 { Float::F16.max().ln().floor() } else { FAR });
-    let fill = match function {
-        Unary::Sqrt => operand::adjusted(fill, f64::abs),
-        Unary::Log => operand::adjusted(fill, |x| if x == 0.0 { 1.0 } else { x.abs() }),
-        _ => fill,
-    };
-    let a = operand::input(params, graph, fill)?;
+    let a = operand::input(params, graph, function.arguments(params.signal()?, params.ty("type")))?;
     function.apply(graph, a).map(drop)
 }
 
@@ -93,6 +89,18 @@ pub fn cancellation_scale(arguments: &[f64]) -> f64 {
 impl Unary {
     pub fn apply(self, graph: &mut Graph, a: NodeId) -> Result<NodeId> {
         graph.map(self, &[a], false)
+    }
+
+    /// Values within the function's domain.
+    fn arguments(self, signal: Signal, ty: Type) -> Fill {
+        // Backends differ in whether a result beyond f16 saturates, so only an amplitude asks for one.
+        let outgrows_f16 = matches!(self, Self::Exp | Self::Expm1) && ty == Type::F16;
+        let fill = operand::sweep(signal, if outgrows_f16 { Float::F16.max().ln().floor() } else { FAR });
+        match self {
+            Self::Sqrt => operand::adjusted(fill, f64::abs),
+            Self::Log => operand::adjusted(fill, |x| if x == 0.0 { 1.0 } else { x.abs() }),
+            _ => fill,
+        }
     }
 
     pub fn value(self, x: f64) -> f64 {
@@ -163,9 +171,23 @@ impl Unary {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a] = node.all()?;
+    node.maps(a)?;
+    Ok(Box::new(node.among(Unary::ALL.iter().copied())))
+}
+
 impl Op for Unary {
     fn name(&self) -> &'static str {
         self.in_ggml().0
+    }
+
+    fn is_unary_or_glu(&self) -> bool {
+        true
+    }
+
+    fn fill(&self, _: usize, node: &RawNode, signal: Signal) -> Fill {
+        self.arguments(signal, node.result.ty)
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {

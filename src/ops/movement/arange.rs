@@ -2,33 +2,50 @@
 
 use anyhow::{Result, ensure};
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::Fill;
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::Allowance;
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::formats::Float;
-use crate::tensor::{Layout, Operand, Type};
+use crate::tensor::{Layout, Operand, Shape, Type};
 
-pub const CASES: &[Definition] =
-    &[Definition { name: "ARANGE", forms: &["type=f32,start=0.0,stop=10.0,step=1.0"], extras: "", build }];
+pub const CASES: &[Definition] = &[Definition {
+    name: "ARANGE",
+    forms: &["type=f32,start=0.0,stop=10.0,step=1.0"],
+    extras: "",
+    read: Some(read),
+    build,
+}];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let [start, stop, step] = ["start", "stop", "step"].map(|name| params.real(name));
     ensure!(params.ty("type") == Type::F32, "`type` must be f32");
-    ensure!(start < stop && step > 0.0, "`stop` must be above `start`, and `step` above zero");
-    // The length is defined by this calculation in f32.
-    let length = ((stop - start) / step).ceil() as usize;
-    // Every op of our graphs has a source. ggml is not told of this one.
-    let unused = graph.input("unused", Type::F32, [1; 4], Fill::uniform(-1.0, 1.0))?;
-    graph.apply(Arange { start, stop, step }, &[unused], Type::F32, [length, 1, 1, 1]).map(drop)
+    let op = Arange { start, stop, step };
+    graph.apply(op, &[], Type::F32, op.shape()?).map(drop)
 }
 
+#[derive(Clone, Copy)]
 struct Arange {
     start: f32,
     stop: f32,
     step: f32,
+}
+
+impl Arange {
+    fn shape(self) -> Result<Shape> {
+        let Self { start, stop, step } = self;
+        ensure!(start < stop && step > 0.0, "`stop` must be above `start`, and `step` above zero");
+        // The length is defined by this calculation in f32.
+        Ok([((stop - start) / step).ceil() as usize, 1, 1, 1])
+    }
+}
+
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([], [start, stop, step]) = (node.all()?, node.reals(0));
+    let op = Arange { start, stop, step };
+    node.gives(Type::F32, op.shape()?)?;
+    Ok(Box::new(op))
 }
 
 impl Op for Arange {
@@ -36,8 +53,12 @@ impl Op for Arange {
         "ARANGE"
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::reals([self.start, self.stop, self.step])
+    }
+
     fn emit(&self, ggml: &Builder, _: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_arange), (self.start, self.stop, self.step))
+        ggml.node(ggml_arange, (self.start, self.stop, self.step))
     }
 
     fn reference(&self, _: &[Operand], result: &Layout) -> Reference {
@@ -53,9 +74,5 @@ impl Op for Arange {
             };
             (0..length).map(|index| allowance(index as f64)).collect()
         })
-    }
-
-    fn share_read(&self, _: &[Layout]) -> f64 {
-        0.0
     }
 }

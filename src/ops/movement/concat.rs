@@ -3,15 +3,21 @@
 use anyhow::{Result, ensure};
 
 use super::convert;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::Budget;
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Shape, scaled};
 
-pub const CASES: &[Definition] =
-    &[Definition { name: "CONCAT", forms: &["type=f32,ne_a=[10,5,5,5],ne_b_d=5,dim=2,v=0"], extras: "", build }];
+pub const CASES: &[Definition] = &[Definition {
+    name: "CONCAT",
+    forms: &["type=f32,ne_a=[10,5,5,5],ne_b_d=5,dim=2,v=0"],
+    extras: "",
+    read: Some(read),
+    build,
+}];
 
 /// For each operand, the bits of `v` that make it a view, and how much larger the tensor behind it then is.
 const VIEWS: [[(usize, Shape); 2]; 2] =
@@ -44,13 +50,28 @@ fn interleave<T: Copy>(a: &[T], b: &[T], [a_run, b_run]: [usize; 2]) -> Vec<T> {
     a.chunks(a_run).zip(b.chunks(b_run)).flat_map(|(a, b)| [a, b]).collect::<Vec<_>>().concat()
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([a, b], [axis]) = (node.all()?, node.sizes(0)?);
+    node.fits(axis < 4 && a.ty == b.ty && (0..4).all(|other| other == axis || a.ne[other] == b.ne[other]))?;
+    node.gives(a.ty, std::array::from_fn(|other| a.ne[other] + if other == axis { b.ne[axis] } else { 0 }))?;
+    Ok(Box::new(Concat { axis }))
+}
+
 impl Op for Concat {
     fn name(&self) -> &'static str {
         "CONCAT"
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::integers([self.axis as i32])
+    }
+
+    fn fill(&self, _: usize, node: &RawNode, signal: Signal) -> Fill {
+        convert::source_fill(signal, node.result.ty)
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_concat), (sources[0], sources[1], self.axis as i32))
+        ggml.node(ggml_concat, (sources[0], sources[1], self.axis as i32))
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {

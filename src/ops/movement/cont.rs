@@ -3,23 +3,26 @@
 use anyhow::Result;
 
 use super::convert;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Graph, Op, Params, RawNode, Reference};
 use crate::ops::Definition;
-use crate::symbol;
-use crate::tensor::{Layout, Operand};
+use crate::tensor::{Layout, Operand, Shape};
 
 pub const CASES: &[Definition] = &[
     Definition {
         name: "CONT",
         forms: &["type=f32,ne=[10,10,10,1],use_view_slice=0,permute=[0,0,0,0]"],
         extras: "",
+        read: Some(read_cont),
         build: build_cont,
     },
     Definition {
         name: "DUP",
         forms: &["type=f32,ne=[10,10,20,1]", "type=f32,ne=[10,10,20,1],permute=[0,0,0,0]"],
         extras: "",
+        read: Some(read_dup),
         build: build_dup,
     },
 ];
@@ -36,7 +39,7 @@ fn build_cont(params: &Params, graph: &mut Graph) -> Result<()> {
         (UNPERMUTED, false) => graph.permute(stored, [1, 0, 2, 3])?,
         (axes, _) => graph.permute(stored, axes)?,
     };
-    Cont::apply(graph, view).map(drop)
+    graph.map(Cont { reshaped: None }, &[view], false).map(drop)
 }
 
 fn build_dup(params: &Params, graph: &mut Graph) -> Result<()> {
@@ -47,12 +50,22 @@ fn build_dup(params: &Params, graph: &mut Graph) -> Result<()> {
     graph.map(Dup, &[source], false).map(drop)
 }
 
-pub struct Cont;
+struct Cont {
+    /// The shape of the result, if that is not the source's.
+    reshaped: Option<Shape>,
+}
 
-impl Cont {
-    pub fn apply(graph: &mut Graph, source: NodeId) -> Result<NodeId> {
-        graph.map(Self, &[source], false)
-    }
+fn read_cont(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([a], shape) = (node.all()?, node.result.ne);
+    node.fits(a.elements() == node.result.elements())?;
+    node.gives(a.ty, shape)?;
+    Ok(Box::new(Cont { reshaped: (shape != a.ne).then_some(shape) }))
+}
+
+fn read_dup(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a] = node.all()?;
+    node.gives(a.ty, a.ne)?;
+    Ok(Box::new(Dup))
 }
 
 impl Op for Cont {
@@ -60,8 +73,15 @@ impl Op for Cont {
         "CONT"
     }
 
+    fn fill(&self, _: usize, node: &RawNode, signal: Signal) -> Fill {
+        convert::source_fill(signal, node.result.ty)
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_cont), (sources[0],))
+        match self.reshaped.map(|shape| shape.map(|size| size as i64)) {
+            Some([ne0, ne1, ne2, ne3]) => ggml.node(ggml_cont_4d, (sources[0], ne0, ne1, ne2, ne3)),
+            None => ggml.node(ggml_cont, (sources[0],)),
+        }
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
@@ -76,11 +96,15 @@ impl Op for Dup {
         "DUP"
     }
 
+    fn fill(&self, _: usize, node: &RawNode, signal: Signal) -> Fill {
+        convert::source_fill(signal, node.result.ty)
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_dup), (sources[0],))
+        ggml.node(ggml_dup, (sources[0],))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
-        Cont.reference(sources, result)
+        Cont { reshaped: None }.reference(sources, result)
     }
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::graph::inputs::{Distribution, Fill, Signal};
 use crate::graph::{Graph, NodeId, Params, Reference};
 use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING, quantise};
-use crate::tensor::Type;
+use crate::tensor::{Operand, Type};
 
 /// Data to be copied. By default it reaches all of a type's codes.
 pub fn source_fill(signal: Signal, ty: Type) -> Fill {
@@ -49,8 +49,13 @@ pub fn reference(mut values: Vec<f64>, from: Type, to: Type) -> Reference {
     Reference::new(values, |_| Budget::Exact)
 }
 
-/// A conversion to a real type of values that carry the errors of the op's first source.
-pub fn inexact(values: Vec<f64>, to: Type) -> Reference {
+/// All of the op's first source in another type. One that was computed has errors of its own, so it may round either way.
+pub fn whole(source: &Operand, to: Type) -> Reference {
+    let values = source.values().into_owned();
+    if source.is_computed() && !to.is_integer() { inexact(values, to) } else { reference(values, source.ty(), to) }
+}
+
+fn inexact(values: Vec<f64>, to: Type) -> Reference {
     Reference::new(values, move |context| {
         let (inherited, count) = (context.budgets[0], context.result.len());
         let Some(format) = to.block_format() else { return (0..count).map(|index| inherited.at(index)).collect() };

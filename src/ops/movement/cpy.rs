@@ -3,12 +3,12 @@
 use anyhow::{Result, ensure};
 
 use super::convert;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::Fill;
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Graph, NodeId, Op, Params, RawNode, Reference};
 use crate::ops::Definition;
-use crate::symbol;
-use crate::tensor::{Layout, Operand};
+use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "CPY",
@@ -18,6 +18,7 @@ pub const CASES: &[Definition] = &[Definition {
         "type_src=f32,type_dst=f32,ne_src=[256,4,4,4],ne_dst=[256,4,4,4],permute_src=[0,0,0,0],permute_dst=[0,0,0,0],_src_transpose=0,dst_alloc=[256,4,4,4]",
     ],
     extras: "",
+    read: Some(read),
     build,
 }];
 
@@ -41,40 +42,61 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
 
     let shape = if params.has("ne_dst") { params.shape("ne_dst")? } else { graph.shape(source) };
     let whole = if params.has("dst_alloc") { params.shape("dst_alloc")? } else { shape };
-    // Old contents that no source has, so that an element left out shows.
-    let stored = graph.input_within("destination", to, shape, whole, Fill::uniform(-3000.0, -2000.0))?;
+
+    let stored = graph.input_within("destination", to, shape, whole, old_contents())?;
     let destination = permute(graph, stored, "permute_dst")?;
     ensure!(
         graph.layout(source).elements() == graph.layout(destination).elements(),
         "`ne_src` and `ne_dst` differ in size"
     );
-    graph.apply_onto(Cpy, &[source, destination], destination);
+    graph.apply_onto(Cpy::Onto, &[source, destination], destination);
     Ok(())
 }
 
-struct Cpy;
+/// Values that no source has, so that an element left out shows.
+fn old_contents() -> Fill {
+    Fill::uniform(-3000.0, -2000.0)
+}
+
+pub enum Cpy {
+    /// Into the second source.
+    Onto,
+    /// Into memory of its own. ggml gives such a node itself as a second source, which ours leave out.
+    Cast(Type),
+}
+
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([source], [destination]) = node.with_optional()?;
+    let Layout { ty, ne, .. } = destination.unwrap_or(Layout { ne: source.ne, ..node.result });
+    node.gives(ty, ne)?;
+    node.fits(source.elements() == node.result.elements())?;
+    Ok(Box::new(if destination.is_some() { Cpy::Onto } else { Cpy::Cast(ty) }))
+}
 
 impl Op for Cpy {
     fn name(&self) -> &'static str {
         "CPY"
     }
 
+    fn destination(&self) -> Option<usize> {
+        matches!(self, Self::Onto).then_some(1)
+    }
+
+    fn fill(&self, slot: usize, node: &RawNode, signal: Signal) -> Fill {
+        match node.source(0) {
+            Some(source) if slot == 0 => convert::source_fill(signal, source.ty),
+            _ => old_contents(),
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_cpy), (sources[0], sources[1]))
+        match *self {
+            Self::Onto => ggml.node(ggml_cpy, (sources[0], sources[1])),
+            Self::Cast(ty) => ggml.node(ggml_cast, (sources[0], ty)),
+        }
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
-        convert::reference(sources[0].values().into_owned(), sources[0].ty(), result.ty)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::cases::Case;
-
-    #[test]
-    fn reals_must_fit_the_integers_that_they_become() {
-        assert!(Case::parse("CPY(type_dst=i32,amax=2e9)").is_ok());
-        assert!(Case::parse("CPY(type_dst=i32,amax=3e9)").is_err());
+        convert::whole(&sources[0], result.ty)
     }
 }

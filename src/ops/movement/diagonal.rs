@@ -3,28 +3,42 @@
 use anyhow::{Context as _, Result, ensure};
 
 use super::{convert, rearrange};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::Allowance;
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
 
 const MASK_FORMS: &[&str] = &["type=f32,ne=[10,10,3,2],n_past=5"];
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "DIAG", forms: &["type=f32,ne=[10,1,4,3]"], extras: "", build: build_diag },
-    Definition { name: "TRI", forms: &["type=f32,ne=[10,10,4,3],tri_type=0"], extras: "", build: build_tri },
+    Definition {
+        name: "DIAG",
+        forms: &["type=f32,ne=[10,1,4,3]"],
+        extras: "",
+        read: Some(read_diag),
+        build: build_diag,
+    },
+    Definition {
+        name: "TRI",
+        forms: &["type=f32,ne=[10,10,4,3],tri_type=0"],
+        extras: "",
+        read: Some(read_tri),
+        build: build_tri,
+    },
     Definition {
         name: "DIAG_MASK_INF",
         forms: MASK_FORMS,
         extras: "inplace=0",
+        read: Some(read_mask),
         build: |params, graph| build_mask(f64::NEG_INFINITY, params, graph),
     },
     Definition {
         name: "DIAG_MASK_ZERO",
         forms: MASK_FORMS,
         extras: "inplace=0",
+        read: Some(read_mask),
         build: |params, graph| build_mask(0.0, params, graph),
     },
 ];
@@ -49,10 +63,33 @@ fn build_mask(filler: f64, params: &Params, graph: &mut Graph) -> Result<()> {
     params.float_type("type")?;
     let past = i32::try_from(params.size("n_past")?).ok().context("`n_past` must be below 2^31")?;
     let (a, in_place) = (convert::source(params, graph, "ne")?, params.flag("inplace")?);
-    graph.map(DiagMask { filler, past, in_place }, &[a], in_place).map(drop)
+    graph.map(DiagMask { filler, past }, &[a], in_place).map(drop)
 }
 
 struct Diag;
+
+fn read_diag(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a] = node.all()?;
+    let [width, rows, ne2, ne3] = a.ne;
+    node.fits(rows == 1)?;
+    node.maps(Layout { ne: [width, width, ne2, ne3], ..a })?;
+    Ok(Box::new(Diag))
+}
+
+fn read_tri(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a] = node.all()?;
+    node.maps(a)?;
+    let [kind] = node.sizes(0)?;
+    node.fits(kind < TRIANGLES.len())?;
+    Ok(Box::new(Tri { kind }))
+}
+
+fn read_mask(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a] = node.all()?;
+    node.maps(a)?;
+    let [past] = node.sizes(0)?;
+    Ok(Box::new(node.among([0.0, f64::NEG_INFINITY].map(|filler| DiagMask { filler, past: past as i32 }))))
+}
 
 impl Op for Diag {
     fn name(&self) -> &'static str {
@@ -60,7 +97,7 @@ impl Op for Diag {
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_diag), (sources[0],))
+        ggml.node(ggml_diag, (sources[0],))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
@@ -81,8 +118,12 @@ impl Op for Tri {
         "TRI"
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::integers([self.kind as i32])
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_tri), (sources[0], self.kind as i32))
+        ggml.node(ggml_tri, (sources[0], self.kind as i32))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
@@ -95,7 +136,6 @@ impl Op for Tri {
 struct DiagMask {
     filler: f64,
     past: i32,
-    in_place: bool,
 }
 
 impl Op for DiagMask {
@@ -103,13 +143,12 @@ impl Op for DiagMask {
         if self.filler == 0.0 { "DIAG_MASK_ZERO" } else { "DIAG_MASK_INF" }
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::integers([self.past])
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        let constructor = match (self.filler == 0.0, self.in_place) {
-            (true, false) => symbol!(ggml_diag_mask_zero),
-            (true, true) => symbol!(ggml_diag_mask_zero_inplace),
-            (false, false) => symbol!(ggml_diag_mask_inf),
-            (false, true) => symbol!(ggml_diag_mask_inf_inplace),
-        };
+        let constructor = if self.filler == 0.0 { ggml_diag_mask_zero } else { ggml_diag_mask_inf };
         ggml.node(constructor, (sources[0], self.past))
     }
 

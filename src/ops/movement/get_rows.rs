@@ -3,16 +3,21 @@
 use anyhow::Result;
 
 use super::convert;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::indices;
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal, indices};
+use crate::graph::{Graph, NodeId, Op, Params, RawNode, Reference};
 use crate::numerics::budget::Budget;
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
 
-pub const CASES: &[Definition] =
-    &[Definition { name: "GET_ROWS", forms: &["type=f32,n=256,m=5,r=4,be1=1,be2=1,v=0"], extras: "", build }];
+pub const CASES: &[Definition] = &[Definition {
+    name: "GET_ROWS",
+    forms: &["type=f32,n=256,m=5,r=4,be1=1,be2=1,v=0"],
+    extras: "",
+    read: Some(read),
+    build,
+}];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let ty = params.ty("type");
@@ -30,14 +35,26 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     GetRows::apply(graph, table, rows).map(drop)
 }
 
+fn result_type(table: Type) -> Type {
+    if table == Type::I32 { Type::I32 } else { Type::F32 }
+}
+
 pub struct GetRows;
 
 impl GetRows {
     pub fn apply(graph: &mut Graph, table: NodeId, rows: NodeId) -> Result<NodeId> {
         let (table_layout, [count, batch1, batch2, _]) = (graph.layout(table), graph.shape(rows));
-        let ty = if table_layout.ty == Type::I32 { Type::I32 } else { Type::F32 };
-        graph.apply(Self, &[table, rows], ty, [table_layout.ne[0], count, batch1, batch2])
+
+        graph.apply(Self, &[table, rows], result_type(table_layout.ty), [table_layout.ne[0], count, batch1, batch2])
     }
+}
+
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [table, rows] = node.all()?;
+    let [count, batch1, batch2, batch3] = rows.ne;
+    node.fits(rows.ty == Type::I32 && batch3 == 1 && table.ne[2..] == [batch1, batch2])?;
+    node.gives(result_type(table.ty), [table.ne[0], count, batch1, batch2])?;
+    Ok(Box::new(GetRows))
 }
 
 impl Op for GetRows {
@@ -45,8 +62,15 @@ impl Op for GetRows {
         "GET_ROWS"
     }
 
+    fn fill(&self, slot: usize, node: &RawNode, signal: Signal) -> Fill {
+        match node.source(0) {
+            Some(table) if slot == 0 => convert::source_fill(signal, table.ty),
+            _ => indices::any(node.shape(0)[1]),
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_get_rows), (sources[0], sources[1]))
+        ggml.node(ggml_get_rows, (sources[0], sources[1]))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {

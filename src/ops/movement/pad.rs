@@ -3,10 +3,10 @@
 use anyhow::{Result, bail, ensure};
 
 use super::{convert, rearrange};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::{Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Shape, Type};
 
 pub const CASES: &[Definition] = &[
@@ -17,12 +17,14 @@ pub const CASES: &[Definition] = &[
             "type=f32,ne_a=[512,512,3,1],lp0=1,rp0=1,lp1=1,rp1=1,lp2=1,rp2=1,lp3=1,rp3=1,tfrm=0,circular=0",
         ],
         extras: "",
+        read: Some(read),
         build: build_pad,
     },
     Definition {
         name: "PAD_REFLECT_1D",
         forms: &["type=f32,ne_a=[512,34,2,1],pad_0=10,pad_1=9"],
         extras: "",
+        read: Some(read),
         build: build_reflect,
     },
 ];
@@ -89,9 +91,30 @@ impl Pad {
         let fits = self.before.into_iter().chain(self.after).all(|width| i32::try_from(width).is_ok());
         ensure!(fits, "a border must be narrower than 2^31");
         let Layout { ty, ne, .. } = graph.layout(a);
-        let padded = std::array::from_fn(|axis| self.before[axis] + ne[axis] + self.after[axis]);
-        graph.apply(self, &[a], ty, padded).map(drop)
+        graph.apply(self, &[a], ty, self.shape_for(ne)).map(drop)
     }
+
+    fn shape_for(self, source: Shape) -> Shape {
+        std::array::from_fn(|axis| self.before[axis] + source[axis] + self.after[axis])
+    }
+
+    fn widths(self) -> [[i32; 4]; 2] {
+        [self.before, self.after].map(|side| side.map(|width| width as i32))
+    }
+}
+
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([a], [l0, r0, l1, r1, l2, r2, l3, r3, circular]) = (node.all()?, node.sizes(0)?);
+    let border = if circular == 0 { Border::Zeros } else { Border::Circular };
+    let mirrored = Pad { border: Border::Mirrored, before: [l0, 0, 0, 0], after: [r0, 0, 0, 0] };
+    let mut pad = node.among([Pad { border, before: [l0, l1, l2, l3], after: [r0, r1, r2, r3] }, mirrored]);
+    node.fits(pad.border != Border::Mirrored || l0.max(r0) < a.ne[0])?;
+    if node.op_params == OpParams::default() && pad.border == Border::Zeros {
+        // Builds that pad only the ends have no op_params.
+        pad.after = std::array::from_fn(|axis| node.result.ne[axis].saturating_sub(a.ne[axis]));
+    }
+    node.maps(Layout { ne: pad.shape_for(a.ne), ..a })?;
+    Ok(Box::new(pad))
 }
 
 impl Op for Pad {
@@ -99,12 +122,17 @@ impl Op for Pad {
         if self.border == Border::Mirrored { "PAD_REFLECT_1D" } else { "PAD" }
     }
 
+    fn op_params(&self) -> OpParams {
+        let [[l0, l1, l2, l3], [r0, r1, r2, r3]] = self.widths();
+        OpParams::integers([l0, r0, l1, r1, l2, r2, l3, r3, (self.border == Border::Circular).into()])
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        let [[l0, l1, l2, l3], [r0, r1, r2, r3]] = [self.before, self.after].map(|side| side.map(|width| width as i32));
-        let [one_side, both_sides] = match self.border {
-            Border::Zeros => [symbol!(ggml_pad), symbol!(ggml_pad_ext)],
-            Border::Circular => [symbol!(ggml_pad_circular), symbol!(ggml_pad_ext_circular)],
-            Border::Mirrored => return ggml.node(symbol!(ggml_pad_reflect_1d), (sources[0], l0, r0)),
+        let [[l0, l1, l2, l3], [r0, r1, r2, r3]] = self.widths();
+        let (one_side, both_sides) = match self.border {
+            Border::Zeros => (ggml_pad, ggml_pad_ext),
+            Border::Circular => (ggml_pad_circular, ggml_pad_ext_circular),
+            Border::Mirrored => return ggml.node(ggml_pad_reflect_1d, (sources[0], l0, r0)),
         };
         if self.before == [0; 4] {
             ggml.node(one_side, (sources[0], r0, r1, r2, r3))

@@ -3,12 +3,12 @@
 use anyhow::{Result, bail, ensure};
 
 use super::{convert, rearrange};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::Fill;
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::Budget;
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Shape, Type};
 
 pub const CASES: &[Definition] = &[
@@ -16,12 +16,14 @@ pub const CASES: &[Definition] = &[
         name: "SET",
         forms: &["type_src=f32,type_dst=f32,ne=[6,5,4,3],dim=1,inplace=0"],
         extras: "strided=0",
+        read: Some(read),
         build: build_set,
     },
     Definition {
         name: "ACC",
         forms: &["type=f32,ne_a=[256,17,2,3],ne_b=[256,16,2,3],stride_dim=-1"],
         extras: "corner=[0,0,0,0],inplace=0",
+        read: Some(read),
         build: build_acc,
     },
 ];
@@ -89,17 +91,41 @@ impl Patch {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([a, b], [nb1, nb2, nb3, offset, in_place]) = (node.all()?, node.sizes(0)?);
+    let size = a.ty.block_bytes();
+    let part = Layout { nb: [size, nb1, nb2, nb3], offset, ..b };
+    part.check()?;
+    node.gives(a.ty, a.ne)?;
+    node.fits(a.ty == b.ty && a.ty.block_len() == 1 && part.end() <= a.elements() * size)?;
+    let patch = |adds| Patch { adds, start: offset / size, strides: part.nb, in_place: in_place != 0 };
+    Ok(Box::new(node.among([patch(false), patch(true)])))
+}
+
 impl Op for Patch {
     fn name(&self) -> &'static str {
         if self.adds { "ACC" } else { "SET" }
     }
 
+    fn op_params(&self) -> OpParams {
+        let [size, nb1, nb2, nb3] = self.strides;
+        OpParams::integers([nb1, nb2, nb3, self.start * size, self.in_place.into()].map(|value| value as i32))
+    }
+
+    fn destination(&self) -> Option<usize> {
+        self.in_place.then_some(0)
+    }
+
+    fn fill(&self, _: usize, node: &RawNode, signal: Signal) -> Fill {
+        convert::source_fill(signal, node.result.ty)
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let constructor = match (self.adds, self.in_place) {
-            (true, false) => symbol!(ggml_acc),
-            (true, true) => symbol!(ggml_acc_inplace),
-            (false, false) => symbol!(ggml_set),
-            (false, true) => symbol!(ggml_set_inplace),
+            (true, false) => ggml_acc,
+            (true, true) => ggml_acc_inplace,
+            (false, false) => ggml_set,
+            (false, true) => ggml_set_inplace,
         };
         let [size, nb1, nb2, nb3] = self.strides;
         ggml.node(constructor, (sources[0], sources[1], nb1, nb2, nb3, self.start * size))

@@ -2,14 +2,20 @@
 
 use anyhow::Result;
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Graph, NodeId, Op, Params, RawNode, Reference};
 use crate::ops::Definition;
-use crate::symbol;
-use crate::tensor::{Layout, Operand, Shape, row_index, row_number, scaled};
+use crate::tensor::{Layout, Operand, Shape, row_index, row_number, scaled, tiles};
 
-pub const CASES: &[Definition] =
-    &[Definition { name: "REPEAT", forms: &["type=f32,ne=[10,5,4,3],nr=[2,2,2,2]"], extras: "", build }];
+pub const CASES: &[Definition] = &[Definition {
+    name: "REPEAT",
+    forms: &["type=f32,ne=[10,5,4,3],nr=[2,2,2,2]"],
+    extras: "",
+    read: Some(read),
+    build,
+}];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let (ty, shape) = (params.ty("type"), params.shape("ne")?);
@@ -42,14 +48,25 @@ impl Repeat {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([a], shape) = (node.all()?, node.result.ne);
+    node.fits(tiles(a.ne, shape))?;
+    node.gives(a.ty, shape)?;
+    Ok(Box::new(Repeat { shape }))
+}
+
 impl Op for Repeat {
     fn name(&self) -> &'static str {
         "REPEAT"
     }
 
+    fn fill(&self, _: usize, node: &RawNode, signal: Signal) -> Fill {
+        super::convert::source_fill(signal, node.result.ty)
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let [ne0, ne1, ne2, ne3] = self.shape.map(|size| size as i64);
-        ggml.node(symbol!(ggml_repeat_4d), (sources[0], ne0, ne1, ne2, ne3))
+        ggml.node(ggml_repeat_4d, (sources[0], ne0, ne1, ne2, ne3))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {

@@ -3,16 +3,17 @@
 use anyhow::{Result, ensure};
 
 use super::{convert, rearrange};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Shape};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "ROLL",
     forms: &["shift0=3,shift1=-2,shift3=1,shift4=-1,permute=0"],
     extras: "type=f32,ne=[10,5,4,3]",
+    read: Some(read),
     build,
 }];
 
@@ -34,14 +35,24 @@ struct Roll {
     shifts: [i32; 4],
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a] = node.all()?;
+    node.maps(a)?;
+    Ok(Box::new(Roll { shifts: node.integers(0) }))
+}
+
 impl Op for Roll {
     fn name(&self) -> &'static str {
         "ROLL"
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::integers(self.shifts)
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let [shift0, shift1, shift2, shift3] = self.shifts;
-        ggml.node(symbol!(ggml_roll), (sources[0], shift0, shift1, shift2, shift3))
+        ggml.node(ggml_roll, (sources[0], shift0, shift1, shift2, shift3))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {

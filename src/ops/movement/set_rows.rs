@@ -4,18 +4,19 @@
 use anyhow::{Result, ensure};
 
 use super::convert;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::{Fill, indices};
-use crate::graph::{Context, Graph, Kind, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal, indices};
+use crate::graph::{Context, Graph, NodeId, Op, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Allowances, Budget};
 use crate::ops::Definition;
-use crate::symbol;
-use crate::tensor::{Layout, Operand, row_index, row_number, scaled};
+use crate::tensor::{Layout, Operand, Type, row_index, row_number, scaled, tiles};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "SET_ROWS",
     forms: &["type_src=f32,type_dst=f32,type_idx=i64,ne=[256,5,1,1],nr23=[1,1],r=2,v=0"],
     extras: "",
+    read: Some(read),
     build,
 }];
 
@@ -23,7 +24,7 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let (shape, [repeat2, repeat3], count) = (params.shape("ne")?, params.list("nr23")?, params.size("r")?);
     ensure!(count <= shape[1], "`r` is larger than the table");
     let whole @ [width, _, batch2, batch3] = scaled(shape, [1, 1, repeat2, repeat3]);
-    // Our tensors are never empty, so half of one row is a view that only ggml gets.
+    // An input is never empty, so half of one row is a view of that row.
     let takes_none = params.flag("v")? && count == 1;
     let taken = if params.flag("v")? && !takes_none { count / 2 } else { count };
 
@@ -33,34 +34,32 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
         graph.input_within("source", ty, [width, taken, batch2, batch3], [width, count, batch2, batch3], fill)?;
     let (ty, fill) = (params.ty("type_idx"), indices::distinct(shape[1]));
     let rows = graph.input_within("rows", ty, [taken, shape[2], shape[3], 1], [count, shape[2], shape[3], 1], fill)?;
-    if takes_none {
-        check_index_type(graph, rows)?;
-        let op = SetNoRows { source: graph.layout(source), rows: graph.layout(rows) };
-        graph.apply_onto(op, &[table, source, rows], table);
-    } else {
-        SetRows::apply(graph, table, source, rows)?;
-    }
-    Ok(())
+    let [source, rows] = if takes_none { [graph.emptied(source, 1), graph.emptied(rows, 0)] } else { [source, rows] };
+    SetRows::apply(graph, table, source, rows).map(drop)
 }
 
-fn check_index_type(graph: &Graph, rows: NodeId) -> Result<()> {
-    ensure!(matches!(graph.layout(rows).ty.name(), "i32" | "i64"), "`type_idx` must be i32 or i64");
-    Ok(())
+fn is_index(ty: Type) -> bool {
+    matches!(ty.name(), "i32" | "i64")
 }
 
-pub struct SetRows {
-    /// The source has errors of its own, so its values may round either way.
-    source_is_computed: bool,
-}
+/// Its sources are the new rows, their numbers, and the table.
+pub struct SetRows;
 
 impl SetRows {
     pub fn apply(graph: &mut Graph, table: NodeId, source: NodeId, rows: NodeId) -> Result<NodeId> {
-        check_index_type(graph, rows)?;
-        let owner = graph.nodes[source].storage;
-        let source_is_computed =
-            graph.nodes.iter().any(|node| node.storage == owner && matches!(node.kind, Kind::Op { .. }));
-        Ok(graph.apply_onto(Self { source_is_computed }, &[table, source, rows], table))
+        ensure!(is_index(graph.layout(rows).ty), "`type_idx` must be i32 or i64");
+        Ok(graph.apply_onto(Self, &[source, rows, table], table))
     }
+}
+
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [source, rows, table] = node.all()?;
+    let ([width, count, ne2, ne3], [_, period2, period3, _]) = (source.ne, rows.ne);
+    node.fits(source.ty.float().is_some() && is_index(rows.ty) && !table.ty.is_integer() && table.elements() > 0)?;
+    node.fits(table.ne == [width, table.ne[1], ne2, ne3] && count <= table.ne[1])?;
+    node.fits(rows.ne == [count, period2, period3, 1] && tiles([1, 1, period2, period3], table.ne))?;
+    node.gives(table.ty, table.ne)?;
+    Ok(Box::new(SetRows))
 }
 
 impl Op for SetRows {
@@ -68,18 +67,28 @@ impl Op for SetRows {
         "SET_ROWS"
     }
 
+    fn destination(&self) -> Option<usize> {
+        Some(2)
+    }
+
+    fn fill(&self, slot: usize, node: &RawNode, signal: Signal) -> Fill {
+        match slot {
+            0 => signal.fill(),
+            1 => indices::distinct(node.result.ne[1]),
+            _ => Fill::weights(),
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_set_rows), (sources[0], sources[1], sources[2]))
+        ggml.node(ggml_set_rows, (sources[2], sources[0], sources[1]))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
-        let (source, rows, width) = (&sources[1], sources[2].values(), result.ne[0]);
-        let [count, period2, period3, _] = sources[2].shape();
-        let written = if self.source_is_computed {
-            convert::inexact(source.values().into_owned(), result.ty)
-        } else {
-            convert::reference(source.values().into_owned(), source.ty(), result.ty)
-        };
+        if sources[0].layout().elements() == 0 {
+            return Reference::new(sources[2].values().into_owned(), |_| Budget::Exact);
+        }
+        let (source, rows, width) = (&sources[0], sources[1].values(), result.ne[0]);
+        let ([count, period2, period3, _], written) = (sources[1].shape(), convert::whole(source, result.ty));
         let start_of = |row| {
             let [r, i2, i3] = row_index(source.shape(), row);
             let target = rows[(i3 % period3 * period2 + i2 % period2) * count + r] as usize;
@@ -87,45 +96,16 @@ impl Op for SetRows {
         };
         let starts: Vec<usize> = (0..written.values.len() / width).map(start_of).collect();
 
-        let values = scatter(sources[0].values().into_owned(), &written.values, &starts);
-        Reference::new(values, move |context| {
-            let (sources, budgets) = (&context.sources[1..], &context.budgets[1..]);
-            match (written.model)(&Context { result: &written.values, sources, budgets, ..*context }) {
-                Budget::Each(Allowances::Bounds(bounds)) => {
-                    Budget::Each(Allowances::Bounds(scatter(vec![0.0; context.result.len()], &bounds, &starts)))
-                }
-                Budget::Each(Allowances::Whole(whole)) => {
-                    Budget::Each(scatter(vec![Allowance::default(); context.result.len()], &whole, &starts).into())
-                }
-                exact => exact,
+        let values = scatter(sources[2].values().into_owned(), &written.values, &starts);
+        Reference::new(values, move |context| match (written.model)(&Context { result: &written.values, ..*context }) {
+            Budget::Each(Allowances::Bounds(bounds)) => {
+                Budget::Each(Allowances::Bounds(scatter(vec![0.0; context.result.len()], &bounds, &starts)))
             }
+            Budget::Each(Allowances::Whole(whole)) => {
+                Budget::Each(scatter(vec![Allowance::default(); context.result.len()], &whole, &starts).into())
+            }
+            exact => exact,
         })
-    }
-}
-
-/// SET_ROWS with empty views of its source and its row numbers, which must leave the table as it was.
-struct SetNoRows {
-    source: Layout,
-    rows: Layout,
-}
-
-impl Op for SetNoRows {
-    fn name(&self) -> &'static str {
-        "SET_ROWS"
-    }
-
-    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        let emptied = |tensor: Tensor, mut layout: Layout, axis: usize| {
-            layout.ne[axis] = 0;
-            let ([ne0, ne1, ne2, ne3], [_, nb1, nb2, nb3]) = (layout.ne.map(|size| size as i64), layout.nb);
-            ggml.node(symbol!(ggml_view_4d), (tensor, ne0, ne1, ne2, ne3, nb1, nb2, nb3, 0usize))
-        };
-        let (source, rows) = (emptied(sources[1], self.source, 1)?, emptied(sources[2], self.rows, 0)?);
-        ggml.node(symbol!(ggml_set_rows), (sources[0], source, rows))
-    }
-
-    fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
-        Reference::new(sources[0].values().into_owned(), |_| Budget::Exact)
     }
 }
 

@@ -3,17 +3,18 @@
 
 use anyhow::{Context as _, Result, ensure};
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Context, Graph, Op, Params, Reference};
+use crate::graph::{Context, Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING};
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "TIMESTEP_EMBEDDING",
     forms: &["type=f32,ne_a=[2,1,1,1],dim=320,max_period=10000"],
     extras: "",
+    read: Some(read),
     build,
 }];
 
@@ -63,13 +64,24 @@ impl TimestepEmbedding {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([times], [width, max_period]) = (node.all()?, node.integers(0));
+    node.fits(times.rows() == 1 && width > 0 && max_period > 0)?;
+    node.gives(Type::F32, [width as usize, times.ne[0], 1, 1])?;
+    Ok(Box::new(TimestepEmbedding { width, max_period }))
+}
+
 impl Op for TimestepEmbedding {
     fn name(&self) -> &'static str {
         "TIMESTEP_EMBEDDING"
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::integers([self.width, self.max_period])
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_timestep_embedding), (sources[0], self.width, self.max_period))
+        ggml.node(ggml_timestep_embedding, (sources[0], self.width, self.max_period))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {

@@ -5,13 +5,13 @@ use rand::Rng as _;
 
 use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::{Distribution, Fill};
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::{Graph, Op, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING};
 use crate::ops::Definition;
 use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] =
-    &[Definition { name: "TO_FLOAT", forms: &["type=q4_0,ne=[1024,64,1,1]"], extras: "", build }];
+    &[Definition { name: "TO_FLOAT", forms: &["type=q4_0,ne=[1024,64,1,1]"], extras: "", read: Some(read), build }];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let (ty, shape, signal) = (params.real_type("type")?, params.shape("ne")?, params.signal()?);
@@ -35,8 +35,19 @@ fn any_bits(ty: Type) -> Fill {
 
 struct ToFloat(Type);
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a] = node.all()?;
+    node.fits(!a.ty.is_integer() && a.is_packed())?;
+    node.gives(Type::F32, a.ne)?;
+    Ok(Box::new(ToFloat(a.ty)))
+}
+
 impl Op for ToFloat {
     fn name(&self) -> &'static str {
+        "TO_FLOAT"
+    }
+
+    fn name_in_ggml(&self) -> &'static str {
         "CUSTOM"
     }
 

@@ -4,24 +4,34 @@
 use anyhow::{Result, ensure};
 
 use super::mul_mat::MulMat;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::Fill;
-use crate::graph::{Context, Graph, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Context, Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Budget, Sum};
 use crate::numerics::precision::Requests;
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type, scaled};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "MUL_MAT_HADAMARD",
     forms: &["type_a=f32,type_b=f32,m=64,n=4,k=64,bs=[1,1],nr=[1,1],per=[0,1,2,3],k_v=0,o=1,src_overlap=0"],
     extras: "",
+    read: None,
     build,
 }];
 
 /// `GGML_HINT_SRC0_IS_HADAMARD`.
-const HINT: i32 = 1;
+pub const HINT: i32 = 1;
+
+fn matrix() -> Fill {
+    Fill::rows(|row, values| {
+        let size = (values.len() as f64).sqrt().recip();
+        for (column, value) in values.iter_mut().enumerate() {
+            *value = if (row.index[0] & column).count_ones().is_multiple_of(2) { size } else { -size };
+        }
+    })
+}
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let [m, n, k, stored_k] = params.sizes(["m", "n", "k", "k_v"])?;
@@ -33,13 +43,7 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
         "`per`, `o` and `src_overlap` apply only to MUL_MAT"
     );
     let ([batch2, batch3], [repeat2, repeat3]) = (params.list("bs")?, params.list("nr")?);
-    let hadamard = Fill::rows(|row, values| {
-        let size = (values.len() as f64).sqrt().recip();
-        for (column, value) in values.iter_mut().enumerate() {
-            *value = if (row.index[0] & column).count_ones().is_multiple_of(2) { size } else { -size };
-        }
-    });
-    let a = graph.input("a", Type::F32, [k, k, batch2, batch3], hadamard)?;
+    let a = graph.input("a", Type::F32, [k, k, batch2, batch3], matrix())?;
     let shape = scaled([k, n, batch2, batch3], [1, 1, repeat2, repeat3]);
     let whole = [k.max(stored_k), n, shape[2], shape[3]];
     let b = graph.input_within("b", params.float_type("type_b")?, shape, whole, params.signal()?.fill())?;
@@ -66,14 +70,29 @@ fn with_long_runs(context: &Context, product: &Budget) -> Budget {
     Budget::Each(allowances.into())
 }
 
+/// `product` is the node without its hint.
+pub fn read(node: &RawNode, product: MulMat) -> Result<Box<dyn Op>> {
+    let ([k, m, ..], is_f32) = (node.shape(0), node.source(0).is_some_and(|a| a.ty == Type::F32));
+    node.fits(is_f32 && m == k && k.is_power_of_two())?;
+    Ok(Box::new(Hadamard(product)))
+}
+
 impl Op for Hadamard {
     fn name(&self) -> &'static str {
         self.0.name()
     }
 
+    fn op_params(&self) -> OpParams {
+        self.0.op_params().and_integers(1, [HINT])
+    }
+
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        if slot == 0 { matrix() } else { signal.fill() }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let node = self.0.emit(ggml, sources)?;
-        ggml.set(symbol!(ggml_mul_mat_set_hint), (node, HINT))?;
+        ggml.set(ggml_mul_mat_set_hint, (node, HINT))?;
         Ok(node)
     }
 

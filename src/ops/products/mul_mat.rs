@@ -2,19 +2,23 @@
 
 use anyhow::{Result, ensure};
 
+use super::hadamard;
 use super::product::{self, Pair};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, PRECISION_F32, Tensor};
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::precision::Requests;
 use crate::ops::Definition;
 use crate::ops::elementwise::binary::Binary;
 use crate::symbol;
-use crate::tensor::{Layout, Operand, Shape, Type, check_permutation, row_index, scaled};
+use crate::tensor::{Layout, Operand, Shape, Type, check_permutation, row_index, scaled, tiles};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "MUL_MAT",
     forms: &["type_a=f32,type_b=f32,m=32,n=32,k=256,bs=[1,1],nr=[1,1],per=[0,1,2,3],k_v=0,o=1,src_overlap=0"],
     extras: product::REQUESTS,
+    read: Some(read),
     build,
 }];
 
@@ -74,16 +78,36 @@ impl MulMat {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a, b] = node.all()?;
+    node.fits(product::can_multiply(a, b) && tiles([1, 1, a.ne[2], a.ne[3]], b.ne))?;
+    node.gives(Type::F32, [a.ne[1], b.ne[1], b.ne[2], b.ne[3]])?;
+    let op = MulMat { requests: product::requests(node) };
+    if node.integers(1) == [hadamard::HINT] { hadamard::read(node, op) } else { Ok(Box::new(op)) }
+}
+
 impl Op for MulMat {
     fn name(&self) -> &'static str {
         "MUL_MAT"
     }
 
+    fn op_params(&self) -> OpParams {
+        product::op_params(self.requests)
+    }
+
+    fn fill(&self, slot: usize, node: &RawNode, signal: Signal) -> Fill {
+        if slot == 0 {
+            signal.weights()
+        } else {
+            product::activations(signal, node.source(0).map_or(Type::F32, |a| a.ty))
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        let node = ggml.node(symbol!(ggml_mul_mat), (sources[0], sources[1]))?;
+        let node = ggml.node(ggml_mul_mat, (sources[0], sources[1]))?;
         let mut requests = self.requests;
         if requests.f32_accumulator && !ggml.has(symbol!(ggml_prec_set_acc)) {
-            ggml.set(symbol!(ggml_mul_mat_set_prec), (node, PRECISION_F32))?;
+            ggml.set(ggml_mul_mat_set_prec, (node, PRECISION_F32))?;
             requests.f32_accumulator = false;
         }
         product::request_precision(ggml, node, requests)

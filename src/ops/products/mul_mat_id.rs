@@ -3,15 +3,16 @@
 
 use anyhow::{Result, ensure};
 
+use super::mul_mat::MulMat;
 use super::product::{self, Pair};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::{Fill, indices};
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal, indices};
+use crate::graph::{Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Budget};
 use crate::numerics::precision::{Promise, Requests};
 use crate::ops::Definition;
 use crate::ops::elementwise::binary::Binary;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
 
 const EXTRAS: &str = "prec_acc=def,prec_src=def,bad_ids=0";
@@ -21,12 +22,14 @@ pub const CASES: &[Definition] = &[
         name: "MUL_MAT_ID",
         forms: &["type_a=f32,type_b=f32,n_mats=8,n_used=2,b=0,m=32,n=32,k=256"],
         extras: EXTRAS,
+        read: Some(read),
         build,
     },
     Definition {
         name: "MUL_MAT_ID_FUSION",
         forms: &["type_a=f32,type_b=f32,n_mats=8,n_used=2,b=0,m=32,n=32,k=256,o=1,mul=0"],
         extras: EXTRAS,
+        read: None,
         build,
     },
 ];
@@ -87,13 +90,34 @@ impl MulMatId {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [experts, b, ids] = node.all()?;
+    let ([_, m, count, batches], [used, tokens, ..]) = (experts.ne, ids.ne);
+    node.fits(product::can_multiply(experts, b) && batches == 1 && ids.ty == Type::I32 && ids.rows() == tokens)?;
+    node.fits(used <= count && used.is_multiple_of(b.ne[1]) && b.ne[2..] == [tokens, 1])?;
+    node.gives(Type::F32, [m, used, tokens, 1])?;
+    Ok(Box::new(MulMatId { requests: product::requests(node) }))
+}
+
 impl Op for MulMatId {
     fn name(&self) -> &'static str {
         "MUL_MAT_ID"
     }
 
+    fn op_params(&self) -> OpParams {
+        product::op_params(self.requests)
+    }
+
+    fn fill(&self, slot: usize, node: &RawNode, signal: Signal) -> Fill {
+        if slot < 2 {
+            MulMat { requests: self.requests }.fill(slot, node, signal)
+        } else {
+            indices::distinct(node.shape(0)[2])
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        let node = ggml.node(symbol!(ggml_mul_mat_id), (sources[0], sources[1], sources[2]))?;
+        let node = ggml.node(ggml_mul_mat_id, (sources[0], sources[1], sources[2]))?;
         product::request_precision(ggml, node, self.requests)
     }
 

@@ -3,17 +3,19 @@
 use anyhow::Result;
 
 use super::mul_mat::MulMat;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Context, Graph, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Context, Graph, Op, Params, RawNode, Reference};
 use crate::numerics::precision::Requests;
 use crate::ops::Definition;
-use crate::symbol;
-use crate::tensor::{Layout, Operand, Type, scaled};
+use crate::tensor::{Layout, Operand, Type, scaled, tiles};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "OUT_PROD",
     forms: &["type_a=f32,type_b=f32,m=256,n=16,k=16,bs=[1,1],nr=[1,1],trans_b=0"],
     extras: "v=0",
+    read: Some(read),
     build,
 }];
 
@@ -55,13 +57,26 @@ impl Transposed {
 
 struct OutProd;
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a, b] = node.all()?;
+    node.fits(
+        !a.ty.is_integer() && b.ty.float().is_some() && a.ne[1] == b.ne[1] && tiles([1, 1, a.ne[2], a.ne[3]], b.ne),
+    )?;
+    node.gives(Type::F32, [a.ne[0], b.ne[0], b.ne[2], b.ne[3]])?;
+    Ok(Box::new(OutProd))
+}
+
 impl Op for OutProd {
     fn name(&self) -> &'static str {
         "OUT_PROD"
     }
 
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        if slot == 0 { signal.weights() } else { signal.fill() }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_out_prod), (sources[0], sources[1]))
+        ggml.node(ggml_out_prod, (sources[0], sources[1]))
     }
 
     fn flops(&self, sources: &[Layout], result: &Layout) -> f64 {

@@ -7,24 +7,40 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, PRECISION_F32, Tensor};
 use crate::graph::inputs::{Distribution, Fill, Signal, probes};
-use crate::graph::{Context, Reference};
+use crate::graph::{Context, OpParams, RawNode, Reference};
 use crate::numerics::budget::dot::{Activations, WeightRow, WeightRows};
 use crate::numerics::budget::{Allowance, Budget};
 use crate::numerics::precision::Requests;
-use crate::symbol;
 use crate::tensor::formats::Group;
-use crate::tensor::{Operand, Type};
+use crate::tensor::{Layout, Operand, Type};
 
 pub const REQUESTS: &str = "prec_acc=def,prec_src=def";
 
+/// MUL_MAT and MUL_MAT_ID keep the request for their sums in slot 0, and that for their activations in slot 3.
+pub fn op_params(requests: Requests) -> OpParams {
+    let precision = |is_requested| if is_requested { PRECISION_F32 } else { 0 };
+    OpParams::integers([precision(requests.f32_accumulator), 0, 0, precision(requests.f32_activations)])
+}
+
+pub fn requests(node: &RawNode) -> Requests {
+    let [sums, _, _, activations] = node.integers(0);
+    Requests { f32_accumulator: sums == PRECISION_F32, f32_activations: activations == PRECISION_F32 }
+}
+
+/// Whether a product can take these weights and activations.
+pub fn can_multiply(weights: Layout, activations: Layout) -> bool {
+    !weights.ty.is_integer() && activations.ty.float().is_some() && weights.ne[0] == activations.ne[0]
+}
+
 pub fn request_precision(ggml: &Builder, node: Tensor, requests: Requests) -> Result<Tensor> {
     if requests.f32_accumulator {
-        ggml.set(symbol!(ggml_prec_set_acc), (node, PRECISION_F32))?;
+        ggml.set(ggml_prec_set_acc, (node, PRECISION_F32))?;
     }
     if requests.f32_activations {
-        ggml.set(symbol!(ggml_prec_set_src), (node, PRECISION_F32, 1i32))?;
+        ggml.set(ggml_prec_set_src, (node, PRECISION_F32, 1))?;
     }
     Ok(node)
 }

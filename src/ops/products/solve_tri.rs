@@ -2,33 +2,41 @@
 
 use anyhow::{Result, ensure};
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::{Fill, uniform};
-use crate::graph::{Context, Graph, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal, uniform};
+use crate::graph::{Context, Graph, Op, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Budget, Sum};
 use crate::numerics::precision::Accumulator;
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
 
-pub const CASES: &[Definition] =
-    &[Definition { name: "SOLVE_TRI", forms: &["type=f32,ne_lhs=[10,10,4,3],ne_rhs=[3,10,4,3]"], extras: "", build }];
+pub const CASES: &[Definition] = &[Definition {
+    name: "SOLVE_TRI",
+    forms: &["type=f32,ne_lhs=[10,10,4,3],ne_rhs=[3,10,4,3]"],
+    extras: "",
+    read: Some(read),
+    build,
+}];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let (lhs, rhs) = (params.shape("ne_lhs")?, params.shape("ne_rhs")?);
     ensure!(params.ty("type") == Type::F32, "ggml defines this op only for f32");
     ensure!(lhs[0] == lhs[1] && lhs[1..] == rhs[1..], "the shapes must be [n,n,a,b] and [k,n,a,b]");
-    // The condition of a triangle of like entries grows exponentially with its size. This one's stays small.
-    let triangle = Fill::rows(|row, values| {
+    let a = graph.input("a", Type::F32, lhs, triangle())?;
+    let b = graph.input("b", Type::F32, rhs, params.signal()?.fill())?;
+    graph.apply(SolveTri, &[a, b], Type::F32, rhs).map(drop)
+}
+
+/// The condition of a triangle of like entries grows exponentially with its size. This one's stays small.
+fn triangle() -> Fill {
+    Fill::rows(|row, values| {
         let (diagonal, size) = (row.index[0], (values.len() as f64).sqrt().recip());
         values.fill(0.0);
         uniform(row.rng, -size, size, &mut values[..diagonal]);
         uniform(row.rng, -0.5, 0.5, &mut values[diagonal..=diagonal]);
         values[diagonal] += 0.5f64.copysign(values[diagonal]);
-    });
-    let a = graph.input("a", Type::F32, lhs, triangle)?;
-    let b = graph.input("b", Type::F32, rhs, params.signal()?.fill())?;
-    graph.apply(SolveTri, &[a, b], Type::F32, rhs).map(drop)
+    })
 }
 
 /// Adds `weights[t]` times row `t` of `rows` to `sums`.
@@ -81,14 +89,25 @@ fn budget(context: &Context) -> Budget {
 
 struct SolveTri;
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a, b] = node.all()?;
+    node.fits(a.ne[0] == a.ne[1] && a.ne[1..] == b.ne[1..])?;
+    node.gives(Type::F32, b.ne)?;
+    Ok(Box::new(SolveTri))
+}
+
 impl Op for SolveTri {
     fn name(&self) -> &'static str {
         "SOLVE_TRI"
     }
 
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        if slot == 0 { triangle() } else { signal.fill() }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let (left, lower, unit_diagonal) = (true, true, false);
-        ggml.node(symbol!(ggml_solve_tri), (sources[0], sources[1], left, lower, unit_diagonal))
+        ggml.node(ggml_solve_tri, (sources[0], sources[1], left, lower, unit_diagonal))
     }
 
     fn flops(&self, sources: &[Layout], result: &Layout) -> f64 {

@@ -6,11 +6,12 @@
 use anyhow::{Result, ensure};
 
 use super::recurrence::{Recurrence, mostly_near, unit_rows};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::Fill;
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::rounded::{Math, Rounded};
-use crate::ops::formula::{read, row};
+use crate::ops::formula::{decode, row};
 use crate::ops::{Definition, formula};
 use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
@@ -19,6 +20,7 @@ pub const CASES: &[Definition] = &[Definition {
     name: "GATED_DELTA_NET",
     forms: &["type=f32,head_count=4,head_size=16,n_seq_tokens=1,n_seqs=1,v_repeat=1,permuted=0,kda=0,K=1"],
     extras: "g_min=-0.5,write_back=none,steps=8192",
+    read: Some(read),
     build,
 }];
 
@@ -52,7 +54,7 @@ struct DeltaNet(Recurrence);
 
 fn evaluate(recurrence: Recurrence, sources: &[Operand], math: Math) -> Vec<Rounded> {
     let (n, key_heads, gates) = (recurrence.depth, sources[1].shape()[1], sources[3].shape()[0]);
-    let [q, k, v, g, beta, initial] = read(sources);
+    let [q, k, v, g, beta, initial] = decode(sources);
     let scale = math.divide(1.0, math.sqrt((n as f64).into()));
     recurrence.run(&initial, |at, state, y| {
         let [q, k] = [&q, &k].map(|values| row(values, n, at.token * key_heads + at.head % key_heads));
@@ -66,14 +68,39 @@ fn evaluate(recurrence: Recurrence, sources: &[Operand], math: Math) -> Vec<Roun
     })
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([q, k, v, g, beta, state], [slots]) = (node.all()?, node.sizes(0)?);
+    let ([size, heads, tokens, sequences], key_heads) = (v.ne, k.ne[1]);
+    node.fits(q.ne == k.ne && k.ne == [size, key_heads, tokens, sequences] && heads.is_multiple_of(key_heads))?;
+    node.fits([1, size].contains(&g.ne[0]) && g.ne[1..] == v.ne[1..] && beta.ne == [1, heads, tokens, sequences])?;
+    // Builds before June 2026 have a flat state, some of them with its rows and columns exchanged.
+    ensure!(state.ne == [size, size, heads, sequences], "its state has an older layout");
+    let recurrence = Recurrence { sequences, tokens, heads, outputs: size, depth: size, slots: slots.max(1) };
+    recurrence.check(node)?;
+    Ok(Box::new(DeltaNet(recurrence)))
+}
+
 impl Op for DeltaNet {
     fn name(&self) -> &'static str {
         "GATED_DELTA_NET"
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::integers([self.0.slots as i32])
+    }
+
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        match slot {
+            0 | 1 => unit_rows(),
+            3 => mostly_near(0.0, -0.5),
+            4 => Fill::uniform(0.1, 1.0),
+            _ => signal.fill(),
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let ([q, k, v, g, beta, state], constructor) =
-            (std::array::from_fn(|index| sources[index]), symbol!(ggml_gated_delta_net));
+            (std::array::from_fn(|index| sources[index]), ggml_gated_delta_net);
         let Recurrence { sequences, heads, slots, .. } = self.0;
         if ggml.has(symbol!(ggml_lightning_indexer)) || !ggml.has(constructor) {
             return ggml.node(constructor, (q, k, v, g, beta, state, slots as i64));
@@ -83,7 +110,7 @@ impl Op for DeltaNet {
         ensure!(is_known, "the build's signature and state layout of ggml_gated_delta_net are not recognised");
         ensure!(slots == 1, "the build's ggml_gated_delta_net takes no number of snapshots");
         let flat = (state, (self.0.state_len() * heads) as i64, 1i64, sequences as i64);
-        ggml.node(constructor, (q, k, v, g, beta, ggml.node(symbol!(ggml_reshape_3d), flat)?))
+        ggml.node(ggml_gated_delta_net_without_snapshots, (q, k, v, g, beta, ggml.node(ggml_reshape_3d, flat)?))
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {

@@ -6,11 +6,12 @@
 
 use anyhow::{Result, ensure};
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::Fill;
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::{Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::rounded::{Math, Rounded};
-use crate::ops::formula::read;
+use crate::ops::formula::decode;
 use crate::ops::{Definition, formula};
 use crate::symbol;
 use crate::tensor::{Layout, Operand, Shape, Type, row_index, scaled};
@@ -18,8 +19,20 @@ use crate::tensor::{Layout, Operand, Shape, Type, row_index, scaled};
 const FORMS: &[&str] = &["n_embd=31,n_tokens=17"];
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "DSV4_HC_PRE", forms: FORMS, extras: "n_hc=4,gated=0,v=0", build: build_pre },
-    Definition { name: "DSV4_HC_POST", forms: FORMS, extras: "n_hc=4,identity=0,v=0", build: build_post },
+    Definition {
+        name: "DSV4_HC_PRE",
+        forms: FORMS,
+        extras: "n_hc=4,gated=0,v=0",
+        read: Some(read_pre),
+        build: build_pre,
+    },
+    Definition {
+        name: "DSV4_HC_POST",
+        forms: FORMS,
+        extras: "n_hc=4,identity=0,v=0",
+        read: Some(read_post),
+        build: build_post,
+    },
 ];
 
 fn input(params: &Params, graph: &mut Graph, name: &'static str, shape: Shape, fill: Fill) -> Result<NodeId> {
@@ -58,7 +71,7 @@ struct Pre {
 
 impl Pre {
     fn evaluate(self, sources: &[Operand], math: Math) -> Vec<Rounded> {
-        let ([width, streams, tokens, _], [x, weights]) = (sources[0].shape(), read(sources));
+        let ([width, streams, tokens, _], [x, weights]) = (sources[0].shape(), decode(sources));
         let element = |index: usize| {
             let (i, token) = (index % width, index / width);
             let rows = token * streams..(token + 1) * streams;
@@ -74,15 +87,36 @@ impl Pre {
     }
 }
 
+fn read_pre(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([x, weights], [scale]) = (node.all()?, node.reals(0));
+    let ([width, streams, tokens, last], gate_scale) = (x.ne, (node.integers(1) != [0]).then_some(scale));
+    node.fits(last == 1 && weights.ne == if gate_scale.is_some() { x.ne } else { [streams, tokens, 1, 1] })?;
+    node.gives(Type::F32, [width, tokens, 1, 1])?;
+    Ok(Box::new(Pre { gate_scale }))
+}
+
+fn read_post(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([x, residual, post], [comb]) = node.with_optional()?;
+    let [width, streams, tokens, _] = residual.ne;
+    node.fits(x.ne == [width, tokens, 1, 1] && post.ne == [streams, tokens, 1, 1] && residual.ne[3] == 1)?;
+    node.fits(comb.is_none_or(|comb| comb.ne == [streams, streams, tokens, 1]))?;
+    node.gives(Type::F32, residual.ne)?;
+    Ok(Box::new(Post))
+}
+
 impl Op for Pre {
     fn name(&self) -> &'static str {
         "DSV4_HC_PRE"
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::reals([self.gate_scale.unwrap_or(1.0)]).and_integers(1, [self.gate_scale.is_some().into()])
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         match self.gate_scale {
-            None => ggml.node(symbol!(ggml_dsv4_hc_pre), (sources[0], sources[1])),
-            Some(scale) => ggml.node(symbol!(ggml_dsv4_hc_pre_gated), (sources[0], sources[1], scale)),
+            None => ggml.node(ggml_dsv4_hc_pre, (sources[0], sources[1])),
+            Some(scale) => ggml.node(ggml_dsv4_hc_pre_gated, (sources[0], sources[1], scale)),
         }
     }
 
@@ -100,17 +134,17 @@ impl Op for Post {
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        let comb = sources.get(3).copied().unwrap_or(Tensor::NONE);
+        let comb = sources.get(3).copied();
         // Older builds need a comb. Those that have the gated DSV4_HC_PRE do not.
         let allows_none = ggml.has(symbol!(ggml_dsv4_hc_pre_gated));
-        ensure!(comb != Tensor::NONE || allows_none, "the build lacks ggml_dsv4_hc_post without a comb");
-        ggml.node(symbol!(ggml_dsv4_hc_post), (sources[0], sources[1], sources[2], comb))
+        ensure!(comb.is_some() || allows_none, "the build lacks ggml_dsv4_hc_post without a comb");
+        ggml.node(ggml_dsv4_hc_post, (sources[0], sources[1], sources[2], comb))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let result = *result;
         formula::reference(sources, move |sources, _| {
-            let ([width, streams, ..], [x, residual, post]) = (result.ne, read(sources));
+            let ([width, streams, ..], [x, residual, post]) = (result.ne, decode(sources));
             let comb = sources.get(3).map(Operand::values);
             let element = |index: usize| {
                 let (i, [stream, token, _]) = (index % width, row_index(result.ne, index / width));

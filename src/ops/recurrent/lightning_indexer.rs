@@ -5,15 +5,15 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::narrowing::Narrowing;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::{Fill, indices, uniform};
-use crate::graph::{Context, Graph, Op, Params, Reference};
+use crate::graph::{Context, Graph, Op, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Budget, Moments, SIGMAS, Sum};
 use crate::numerics::precision::Accumulator;
-use crate::ops::formula::{read, row};
+use crate::ops::formula::{decode, row};
 use crate::ops::products::product::multiply_rows;
 use crate::ops::{Definition, check_work};
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
 use crate::util::simd;
 use crate::util::simd::tuned;
@@ -22,6 +22,7 @@ pub const CASES: &[Definition] = &[Definition {
     name: "LIGHTNING_INDEXER",
     forms: &["hsk=128,nh=64,kv=256,nb=8,ns=1,nm=1,type_K=f16"],
     extras: "kv_view=0",
+    read: Some(read),
     build,
 }];
 
@@ -53,7 +54,7 @@ struct Indexer;
 /// The scores, and for each the sum of its heads' squared terms.
 fn scores(sources: &[Operand]) -> (Vec<f64>, Vec<f64>) {
     let ([depth, heads, tokens, streams], [keys, _, _, masks]) = (sources[0].shape(), sources[3].shape());
-    let [k, w] = read(&sources[1..]);
+    let [k, w] = decode(&sources[1..]);
     let [mut scores, mut energies] = [(); 2].map(|()| vec![0.0; keys * tokens * streams]);
     let rows = scores.par_chunks_mut(keys).zip(energies.par_chunks_mut(keys)).enumerate();
     let room = || (vec![0.0; heads * depth], vec![0.0; heads * keys]);
@@ -89,7 +90,7 @@ fn leverage(queries: &[f64], weights: &[f64]) -> Vec<f64> {
 
 fn budget(context: &Context, head_energies: &[f64]) -> Budget {
     let ([depth, heads, tokens, _], keys) = (context.sources[0].shape(), context.sources[1].shape()[2]);
-    let [k, w] = read(&context.sources[1..]);
+    let [k, w] = decode(&context.sources[1..]);
     let narrowing = Narrowing::of(context.arithmetic);
     let key_moments: Vec<Moments> = k.chunks(depth).map(Moments::of).collect();
     let squares: Vec<f64> = k.iter().map(|k| k * k).collect();
@@ -128,13 +129,22 @@ fn budget(context: &Context, head_energies: &[f64]) -> Budget {
     Budget::Each((0..context.result.len() / keys).into_par_iter().flat_map_iter(of_row).collect())
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [q, k, w, mask] = node.all()?;
+    let ([depth, heads, tokens, streams], keys, masks) = (q.ne, k.ne[2], mask.ne[3]);
+    node.fits(k.ne == [depth, 1, keys, streams] && w.ne == [heads, tokens, 1, streams])?;
+    node.fits(mask.ne == [keys, tokens, 1, masks] && streams.is_multiple_of(masks))?;
+    node.gives(Type::F32, [keys, tokens, 1, streams])?;
+    Ok(Box::new(Indexer))
+}
+
 impl Op for Indexer {
     fn name(&self) -> &'static str {
         "LIGHTNING_INDEXER"
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_lightning_indexer), (sources[0], sources[1], sources[2], sources[3]))
+        ggml.node(ggml_lightning_indexer, (sources[0], sources[1], sources[2], sources[3]))
     }
 
     fn flops(&self, sources: &[Layout], result: &Layout) -> f64 {

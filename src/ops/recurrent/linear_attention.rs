@@ -7,13 +7,13 @@
 use anyhow::Result;
 
 use super::recurrence::{Recurrence, mostly_near, unit_rows};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::Fill;
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::rounded::Rounded;
-use crate::ops::formula::{read, row};
+use crate::ops::formula::row;
 use crate::ops::{Definition, formula};
-use crate::symbol;
 use crate::tensor::{Layout, Operand};
 
 const FORMS: &[&str] = &["type=f32,head_count=32,head_size=64,n_seq_tokens=32,n_seqs=1"];
@@ -24,19 +24,25 @@ pub const CASES: &[Definition] = &[
         name: "RWKV_WKV6",
         forms: FORMS,
         extras: EXTRAS,
+        read: Some(read),
         build: |params, graph| build(Rule::Wkv6, params, graph),
     },
     Definition {
         name: "RWKV_WKV7",
         forms: FORMS,
         extras: EXTRAS,
+        read: Some(read),
         build: |params, graph| build(Rule::Wkv7, params, graph),
     },
     Definition {
         name: "GATED_LINEAR_ATTN",
         forms: FORMS,
         extras: EXTRAS,
-        build: |params, graph| build(Rule::Gated, params, graph),
+        read: Some(read),
+        build: |params, graph| {
+            let scale = (params.size("head_size")? as f32).sqrt().recip();
+            build(Rule::Gated { scale }, params, graph)
+        },
     },
 ];
 
@@ -44,30 +50,48 @@ fn build(rule: Rule, params: &Params, graph: &mut Graph) -> Result<()> {
     let (ty, signal) = (params.float_type("type")?, params.signal()?);
     let [heads, size, tokens, sequences] = params.sizes(["head_count", "head_size", "n_seq_tokens", "n_seqs"])?;
     let per_token = [size, heads, tokens.saturating_mul(sequences), 1];
-    let mut sources = vec![
-        graph.input("r", ty, per_token, Fill::uniform(-1.0, 1.0))?,
-        graph.input("w", ty, per_token, mostly_near(1.0, 0.5))?,
-        graph.input("k", ty, per_token, Fill::uniform(-1.0, 1.0))?,
-        graph.input("v", ty, per_token, signal.fill())?,
-        graph.input("state", ty, [(size * heads).saturating_mul(size), sequences, 1, 1], signal.fill())?,
-    ];
-    match rule {
-        Rule::Wkv6 => sources.push(graph.input("u", ty, [size, heads, 1, 1], Fill::uniform(-1.0, 1.0))?),
-        Rule::Wkv7 => {
-            sources
-                .extend([graph.input("a", ty, per_token, unit_rows())?, graph.input("b", ty, per_token, unit_rows())?]);
-        }
-        Rule::Gated => {}
+    let mut sources = vec![0; rule.sources().len()];
+    // The order in which inputs are made fixes their bytes.
+    for name in ["r", "w", "k", "v", "state", "u", "a", "b"].into_iter().filter(|name| rule.sources().contains(name)) {
+        let shape = match name {
+            "state" => [(size * heads).saturating_mul(size), sequences, 1, 1],
+            "u" => [size, heads, 1, 1],
+            _ => per_token,
+        };
+        sources[rule.position(name)] = graph.input(name, ty, shape, fill(name, signal))?;
     }
     let recurrence = Recurrence { sequences, tokens, heads, outputs: size, depth: size, slots: 1 };
     recurrence.apply(graph, LinearAttention { rule, recurrence }, &sources, Some(size * heads))
+}
+
+fn fill(name: &str, signal: Signal) -> Fill {
+    match name {
+        "w" => mostly_near(1.0, 0.5),
+        "v" | "state" => signal.fill(),
+        "a" | "b" => unit_rows(),
+        _ => Fill::uniform(-1.0, 1.0),
+    }
 }
 
 #[derive(Clone, Copy)]
 enum Rule {
     Wkv6,
     Wkv7,
-    Gated,
+    Gated { scale: f32 },
+}
+
+impl Rule {
+    fn sources(self) -> &'static [&'static str] {
+        match self {
+            Self::Wkv6 => &["k", "v", "r", "u", "w", "state"],
+            Self::Wkv7 => &["r", "w", "k", "v", "a", "b", "state"],
+            Self::Gated { .. } => &["k", "v", "r", "w", "state"],
+        }
+    }
+
+    fn position(self, name: &str) -> usize {
+        self.sources().iter().position(|source| *source == name).expect("the rule has this source")
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -84,14 +108,12 @@ fn decay_and_add(state: &mut [Rounded], w: &[f64], k: &[f64], v: &[f64]) {
 }
 
 impl LinearAttention {
-    fn scale(self) -> f32 {
-        (self.recurrence.depth as f32).sqrt().recip()
-    }
-
     fn evaluate(self, sources: &[Operand]) -> Vec<Rounded> {
         let n = self.recurrence.depth;
-        let [r, w, k, v, initial] = read(sources);
-        let others: Vec<_> = sources[5..].iter().map(Operand::values).collect();
+        let source = |name: &str| sources[self.rule.position(name)].values();
+        let [r, w, k, v, initial] = ["r", "w", "k", "v", "state"].map(source);
+        let others: Vec<_> =
+            ["u", "a", "b"].into_iter().filter(|name| self.rule.sources().contains(name)).map(source).collect();
         self.recurrence.run(&initial, |at, state, y| {
             let [r, w, k, v] = [&r, &w, &k, &v].map(|values| row(values, n, at.row));
             match self.rule {
@@ -102,10 +124,10 @@ impl LinearAttention {
                     }
                     decay_and_add(state, w, k, v);
                 }
-                Rule::Gated => {
+                Rule::Gated { scale } => {
                     decay_and_add(state, w, k, v);
                     for (j, y) in y.iter_mut().enumerate() {
-                        *y = (0..n).map(|i| state[i * n + j] * r[i] * f64::from(self.scale())).sum();
+                        *y = (0..n).map(|i| state[i * n + j] * r[i] * f64::from(scale)).sum();
                     }
                 }
                 Rule::Wkv7 => {
@@ -121,21 +143,52 @@ impl LinearAttention {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [scale] = node.reals(0);
+    let rule = match node.op.as_str() {
+        "RWKV_WKV6" => Rule::Wkv6,
+        "RWKV_WKV7" => Rule::Wkv7,
+        _ => Rule::Gated { scale },
+    };
+    let sources: Vec<Layout> = node.sources.iter().map_while(|source| *source).collect();
+    node.fits(sources.len() == rule.sources().len() && node.sources.iter().flatten().count() == sources.len())?;
+    let (per_token @ [size, heads, all_tokens, last], state) = (sources[0].ne, sources[rule.position("state")]);
+    let (sequences, fits) = (state.ne[1], |(name, source): (&&str, &Layout)| match *name {
+        "state" => source.elements() == size * size * heads * source.ne[1],
+        "u" => source.elements() == size * heads,
+        _ => source.ne == per_token,
+    });
+    node.fits(last == 1 && all_tokens.is_multiple_of(sequences) && rule.sources().iter().zip(&sources).all(fits))?;
+    let recurrence =
+        Recurrence { sequences, tokens: all_tokens / sequences, heads, outputs: size, depth: size, slots: 1 };
+    recurrence.check(node)?;
+    Ok(Box::new(LinearAttention { rule, recurrence }))
+}
+
 impl Op for LinearAttention {
     fn name(&self) -> &'static str {
         match self.rule {
             Rule::Wkv6 => "RWKV_WKV6",
             Rule::Wkv7 => "RWKV_WKV7",
-            Rule::Gated => "GATED_LINEAR_ATTN",
+            Rule::Gated { .. } => "GATED_LINEAR_ATTN",
         }
     }
 
+    fn op_params(&self) -> OpParams {
+        if let Rule::Gated { scale } = self.rule { OpParams::reals([scale]) } else { OpParams::default() }
+    }
+
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        fill(self.rule.sources()[slot], signal)
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        let [r, w, k, v, state] = std::array::from_fn(|index| sources[index]);
+        let source = |name| sources[self.rule.position(name)];
+        let [r, w, k, v, state] = ["r", "w", "k", "v", "state"].map(source);
         match self.rule {
-            Rule::Wkv6 => ggml.node(symbol!(ggml_rwkv_wkv6), (k, v, r, sources[5], w, state)),
-            Rule::Wkv7 => ggml.node(symbol!(ggml_rwkv_wkv7), (r, w, k, v, sources[5], sources[6], state)),
-            Rule::Gated => ggml.node(symbol!(ggml_gated_linear_attn), (k, v, r, w, state, self.scale())),
+            Rule::Wkv6 => ggml.node(ggml_rwkv_wkv6, (k, v, r, source("u"), w, state)),
+            Rule::Wkv7 => ggml.node(ggml_rwkv_wkv7, (r, w, k, v, source("a"), source("b"), state)),
+            Rule::Gated { scale } => ggml.node(ggml_gated_linear_attn, (k, v, r, w, state, scale)),
         }
     }
 

@@ -9,8 +9,7 @@ mod recurrence;
 mod sinkhorn;
 mod ssm_conv;
 mod ssm_scan;
-#[cfg(test)]
-mod tests;
+
 pub mod write_back;
 
 pub const FAMILY: super::Family = &[

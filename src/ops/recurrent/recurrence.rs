@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use crate::graph::inputs::{Fill, uniform, unit_interval};
-use crate::graph::{Graph, NodeId, Op};
+use crate::graph::{Graph, NodeId, Op, RawNode};
 use crate::numerics::budget::SIGMAS;
 use crate::numerics::budget::rounded::Rounded;
 use crate::ops::check_work;
@@ -46,6 +46,11 @@ impl Recurrence {
 
     fn result_len(&self, slots: usize) -> usize {
         (self.sequences * self.heads * self.state_len()).saturating_mul(slots).saturating_add(self.outputs_len())
+    }
+
+    /// Fails unless `node` has the result of this recurrence.
+    pub fn check(&self, node: &RawNode) -> Result<()> {
+        node.fits(node.result.ty == Type::F32 && node.result.elements() == self.result_len(self.slots))
     }
 
     /// Adds the op, whose result has rows of `width` or is one row. The case ends in the part that it must write.

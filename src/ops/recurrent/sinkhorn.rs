@@ -3,18 +3,23 @@
 
 use anyhow::{Result, ensure};
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::Fill;
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::rounded::{Math, Rounded};
-use crate::ops::formula::read;
+use crate::ops::formula::decode;
 use crate::ops::training::cross_entropy::soft_max;
 use crate::ops::{Definition, formula};
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
 
-pub const CASES: &[Definition] =
-    &[Definition { name: "DSV4_HC_COMB", forms: &["n_tokens=17,n_iter=4,eps=0.000001"], extras: "v=0", build }];
+pub const CASES: &[Definition] = &[Definition {
+    name: "DSV4_HC_COMB",
+    forms: &["n_tokens=17,n_iter=4,eps=0.000001"],
+    extras: "v=0",
+    read: Some(read),
+    build,
+}];
 
 /// ggml has the op for this many streams only.
 const STREAMS: usize = 4;
@@ -68,19 +73,30 @@ impl Sinkhorn {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([mixes, scale, base], [eps], [iterations]) = (node.all()?, node.reals(0), node.sizes(1)?);
+    node.fits(mixes.ne[0] == MIXES && scale.ne[0] >= 3 && base.ne[0] == MIXES && (1..=1000).contains(&iterations))?;
+    node.gives(Type::F32, [STREAMS, STREAMS, mixes.rows(), 1])?;
+    Ok(Box::new(Sinkhorn { iterations, eps }))
+}
+
 impl Op for Sinkhorn {
     fn name(&self) -> &'static str {
         "DSV4_HC_COMB"
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::reals([self.eps]).and_integers(1, [self.iterations as i32])
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_dsv4_hc_comb), (sources[0], sources[1], sources[2], self.eps, self.iterations as i32))
+        ggml.node(ggml_dsv4_hc_comb, (sources[0], sources[1], sources[2], self.eps, self.iterations as i32))
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
         let op = *self;
         formula::reference(sources, move |sources, math| {
-            let [mixes, scale, base] = read(sources);
+            let [mixes, scale, base] = decode(sources);
             let logits = |mixes: &[f64]| -> Vec<Rounded> {
                 (SKIPPED..MIXES).map(|index| Rounded::from(mixes[index]) * scale[2] + base[index]).collect()
             };

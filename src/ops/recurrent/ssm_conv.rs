@@ -3,15 +3,15 @@
 
 use anyhow::{Result, ensure};
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::Fill;
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Graph, NodeId, Op, Params, RawNode, Reference};
 use crate::numerics::budget::rounded::Rounded;
 use crate::ops::elementwise::activation::Activation;
 use crate::ops::elementwise::binary::Binary;
-use crate::ops::formula::{read, row};
+use crate::ops::formula::{decode, row};
 use crate::ops::{Definition, check_work, formula};
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type, row_index};
 
 pub const CASES: &[Definition] = &[
@@ -19,12 +19,14 @@ pub const CASES: &[Definition] = &[
         name: "SSM_CONV",
         forms: &["type=f32,ne_a=[8,256,1,1],ne_b=[4,256,1,1]"],
         extras: "v=0",
+        read: Some(read),
         build: |params, graph| convolve(params, graph).map(drop),
     },
     Definition {
         name: "SSM_CONV_BIAS_SILU",
         forms: &["type=f32,ne_a=[8,256,1,1],ne_b=[4,256,1,1],fuse_bias=1"],
         extras: "v=0",
+        read: None,
         build: build_fusion,
     },
 ];
@@ -57,19 +59,31 @@ fn build_fusion(params: &Params, graph: &mut Graph) -> Result<()> {
 
 struct Convolution;
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a, b] = node.all()?;
+    let ([columns, channels, sequences, last], taps) = (a.ne, b.ne[0]);
+    node.fits(last == 1 && b.ne == [taps, channels, 1, 1] && taps <= columns)?;
+    node.gives(Type::F32, [channels, columns - taps + 1, sequences, 1])?;
+    Ok(Box::new(Convolution))
+}
+
 impl Op for Convolution {
     fn name(&self) -> &'static str {
         "SSM_CONV"
     }
 
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        if slot == 0 { signal.fill() } else { signal.weights() }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_ssm_conv), (sources[0], sources[1]))
+        ggml.node(ggml_ssm_conv, (sources[0], sources[1]))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (result, columns, taps) = (*result, sources[0].shape()[0], sources[1].shape()[0]);
         formula::reference(sources, move |sources, _| {
-            let ([a, b], channels) = (read(sources), result.ne[0]);
+            let ([a, b], channels) = (decode(sources), result.ne[0]);
             let element = |index: usize| {
                 let (channel, [token, sequence, _]) = (index % channels, row_index(result.ne, index / channels));
                 let window = &row(&a, columns, sequence * channels + channel)[token..];

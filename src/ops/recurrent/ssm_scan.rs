@@ -9,12 +9,13 @@ use anyhow::{Result, ensure};
 
 use super::narrowing::Narrowing;
 use super::recurrence::{Recurrence, mostly_near};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::{Fill, indices, uniform};
-use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal, indices, uniform};
+use crate::graph::{Context, Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::rounded::{Math, Rounded};
 use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING, SIGMAS};
-use crate::ops::formula::{read, row};
+use crate::ops::formula::{decode, row};
 use crate::ops::{Definition, formula};
 use crate::symbol;
 use crate::tensor::{Layout, Operand, Shape, Type};
@@ -27,12 +28,14 @@ pub const CASES: &[Definition] = &[
         name: "SSM_SCAN",
         forms: &["type=f32,d_state=128,head_dim=64,n_head=16,n_group=2,n_seq_tokens=32,n_seqs=4,xbc_overlap=0,K=1"],
         extras: EXTRAS,
+        read: Some(read),
         build,
     },
     Definition {
         name: "SSM_SCAN_ROLLBACK",
         forms: &["type=f32,d_state=128,head_dim=64,n_head=16,n_group=2,n_seq_tokens=8,n_seqs=2,K=3"],
         extras: EXTRAS,
+        read: None,
         build,
     },
 ];
@@ -98,7 +101,7 @@ impl Scan {
     fn evaluate(self, sources: &[Operand], math: Math, narrowing: Option<Narrowing>) -> Vec<Rounded> {
         let Self { recurrence, groups, rates } = self;
         let Recurrence { tokens, heads, outputs: channels, depth, .. } = recurrence;
-        let [states, x, dt, a, b, c, ids] = read(sources);
+        let [states, x, dt, a, b, c, ids] = decode(sources);
         let state_of = |&id: &f64| row(&states, heads * recurrence.state_len(), id as usize);
         let initial: Vec<f64> = ids.iter().flat_map(state_of).copied().collect();
         let delta: Vec<Rounded> = dt.iter().map(|&dt| math.softplus(dt)).collect();
@@ -136,7 +139,7 @@ impl Scan {
         let Some(Narrowing { range, .. }) = narrowing else { return allowances.collect() };
 
         // B and C are at most 1, so only Δx can overflow. Underflow takes a little of it, or of what it multiplies.
-        let [_, x, dt] = read(context.sources);
+        let [_, x, dt] = decode(context.sources);
         let range_of = |owner: usize| {
             let inputs = recurrence.steps(owner).flat_map(|at| {
                 let delta = math.softplus(dt[at.row]);
@@ -151,9 +154,38 @@ impl Scan {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([state, x, dt, a, b, c, ids], [slots]) = (node.all()?, node.sizes(0)?);
+    let ([channels, heads, tokens, sequences], [depth, groups, ..], rates) = (x.ne, b.ne, a.ne[0]);
+    node.fits(
+        state.ne[..3] == [depth, channels, heads] && state.ne[3] >= sequences && dt.ne == [heads, tokens, sequences, 1],
+    )?;
+    node.fits([1, depth].contains(&rates) && a.ne[1..] == [heads, 1, 1] && heads.is_multiple_of(groups))?;
+    node.fits(
+        b.ne[2..] == [tokens, sequences] && c.ne == b.ne && (ids.ty, ids.ne) == (Type::I32, [sequences, 1, 1, 1]),
+    )?;
+    let recurrence = Recurrence { sequences, tokens, heads, outputs: channels, depth, slots: slots.max(1) };
+    recurrence.check(node)?;
+    Ok(Box::new(Scan { recurrence, groups, rates }))
+}
+
 impl Op for Scan {
     fn name(&self) -> &'static str {
         "SSM_SCAN"
+    }
+
+    fn op_params(&self) -> OpParams {
+        OpParams::integers([self.recurrence.slots as i32])
+    }
+
+    fn fill(&self, slot: usize, node: &RawNode, signal: Signal) -> Fill {
+        match slot {
+            0 | 1 => signal.fill(),
+            2 => Fill::uniform(DT_MIN, 2.0),
+            3 => mostly_near(-0.001, -1.0),
+            4 | 5 => Fill::uniform(-1.0, 1.0),
+            _ => indices::distinct(node.shape(0)[3]),
+        }
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
@@ -162,7 +194,7 @@ impl Op for Scan {
         // Builds from before the snapshots ignore the last argument. The size of their result then shows
         // that they lack more than one slot.
         let [state, x, dt, a, b, c, ids] = std::array::from_fn(|index| sources[index]);
-        ggml.node(symbol!(ggml_ssm_scan), (state, x, dt, a, b, c, ids, self.recurrence.slots as i64))
+        ggml.node(ggml_ssm_scan, (state, x, dt, a, b, c, ids, self.recurrence.slots as i64))
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {

@@ -3,11 +3,9 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::Inputs;
-use crate::graph::{Graph, Kind, NodeId, Op, Params, Reference, Tiling, Value};
-use crate::ops::movement::convert;
-use crate::symbol;
+use crate::graph::{Graph, Kind, NodeId, Params, Tiling, Value};
+use crate::ops::movement::cpy::Cpy;
 use crate::tensor::{Layout, Operand, Type};
 
 const TYPES: [&str; 4] = ["f32", "f16", "bf16", "q8_0"];
@@ -98,7 +96,8 @@ impl Series {
         let (flat, Self { ty, step: mut graph, state, .. }) = ([self.state_len(), 1, 1, 1], self);
         let (shape, mut recurrence) = (graph.shape(state), graph.nodes.pop().context("it has no op")?);
         graph.nodes[state].layout = Layout::contiguous(ty, flat)?;
-        let widened = graph.apply(Widen, &[state], Type::F32, flat)?;
+        // Every type of cache fits f32 exactly, which the recurrences' error models rely on.
+        let widened = graph.apply(Cpy::Cast(Type::F32), &[state], Type::F32, flat)?;
         let widened = graph.reshape(widened, shape)?;
 
         if let Kind::Op { sources, .. } = &mut recurrence.kind {
@@ -108,7 +107,7 @@ impl Series {
         recurrence.storage = result;
         graph.nodes.push(recurrence);
         let new_state = graph.strided(result, flat, [bytes; 3], end - bytes)?;
-        graph.apply_onto(Store, &[new_state, state], state);
+        graph.apply_onto(Cpy::Onto, &[new_state, state], state);
         Ok(graph)
     }
 }
@@ -122,37 +121,4 @@ fn with_long_memory(mut graph: Graph) -> Graph {
         }
     }
     graph
-}
-
-/// Every type of cache fits f32 exactly, which the recurrences' error models rely on.
-struct Widen;
-
-impl Op for Widen {
-    fn name(&self) -> &'static str {
-        "CPY"
-    }
-
-    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_cast), (sources[0], Type::F32.ggml_id()))
-    }
-
-    fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
-        convert::reference(sources[0].values().into_owned(), Type::F32, Type::F32)
-    }
-}
-
-struct Store;
-
-impl Op for Store {
-    fn name(&self) -> &'static str {
-        "CPY"
-    }
-
-    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_cpy), (sources[0], sources[1]))
-    }
-
-    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
-        convert::inexact(sources[0].values().into_owned(), result.ty)
-    }
 }

@@ -4,16 +4,16 @@
 use anyhow::Result;
 
 use super::sort::Sort;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::indices;
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal, indices};
+use crate::graph::{Graph, NodeId, Op, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Budget};
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] =
-    &[Definition { name: "COUNT_EQUAL", forms: &["type=f32,ne=[4,500,1,1]"], extras: "", build }];
+    &[Definition { name: "COUNT_EQUAL", forms: &["type=f32,ne=[4,500,1,1]"], extras: "", read: Some(read), build }];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let sources = [labels(params, graph, "a")?, labels(params, graph, "b")?];
@@ -36,13 +36,24 @@ fn labels(params: &Params, graph: &mut Graph, name: &'static str) -> Result<Node
 
 struct CountEqual;
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a, b] = node.all()?;
+    node.fits(a.ty == Type::I32 && (b.ty, b.ne) == (a.ty, a.ne))?;
+    node.gives("i64".parse()?, [1; 4])?;
+    Ok(Box::new(CountEqual))
+}
+
 impl Op for CountEqual {
     fn name(&self) -> &'static str {
         "COUNT_EQUAL"
     }
 
+    fn fill(&self, _: usize, _: &RawNode, _: Signal) -> Fill {
+        indices::any(2)
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_count_equal), (sources[0], sources[1]))
+        ggml.node(ggml_count_equal, (sources[0], sources[1]))
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {

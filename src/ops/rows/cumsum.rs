@@ -3,16 +3,16 @@
 use anyhow::{Result, ensure};
 
 use super::views;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::{Graph, Op, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, F32_ROUNDING, Sum, binary_grid};
 use crate::numerics::precision::Accumulator;
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] =
-    &[Definition { name: "CUMSUM", forms: &["type=f32,ne=[10,5,4,3]"], extras: "v=0", build }];
+    &[Definition { name: "CUMSUM", forms: &["type=f32,ne=[10,5,4,3]"], extras: "v=0", read: Some(read), build }];
 
 /// A parallel scan may take a prefix as the difference of two longer sums. These are the roundings of such
 /// sums that can reach one result: a tree over 1024 lanes, and the steps that join lanes, tiles and the carry.
@@ -43,13 +43,19 @@ fn allowances(terms: &[f64], prefixes: &[f64]) -> impl Iterator<Item = Allowance
     })
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a] = node.all()?;
+    node.maps(a)?;
+    Ok(Box::new(CumulativeSum))
+}
+
 impl Op for CumulativeSum {
     fn name(&self) -> &'static str {
         "CUMSUM"
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_cumsum), (sources[0],))
+        ggml.node(ggml_cumsum, (sources[0],))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {

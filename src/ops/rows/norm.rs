@@ -11,13 +11,13 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::Distribution;
-use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::graph::{Context, Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Allowances, Budget, F32_ROUNDING, Moments, SIGMAS, Sum};
-use crate::numerics::precision::{Accumulator, Arithmetic};
+use crate::numerics::precision::Accumulator;
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::formats::Float;
 use crate::tensor::{Layout, Operand, Shape};
 
@@ -26,31 +26,35 @@ pub const CASES: &[Definition] = &[
         name: "NORM",
         forms: &["type=f32,ne=[64,5,4,3],v=0,eps=0.000001,noncontig_rows=0"],
         extras: "",
+        read: Some(read),
         build: |params, graph| build(Kind::Layer, params, graph),
     },
     Definition {
         name: "RMS_NORM",
         forms: &["type=f32,ne=[64,5,4,3],v=0,eps=0.000001,inplace=0"],
         extras: "",
+        read: Some(read),
         build: |params, graph| build(Kind::Rms, params, graph),
     },
     Definition {
         name: "L2_NORM",
         forms: &["type=f32,ne=[64,5,4,3],eps=0.000001,v=0,noncontig_rows=0"],
         extras: "",
+        read: Some(read),
         build: |params, graph| build(Kind::L2, params, graph),
     },
     Definition {
         name: "GROUP_NORM",
         forms: &["type=f32,ne=[9,9,64,1],num_groups=32,eps=0.000001"],
         extras: "v=0",
+        read: Some(read),
         build: |params, graph| build(Kind::groups(params)?, params, graph),
     },
 ];
 
 fn build(kind: Kind, params: &Params, graph: &mut Graph) -> Result<()> {
     let is_set = |name| if params.has(name) { params.flag(name) } else { Ok(false) };
-    let op = Norm { in_place: is_set("inplace")?, ..Norm::new(kind, params)? };
+    let op = Norm::new(kind, params)?;
     let shape = params.shape("ne")?;
     let axes = if is_set("noncontig_rows")? { [1, 0, 2, 3] } else { [0, 1, 2, 3] };
     let is_level = match params.signal()?.dist {
@@ -65,7 +69,7 @@ fn build(kind: Kind, params: &Params, graph: &mut Graph) -> Result<()> {
     if params.flag("v")? {
         a = graph.window(a, shape.map(|size| size / 2), 0)?;
     }
-    op.apply(graph, a).map(drop)
+    graph.map(op, &[a], is_set("inplace")?).map(drop)
 }
 
 /// What equal terms add to the error of a running f32 sum. They all round the same way, so each value's error counts
@@ -98,20 +102,16 @@ impl Kind {
 pub struct Norm {
     kind: Kind,
     eps: f32,
-    in_place: bool,
-    /// The elements of a row are not side by side, so a kernel may sum them one at a time.
-    strided: bool,
 }
 
 impl Norm {
     pub fn new(kind: Kind, params: &Params) -> Result<Self> {
         ensure!(params.real("eps") >= 0.0, "`eps` cannot be negative");
-        Ok(Self { kind, eps: params.real("eps"), in_place: false, strided: false })
+        Ok(Self { kind, eps: params.real("eps") })
     }
 
     pub fn apply(self, graph: &mut Graph, a: NodeId) -> Result<NodeId> {
-        let Layout { ty, nb, .. } = graph.layout(a);
-        graph.map(Self { strided: nb[0] != ty.block_bytes(), ..self }, &[a], self.in_place)
+        graph.map(self, &[a], false)
     }
 
     fn is_centred(self) -> bool {
@@ -148,11 +148,13 @@ impl Norm {
     }
 
     /// The error of the mean of `terms`.
-    fn mean_error(self, arithmetic: &Arithmetic, terms: impl Iterator<Item = f64>) -> f64 {
-        let accumulator = if self.strided { Accumulator::default() } else { arithmetic.reduction };
+    fn mean_error(context: &Context, terms: impl Iterator<Item = f64>) -> f64 {
+        // A kernel may sum elements that are not side by side one at a time.
+        let (arithmetic, strided) = (context.arithmetic, !context.sources[0].layout().is_packed_on(0));
+        let accumulator = if strided { Accumulator::default() } else { arithmetic.reduction };
         let terms: Vec<f64> = terms.collect();
         let moments = Moments::of(&terms);
-        let drift = if self.strided { drift_of_repeats(terms) } else { 0.0 };
+        let drift = if strided { drift_of_repeats(terms) } else { 0.0 };
         let sum = Sum { terms: moments.count, energy: moments.squares, total: moments.sum.abs(), grid: 0.0 };
         (sum.allowance(accumulator).reach() + drift + sum.total * arithmetic.functions.divide_error()) / sum.terms
     }
@@ -165,16 +167,17 @@ impl Norm {
     }
 
     /// The errors of the norm's own arithmetic.
-    fn allowances(self, arithmetic: &Arithmetic, span: &[f64], results: &[f64]) -> Vec<Allowance> {
+    fn allowances(self, context: &Context, span: &[f64], results: &[f64]) -> Vec<Allowance> {
+        let arithmetic = context.arithmetic;
         let (mean, variance) = self.statistics(span, span.len());
-        let shift = if self.is_centred() { self.mean_error(arithmetic, span.iter().copied()) } else { 0.0 };
+        let shift = if self.is_centred() { Self::mean_error(context, span.iter().copied()) } else { 0.0 };
         let squares = span.iter().map(|x| (x - mean) * (x - mean));
-        let variance_error = self.mean_error(arithmetic, squares) * self.weight(span) + shift * shift;
+        let variance_error = Self::mean_error(context, squares) * self.weight(span) + shift * shift;
         let relative = variance_error / variance / 2.0 + 2.0 * arithmetic.functions.divide_error() + 4.0 * F32_ROUNDING;
 
         // A variance that is computed as E[x²] - E[x]².
         let cancelled = if arithmetic.has_defect("one-pass-variance") {
-            (self.mean_error(arithmetic, span.iter().map(|x| x * x)) + 2.0 * mean.abs() * shift) / variance
+            (Self::mean_error(context, span.iter().map(|x| x * x)) + 2.0 * mean.abs() * shift) / variance
         } else {
             0.0
         };
@@ -217,7 +220,7 @@ impl Norm {
         let mut allowances = Allowances::Bounds(Vec::with_capacity(source.len()));
         for range in self.spans(shape) {
             let (span, results) = (&source[range.clone()], &context.result[range.clone()]);
-            let mut own = self.allowances(context.arithmetic, span, results);
+            let mut own = self.allowances(context, span, results);
             if let Budget::Each(errors) = context.budgets[0] {
                 let errors = errors.part(range);
                 let inherited = self.inherited(span, results, &errors);
@@ -242,6 +245,17 @@ impl Norm {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [a] = node.all()?;
+    node.maps(a)?;
+    let ([eps, group_eps], [groups]) = (node.reals(0), node.integers(0));
+    let kinds =
+        [(Kind::Layer, eps), (Kind::Rms, eps), (Kind::L2, eps), (Kind::Groups(groups.max(0) as usize), group_eps)];
+    let norm = node.among(kinds.map(|(kind, eps)| Norm { kind, eps }));
+    node.fits(norm.eps >= 0.0 && norm.kind != Kind::Groups(0))?;
+    Ok(Box::new(norm))
+}
+
 impl Op for Norm {
     fn name(&self) -> &'static str {
         match self.kind {
@@ -252,13 +266,20 @@ impl Op for Norm {
         }
     }
 
+    fn op_params(&self) -> OpParams {
+        match self.kind {
+            Kind::Groups(groups) => OpParams::integers([groups as i32]).and_reals(1, [self.eps]),
+            _ => OpParams::reals([self.eps]),
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let constructor = match self.kind {
-            Kind::Layer => symbol!(ggml_norm),
-            Kind::Rms if self.in_place => symbol!(ggml_rms_norm_inplace),
-            Kind::Rms => symbol!(ggml_rms_norm),
-            Kind::L2 => symbol!(ggml_l2_norm),
-            Kind::Groups(groups) => return ggml.node(symbol!(ggml_group_norm), (sources[0], groups as i32, self.eps)),
+            Kind::Layer => ggml_norm,
+
+            Kind::Rms => ggml_rms_norm,
+            Kind::L2 => ggml_l2_norm,
+            Kind::Groups(groups) => return ggml.node(ggml_group_norm, (sources[0], groups as i32, self.eps)),
         };
         ggml.node(constructor, (sources[0], self.eps))
     }
@@ -267,16 +288,5 @@ impl Op for Norm {
         let (norm, mut values) = (*self, sources[0].values().into_owned());
         norm.spans(result.ne).for_each(|span| norm.normalise(&mut values[span.clone()], span.len()));
         Reference::new(values, move |context| norm.budget(context))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::cases::Case;
-
-    #[test]
-    fn equal_values_need_an_eps() {
-        assert!(Case::parse("NORM(eps=0,dist=constant)").is_err());
-        assert!(Case::parse("NORM(dist=constant)").is_ok() && Case::parse("RMS_NORM(eps=0,dist=constant)").is_ok());
     }
 }

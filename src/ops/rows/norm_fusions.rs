@@ -12,11 +12,12 @@ use crate::tensor::{Shape, scaled};
 const FORMS: &[&str] = &["type=f32,ne=[64,5,4,3],eps=0.000001,broadcast=0"];
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "ADD_RMS_NORM", forms: FORMS, extras: "", build: add_rms_norm },
+    Definition { name: "ADD_RMS_NORM", forms: FORMS, extras: "", read: None, build: add_rms_norm },
     Definition {
         name: "NORM_MUL_ADD",
         forms: FORMS,
         extras: "",
+        read: None,
         build: |params, graph| {
             let a = activations(params, graph, [1, 2, 2, 2])?;
             norm_mul_add(Kind::Layer, 1, a, params, graph)
@@ -26,6 +27,7 @@ pub const CASES: &[Definition] = &[
         name: "RMS_NORM_MUL_ADD",
         forms: &["type=f32,ne=[64,5,4,3],eps=0.000001,broadcast=0,multi_add=0"],
         extras: "",
+        read: None,
         build: |params, graph| {
             let a = activations(params, graph, RMS_REPEATS)?;
             norm_mul_add(Kind::Rms, if params.flag("multi_add")? { 2 } else { 1 }, a, params, graph)
@@ -35,6 +37,7 @@ pub const CASES: &[Definition] = &[
         name: "GROUP_NORM_MUL_ADD",
         forms: &["type=f32,ne=[9,9,64,1],num_groups=4,eps=0.00001"],
         extras: "",
+        read: None,
         build: |params, graph| {
             let a = graph.input("a", params.float_type("type")?, params.shape("ne")?, params.signal()?.fill())?;
             norm_mul_add(Kind::groups(params)?, 0, a, params, graph)

@@ -18,12 +18,14 @@ pub const CASES: &[Definition] = &[
         name: "RMS_NORM_MUL_ROPE",
         forms: &["ne=[128,4,2,1],eps=0.000001,multi_add=0,set_rows=0,broadcast=0,mode=0"],
         extras: "n_ctx=512",
+        read: None,
         build: rms_norm_mul_rope,
     },
     Definition {
         name: "ROPE_SET_ROWS",
         forms: &["type=f16,type_idx=i64,ne_a=[128,4,2,1],mode=0"],
         extras: "n_ctx=512",
+        read: None,
         build: rope_set_rows,
     },
 ];
@@ -52,7 +54,7 @@ fn rope_set_rows(params: &Params, graph: &mut Graph) -> Result<()> {
     let mut angles = Angles::plain(params, width)?;
     // As upstream has it, the modes with several positions also extend the context.
     if angles.sections().is_some() {
-        angles = Angles { frequency_scale: 1.4245, extrapolation: 0.7465, magnitude: 1.4245, ..angles };
+        angles = Angles { freq_scale: 1.4245, ext_factor: 0.7465, attn_factor: 1.4245, ..angles };
     }
     let rotated = Rope::apply(graph, angles, a, params.size("n_ctx")?)?;
     store(graph, rotated, params.real_type("type")?, params.ty("type_idx"), rows_per_token)

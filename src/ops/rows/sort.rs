@@ -5,32 +5,36 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::views;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::indices;
-use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::graph::{Context, Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::{Budget, Ranking};
 use crate::ops::Definition;
 use crate::symbol;
 use crate::tensor::formats::Float;
-use crate::tensor::{Layout, Operand, Type};
+use crate::tensor::{Layout, Operand, Shape, Type};
 
 pub const CASES: &[Definition] = &[
     Definition {
         name: "ARGSORT",
         forms: &["type=f32,ne=[16,10,10,10],order=0"],
         extras: "ties=0,masked=0,v=0",
+        read: Some(read),
         build: |params, graph| build(Sort::All { descending: params.flag("order")? }, params, graph),
     },
     Definition {
         name: "TOP_K",
         forms: &["type=f32,ne=[16,10,10,10],k=4,ties=0"],
         extras: "masked=0,v=0",
+        read: Some(read),
         build: |params, graph| build(Sort::Top(params.size("k")?), params, graph),
     },
     Definition {
         name: "ARGMAX",
         forms: &["type=f32,ne=[10,100,1,1]"],
         extras: "ties=0,masked=0,v=0",
+        read: Some(read),
         build: |params, graph| build(Sort::Largest, params, graph),
     },
 ];
@@ -64,12 +68,14 @@ pub enum Sort {
 
 impl Sort {
     pub fn apply(self, graph: &mut Graph, keys: NodeId) -> Result<NodeId> {
-        let [width, ne1, ne2, ne3] = graph.shape(keys);
+        graph.apply(self, &[keys], Type::I32, self.shape_for(graph.shape(keys))?)
+    }
+
+    fn shape_for(self, [width, ne1, ne2, ne3]: Shape) -> Result<Shape> {
         ensure!(i32::try_from(width).is_ok(), "the positions in a row of {width} do not fit in i32");
         ensure!((1..=width).contains(&self.picks(width)), "`k` must be from 1 to the length of a row");
         ensure!(self != Self::Largest || ne2 * ne3 == 1, "ggml defines ARGMAX for matrices only");
-        let shape = if self == Self::Largest { [ne1, 1, 1, 1] } else { [self.picks(width), ne1, ne2, ne3] };
-        graph.apply(self, &[keys], Type::I32, shape)
+        Ok(if self == Self::Largest { [ne1, 1, 1, 1] } else { [self.picks(width), ne1, ne2, ne3] })
     }
 
     fn picks(self, width: usize) -> usize {
@@ -110,6 +116,14 @@ impl Sort {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [keys] = node.all()?;
+    let op =
+        node.among([Sort::All { descending: node.integers(0) == [1] }, Sort::Top(node.result.ne[0]), Sort::Largest]);
+    node.gives(Type::I32, op.shape_for(keys.ne)?)?;
+    Ok(Box::new(op))
+}
+
 impl Op for Sort {
     fn name(&self) -> &'static str {
         match self {
@@ -119,16 +133,20 @@ impl Op for Sort {
         }
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::integers([(*self == Self::All { descending: true }).into()])
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         match *self {
-            Self::All { descending } => ggml.node(symbol!(ggml_argsort), (sources[0], i32::from(descending))),
+            Self::All { descending } => ggml.node(ggml_argsort, (sources[0], i32::from(descending))),
             Self::Top(count) => {
                 // The older meaning took a name of its own when TOP_K became an op.
                 let is_an_op = ggml.has(symbol!(ggml_argsort_top_k));
                 ensure!(is_an_op, "the build lacks TOP_K: its ggml_top_k is a view of ARGSORT");
-                ggml.node(symbol!(ggml_top_k), (sources[0], count as i32))
+                ggml.node(ggml_top_k, (sources[0], count as i32))
             }
-            Self::Largest => ggml.node(symbol!(ggml_argmax), (sources[0],)),
+            Self::Largest => ggml.node(ggml_argmax, (sources[0],)),
         }
     }
 

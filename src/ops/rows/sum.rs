@@ -3,31 +3,34 @@
 use anyhow::Result;
 
 use super::views;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::graph::{Context, Graph, NodeId, Op, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING, Moments, Sum, binary_grid};
 use crate::numerics::precision::Accumulator;
 use crate::ops::Definition;
-use crate::symbol;
-use crate::tensor::{Layout, Operand, Type};
+use crate::tensor::{Layout, Operand, Shape, Type};
 
 pub const CASES: &[Definition] = &[
     Definition {
         name: "SUM",
         forms: &["type=f32,ne=[10,5,4,3]", "type=f32,ne=[10,5,4,3],permute=[0,1,2,3]"],
         extras: "v=0",
+        read: Some(read),
         build: |params, graph| build(Reduction::Total, params, graph),
     },
     Definition {
         name: "SUM_ROWS",
         forms: &["type=f32,ne=[10,5,4,3],permute=0,slice=0"],
         extras: "",
+        read: Some(read),
         build: build_sum_rows,
     },
     Definition {
         name: "MEAN",
         forms: &["type=f32,ne=[10,5,4,3]"],
         extras: "v=0",
+        read: Some(read),
         build: |params, graph| build(Reduction::Mean, params, graph),
     },
 ];
@@ -63,11 +66,15 @@ pub enum Reduction {
 
 impl Reduction {
     pub fn apply(self, graph: &mut Graph, a: NodeId) -> Result<NodeId> {
-        let Layout { ty, ne: [_, ne1, ne2, ne3], .. } = graph.layout(a);
+        let (ty, shape) = self.result_for(graph.layout(a));
+        graph.apply(self, &[a], ty, shape)
+    }
+
+    fn result_for(self, Layout { ty, ne: [_, ne1, ne2, ne3], .. }: Layout) -> (Type, Shape) {
         match self {
-            Self::Total => graph.apply(self, &[a], ty, [1; 4]),
-            Self::Rows => graph.apply(self, &[a], ty, [1, ne1, ne2, ne3]),
-            Self::Mean => graph.apply(self, &[a], Type::F32, [1, ne1, ne2, ne3]),
+            Self::Total => (ty, [1; 4]),
+            Self::Rows => (ty, [1, ne1, ne2, ne3]),
+            Self::Mean => (Type::F32, [1, ne1, ne2, ne3]),
         }
     }
 
@@ -99,6 +106,14 @@ impl Reduction {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([a], op) = (node.all()?, node.among([Reduction::Total, Reduction::Rows, Reduction::Mean]));
+    let (ty, shape) = op.result_for(a);
+    node.fits(a.ty.float().is_some())?;
+    node.gives(ty, shape)?;
+    Ok(Box::new(op))
+}
+
 impl Op for Reduction {
     fn name(&self) -> &'static str {
         match self {
@@ -110,9 +125,9 @@ impl Op for Reduction {
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let constructor = match self {
-            Self::Total => symbol!(ggml_sum),
-            Self::Rows => symbol!(ggml_sum_rows),
-            Self::Mean => symbol!(ggml_mean),
+            Self::Total => ggml_sum,
+            Self::Rows => ggml_sum_rows,
+            Self::Mean => ggml_mean,
         };
         ggml.node(constructor, (sources[0],))
     }

@@ -24,15 +24,16 @@ pub const CASES: &[Definition] = &[Definition {
     name: "TOPK_MOE",
     forms: &["ne=[32,5,1,1],n_expert_used=4,with_norm=0,bias_probs=0,gating_func=0,scale_w=0.0"],
     extras: "",
+    read: None,
     build,
 }];
 
 /// Beyond these, the scores would be too close for f32 to rank them surely.
-const MAX_EXPERTS: usize = 4096;
-const AMPLITUDES: std::ops::RangeInclusive<f64> = 0.25..=8.0;
+pub const MAX_EXPERTS: usize = 4096;
+pub const AMPLITUDES: std::ops::RangeInclusive<f64> = 0.25..=8.0;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Gate {
+pub enum Gate {
     Softmax,
     Sigmoid,
     /// The logits are the scores, and a softmax over the chosen ones follows.
@@ -41,7 +42,7 @@ enum Gate {
 }
 
 /// In the order of `gating_func`.
-const GATES: [Gate; 4] = [Gate::Softmax, Gate::Sigmoid, Gate::LateSoftmax, Gate::SqrtSoftplus];
+pub const GATES: [Gate; 4] = [Gate::Softmax, Gate::Sigmoid, Gate::LateSoftmax, Gate::SqrtSoftplus];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let (shape @ [experts, tokens, ..], used) = (params.shape("ne")?, params.size("n_expert_used")?);
@@ -167,60 +168,5 @@ impl Ladder {
         let divisor = if self.gate == Gate::Softmax { total } else { 1.0 };
         let middle = self.span * self.bias_share / 2.0;
         values.iter_mut().zip(handicaps).for_each(|(value, handicap)| *value = (middle - handicap) / divisor);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::cases::Case;
-    use crate::ggml::{Device, Source};
-    use crate::graph::Oracle;
-    use crate::graph::inputs::Inputs;
-    use crate::numerics::precision::{Arithmetic, Environment, Profile};
-
-    /// The least gap between two keys of a token, over the sum of the errors that they may have.
-    fn margin(id: &str, arithmetic: &Arithmetic) -> f64 {
-        let mut graph = Case::parse(id).unwrap().graph();
-        let keys = graph.ops().find(|(_, op, _)| op.name() == "ARGSORT").unwrap().2[0];
-        graph.nodes.truncate(keys + 1);
-        // The keys may be an input, and a graph must end in an op.
-        Unary::Neg.apply(&mut graph, keys).unwrap();
-        let inputs = Inputs::generate(&graph, id, 1);
-        let oracle = Oracle::evaluate(&graph, &inputs);
-        let budget = oracle.budget(arithmetic);
-        let mut entries: Vec<_> =
-            oracle.values().iter().enumerate().map(|(index, &key)| (key, budget.at(index).reach())).collect();
-        let of_token = |row: &mut [(f64, f64)]| {
-            row.sort_by(|a, b| a.0.total_cmp(&b.0));
-            row.windows(2).map(|pair| (pair[1].0 - pair[0].0) / (pair[0].1 + pair[1].1)).fold(f64::INFINITY, f64::min)
-        };
-        entries.chunks_mut(graph.shape(keys)[0]).map(of_token).fold(f64::INFINITY, f64::min)
-    }
-
-    #[test]
-    fn rounding_cannot_change_the_ranking() {
-        let device = Device {
-            source: Source::Bundled,
-            index: 0,
-            name: "any".into(),
-            backend: "any".into(),
-            description: String::new(),
-            is_gpu: true,
-            capability: None,
-            peak_bandwidth: None,
-            features: Vec::new(),
-            versions: Vec::new(),
-        };
-        // The generic profile has the least accurate functions.
-        let arithmetic = Profile::for_backend(&device.backend).unwrap().resolve(&device, &Environment::new());
-        for (gate, biased) in (0..GATES.len()).flat_map(|gate| [(gate, 0), (gate, 1)]) {
-            for amax in [AMPLITUDES.start(), AMPLITUDES.end()] {
-                let id =
-                    format!("TOPK_MOE(ne=[{MAX_EXPERTS},3,1,1],gating_func={gate},bias_probs={biased},amax={amax})");
-                let margin = margin(&id, &arithmetic);
-                assert!(margin > 1.0, "{id} has a margin of {margin}");
-            }
-        }
     }
 }

@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 use super::misread;
 use super::sums::Sums;
 use super::window::{Axis, Direction, Window};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::Fill;
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Shape, Type};
 
 pub const CASES: &[Definition] = &[
@@ -19,6 +19,7 @@ pub const CASES: &[Definition] = &[
         forms: &["type_input=f32,type_kernel=f16,dst_type=f32,ne_input=[11,9,3,2],ne_kernel=[3,2,3,1],\
                   s0=1,s1=1,p0=1,p1=1,d0=1,d1=1,is_2D=1"],
         extras: "v=0",
+        read: Some(read_im2col),
         build: build_im2col,
     },
     Definition {
@@ -26,6 +27,7 @@ pub const CASES: &[Definition] = &[
         forms: &["type_input=f32,type_kernel=f16,dst_type=f32,ne_input=[9,8,7,6],ne_kernel=[4,3,2,3],IC=3,\
                   s0=1,s1=1,s2=1,p0=1,p1=1,p2=1,d0=1,d1=1,d2=1,v=0"],
         extras: "",
+        read: Some(read_im2col_3d),
         build: build_im2col_3d,
     },
     Definition {
@@ -33,35 +35,58 @@ pub const CASES: &[Definition] = &[
         forms: &["type=f32,type_kernel=f32,ne_input=[11,9,3,2],ne_kernel=[3,2,3,1],\
                   s0=1,s1=1,p0=1,p1=1,d0=1,d1=1,is_2D=1"],
         extras: "",
+        read: Some(read_im2col_back),
         build: build_im2col_back,
     },
-    Definition { name: "COL2IM_1D", forms: &["type=f32,K=4,OC=3,T_in=7,s0=2,p0=0"], extras: "", build: build_col2im },
+    Definition {
+        name: "COL2IM_1D",
+        forms: &["type=f32,K=4,OC=3,T_in=7,s0=2,p0=0"],
+        extras: "",
+        read: Some(read_col2im),
+        build: build_col2im,
+    },
 ];
 
 /// ggml takes the window's size from a kernel, and reads nothing else of it.
 fn kernel(params: &Params, graph: &mut Graph) -> Result<NodeId> {
-    let zeros = Fill::rows(|_, values| values.fill(0.0));
-    graph.input("kernel", params.float_type("type_kernel")?, params.shape("ne_kernel")?, zeros)
+    graph.input("kernel", params.float_type("type_kernel")?, params.shape("ne_kernel")?, unread())
+}
+
+fn unread() -> Fill {
+    Fill::rows(|_, values| values.fill(0.0))
 }
 
 /// The geometry of IM2COL and its transpose, and the shape of the columns.
-fn planar(params: &Params) -> Result<(Columns, Shape)> {
-    let (image, kernel, is_2d) = (params.shape("ne_input")?, params.shape("ne_kernel")?, params.flag("is_2D")?);
-    let x = Axis::over(image[0], kernel[0], params.sizes(["s0", "p0", "d0"])?)?;
-    let (y, channels, [rows, batch]) = if is_2d {
+fn planar(image: Shape, kernel: Shape, x_steps: [usize; 3], y_steps: Option<[usize; 3]>) -> Result<(Columns, Shape)> {
+    let x = Axis::over(image[0], kernel[0], x_steps)?;
+    let (y, channels, [rows, batch]) = if let Some(y_steps) = y_steps {
         ensure!(image[2] == kernel[2], "`ne_input[2]` and `ne_kernel[2]`, the channels, must be equal");
-        let y = Axis::over(image[1], kernel[1], params.sizes(["s1", "p1", "d1"])?)?;
+        let y = Axis::over(image[1], kernel[1], y_steps)?;
         (y, image[2], [y.places, image[3]])
     } else {
         ensure!(image[1] == kernel[1] && image[3] == 1, "the shapes must be [length,IC,N,1] and [taps,IC,OC,1]");
         (Axis::SINGLE, image[1], [image[2], 1])
     };
-    let columns = Columns { window: Window::new([x, y]), channels, dimensions: if is_2d { 2 } else { 1 } };
+    let columns = Columns { window: Window::new([x, y]), channels, dimensions: if y_steps.is_some() { 2 } else { 1 } };
     Ok((columns, [columns.depth(), x.places, rows, batch]))
 }
 
+fn planar_case(params: &Params) -> Result<(Columns, Shape)> {
+    let y_steps = params.flag("is_2D")?.then(|| params.sizes(["s1", "p1", "d1"])).transpose()?;
+    planar(params.shape("ne_input")?, params.shape("ne_kernel")?, params.sizes(["s0", "p0", "d0"])?, y_steps)
+}
+
+/// The same for IM2COL_3D, with the stride, padding and dilation of each axis.
+fn volume(image: Shape, kernel: Shape, steps: [[usize; 3]; 3], channels: usize) -> Result<(Columns, Shape)> {
+    ensure!((1..=image[3]).contains(&channels), "`IC` must be from 1 to `ne_input[3]`");
+    let axis = |axis: usize| Axis::over(image[axis], kernel[axis], steps[axis]);
+    let (x, y, z) = (axis(0)?, axis(1)?, axis(2)?);
+    let columns = Columns { window: Window::new([x, y, z]), channels, dimensions: 3 };
+    Ok((columns, [columns.depth(), x.places, y.places, z.places.saturating_mul(image[3] / channels)]))
+}
+
 fn build_im2col(params: &Params, graph: &mut Graph) -> Result<()> {
-    let ((columns, shape), ty) = (planar(params)?, params.float_type("dst_type")?);
+    let ((columns, shape), ty) = (planar_case(params)?, params.float_type("dst_type")?);
     let kernel = kernel(params, graph)?;
     let image = super::image(params, graph, params.float_type("type_input")?, params.shape("ne_input")?)?;
     graph.apply(Unfold { columns, ty }, &[kernel, image], ty, shape).map(drop)
@@ -75,15 +100,14 @@ fn build_im2col_3d(params: &Params, graph: &mut Graph) -> Result<()> {
     shape[3] = shape[3].max(channels);
     let kernel = kernel(params, graph)?;
     let image = graph.input_within("input", params.float_type("type_input")?, shape, whole, params.signal()?.fill())?;
-    let axis = |axis: usize, steps| Axis::over(shape[axis], graph.shape(kernel)[axis], params.sizes(steps)?);
-    let (x, y, z) = (axis(0, ["s0", "p0", "d0"])?, axis(1, ["s1", "p1", "d1"])?, axis(2, ["s2", "p2", "d2"])?);
-    let columns = Columns { window: Window::new([x, y, z]), channels, dimensions: 3 };
-    let result = [columns.depth(), x.places, y.places, z.places.saturating_mul(shape[3] / channels)];
+    let steps =
+        [params.sizes(["s0", "p0", "d0"])?, params.sizes(["s1", "p1", "d1"])?, params.sizes(["s2", "p2", "d2"])?];
+    let (columns, result) = volume(shape, graph.shape(kernel), steps, channels)?;
     graph.apply(Unfold { columns, ty }, &[kernel, image], ty, result).map(drop)
 }
 
 fn build_im2col_back(params: &Params, graph: &mut Graph) -> Result<()> {
-    let ((columns, shape), image) = (planar(params)?, params.shape("ne_input")?);
+    let ((columns, shape), image) = (planar_case(params)?, params.shape("ne_input")?);
     let gradient = graph.input("gradient", params.float_type("type")?, shape, params.signal()?.fill())?;
     let kernel = kernel(params, graph)?;
     graph.apply(Fold { columns, gradient_of: Some(image) }, &[gradient, kernel], Type::F32, image)?;
@@ -113,6 +137,14 @@ impl Columns {
         self.window.taps().saturating_mul(self.channels)
     }
 
+    fn op_params(&self) -> OpParams {
+        let [_, [s0, s1, s2], [p0, p1, p2], [d0, d1, d2]] = self.window.arguments();
+        match self.dimensions {
+            3 => OpParams::integers([s0, s1, s2, p0, p1, p2, d0, d1, d2, self.channels as i32]),
+            dimensions => OpParams::integers([s0, s1, p0, p1, d0, d1, (dimensions == 2).into()]),
+        }
+    }
+
     fn check_folding(&self, entries: Layout) -> Result<()> {
         self.window.check_work(Direction::Transposed, entries.elements() / self.window.taps())
     }
@@ -123,19 +155,60 @@ struct Unfold {
     ty: Type,
 }
 
+fn read_im2col(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([kernel, image], [s0, s1, p0, p1, d0, d1, is_2d]) = (node.all()?, node.sizes(0)?);
+    let (columns, shape) = planar(image.ne, kernel.ne, [s0, p0, d0], (is_2d != 0).then_some([s1, p1, d1]))?;
+    unfold(node, columns, shape)
+}
+
+fn read_im2col_3d(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([kernel, image], [s0, s1, s2, p0, p1, p2, d0, d1, d2, channels]) = (node.all()?, node.sizes(0)?);
+    let (columns, shape) = volume(image.ne, kernel.ne, [[s0, p0, d0], [s1, p1, d1], [s2, p2, d2]], channels)?;
+    unfold(node, columns, shape)
+}
+
+fn unfold(node: &RawNode, columns: Columns, shape: Shape) -> Result<Box<dyn Op>> {
+    node.maps(Layout { ne: shape, ..node.result })?;
+    Ok(Box::new(Unfold { columns, ty: node.result.ty }))
+}
+
+fn read_im2col_back(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([gradient, kernel], [s0, s1, p0, p1, d0, d1, is_2d], image) = (node.all()?, node.sizes(0)?, node.result.ne);
+    let (columns, shape) = planar(image, kernel.ne, [s0, p0, d0], (is_2d != 0).then_some([s1, p1, d1]))?;
+    node.fits(gradient.ne == shape)?;
+    node.gives(Type::F32, image)?;
+    Ok(Box::new(Fold { columns, gradient_of: Some(image) }))
+}
+
+fn read_col2im(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([source], [stride, channels, padding]) = (node.all()?, node.sizes(0)?);
+    node.fits(source.ne[0].is_multiple_of(channels) && source.rows() == source.ne[1])?;
+    let x = Axis::covered(source.ne[1], source.ne[0] / channels, stride, padding)?;
+    node.maps(Layout { ne: [x.pixels, channels, 1, 1], ..source })?;
+    Ok(Box::new(Fold { columns: Columns { window: Window::new([x]), channels, dimensions: 1 }, gradient_of: None }))
+}
+
 impl Op for Unfold {
     fn name(&self) -> &'static str {
         if self.columns.dimensions == 3 { "IM2COL_3D" } else { "IM2COL" }
     }
 
+    fn op_params(&self) -> OpParams {
+        self.columns.op_params()
+    }
+
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        if slot == 0 { unread() } else { signal.fill() }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let Columns { window, channels, dimensions } = self.columns;
         let [_, [s0, s1, s2], [p0, p1, p2], [d0, d1, d2]] = window.arguments();
-        let (kernel, image, ty) = (sources[0], sources[1], self.ty.ggml_id());
+        let (kernel, image, ty) = (sources[0], sources[1], self.ty);
         if dimensions == 3 {
-            ggml.node(symbol!(ggml_im2col_3d), (kernel, image, channels as i64, s0, s1, s2, p0, p1, p2, d0, d1, d2, ty))
+            ggml.node(ggml_im2col_3d, (kernel, image, channels as i64, s0, s1, s2, p0, p1, p2, d0, d1, d2, ty))
         } else {
-            ggml.node(symbol!(ggml_im2col), (kernel, image, s0, s1, p0, p1, d0, d1, dimensions == 2, ty))
+            ggml.node(ggml_im2col, (kernel, image, s0, s1, p0, p1, d0, d1, dimensions == 2, ty))
         }
     }
 
@@ -159,15 +232,23 @@ impl Op for Fold {
         if self.gradient_of.is_some() { "IM2COL_BACK" } else { "COL2IM_1D" }
     }
 
+    fn op_params(&self) -> OpParams {
+        let [_, [stride, ..], [padding, ..], _] = self.columns.window.arguments();
+        match self.gradient_of {
+            Some(_) => self.columns.op_params(),
+            None => OpParams::integers([stride, self.columns.channels as i32, padding]),
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let Columns { window, channels, dimensions } = self.columns;
         let [_, [s0, s1, _], [p0, p1, _], [d0, d1, _]] = window.arguments();
         let Some(image) = self.gradient_of else {
-            return ggml.node(symbol!(ggml_col2im_1d), (sources[0], s0, channels as i32, p0));
+            return ggml.node(ggml_col2im_1d, (sources[0], s0, channels as i32, p0));
         };
         let image = image.map(|size| size as i64);
-        let address = image.as_ptr().expose_provenance();
-        ggml.node(symbol!(ggml_im2col_back), (sources[0], sources[1], address, s0, s1, p0, p1, d0, d1, dimensions == 2))
+
+        ggml.node(ggml_im2col_back, (sources[0], sources[1], image, s0, s1, p0, p1, d0, d1, dimensions == 2))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {

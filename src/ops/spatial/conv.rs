@@ -5,8 +5,10 @@ use anyhow::{Result, ensure};
 
 use super::convolution::Convolution;
 use super::window::{Axis, Direction, Window};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::ops::Definition;
 use crate::symbol;
 use crate::tensor::{Layout, Operand, Shape, Type};
@@ -17,12 +19,14 @@ pub const CASES: &[Definition] = &[
         forms: &["ne_input=[19,13,5,2],ne_kernel=[3,2,5,4],type_kernel=f32,stride0=1,stride1=1,padding0=0,padding1=0,\
                   dilation0=1,dilation1=1,cwhn=0"],
         extras: "v=0",
+        read: Some(read_2d),
         build: build_2d,
     },
     Definition {
         name: "CONV_2D_DW",
         forms: &["ne_input=[19,13,9,2],ne_kernel=[3,2,1,9],type_kernel=f32,stride=1,padding=0,dilation=1,cwhn=0"],
         extras: "v=0",
+        read: Some(read_2d),
         build: build_depthwise,
     },
     Definition {
@@ -30,6 +34,7 @@ pub const CASES: &[Definition] = &[
         forms: &["N=2,IC=3,ID=5,IH=7,IW=9,OC=4,KD=2,KH=3,KW=4,s0=1,s1=1,s2=1,p0=0,p1=0,p2=0,d0=1,d1=1,d2=1,\
                   type_kernel=f32"],
         extras: "v=0",
+        read: Some(read_3d),
         build: build_3d,
     },
 ];
@@ -118,6 +123,32 @@ impl Conv {
     }
 }
 
+fn read_2d(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([kernel, input], [s0, s1, p0, p1, d0, d1]) = (node.all()?, node.sizes(0)?);
+    let ([_, _, inputs, outputs], [_, _, channels, batch]) = (kernel.ne, input.ne);
+    let (x, y) =
+        (Axis::over(input.ne[0], kernel.ne[0], [s0, p0, d0])?, Axis::over(input.ne[1], kernel.ne[1], [s1, p1, d1])?);
+    let window = Window::new([x, y]);
+    let op = node.among([
+        Conv::new(Kind::Planar, window, [inputs, outputs, 1]),
+        Conv::new(Kind::Depthwise, window, [1, 1, outputs]),
+    ]);
+    node.fits(inputs == op.convolution.inputs && channels == inputs * op.convolution.groups)?;
+    node.fits(kernel.ty.float().is_some() && input.ty == Type::F32)?;
+    node.gives(Type::F32, [x.places, y.places, outputs, batch])?;
+    Ok(Box::new(op))
+}
+
+fn read_3d(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([kernel, input], [s0, s1, s2, p0, p1, p2, d0, d1, d2, inputs, batch, outputs]) = (node.all()?, node.sizes(0)?);
+    let axis = |axis: usize, steps| Axis::over(input.ne[axis], kernel.ne[axis], steps);
+    let (x, y, z) = (axis(0, [s0, p0, d0])?, axis(1, [s1, p1, d1])?, axis(2, [s2, p2, d2])?);
+    node.fits(kernel.ne[3] == inputs * outputs && input.ne[3] == inputs * batch)?;
+    node.fits(kernel.ty.float().is_some() && input.ty == Type::F32)?;
+    node.gives(Type::F32, [x.places, y.places, z.places, outputs * batch])?;
+    Ok(Box::new(Conv::new(Kind::Volume { batch }, Window::new([x, y, z]), [inputs, outputs, 1])))
+}
+
 impl Op for Conv {
     fn name(&self) -> &'static str {
         match self.kind {
@@ -127,17 +158,31 @@ impl Op for Conv {
         }
     }
 
+    fn op_params(&self) -> OpParams {
+        let Convolution { window, inputs, outputs, .. } = self.convolution;
+        let [_, [s0, s1, s2], [p0, p1, p2], [d0, d1, d2]] = window.arguments();
+        match self.kind {
+            Kind::Planar | Kind::Depthwise => OpParams::integers([s0, s1, p0, p1, d0, d1]),
+            Kind::Volume { batch } => OpParams::integers([s0, s1, s2, p0, p1, p2, d0, d1, d2])
+                .and_integers(9, [inputs, batch, outputs].map(|count| count as i32)),
+        }
+    }
+
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        if slot == 0 { signal.weights() } else { signal.fill() }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let Convolution { window, inputs, outputs, .. } = self.convolution;
         let (kernel, input, [_, [s0, s1, s2], [p0, p1, p2], [d0, d1, d2]]) =
             (sources[0], sources[1], window.arguments());
         match self.kind {
-            Kind::Planar => ggml.node(symbol!(ggml_conv_2d_direct), (kernel, input, s0, s1, p0, p1, d0, d1)),
-            Kind::Depthwise => ggml.node(symbol!(ggml_conv_2d_dw_direct), (kernel, input, s0, s1, p0, p1, d0, d1)),
+            Kind::Planar => ggml.node(ggml_conv_2d_direct, (kernel, input, s0, s1, p0, p1, d0, d1)),
+            Kind::Depthwise => ggml.node(ggml_conv_2d_dw_direct, (kernel, input, s0, s1, p0, p1, d0, d1)),
             Kind::Volume { batch } => {
                 // The op was made by ggml_conv_3d until that name went to a graph around IM2COL_3D.
-                let has_old_name = ggml.has(symbol!(ggml_conv_3d)) && !ggml.has(symbol!(ggml_im2col_3d));
-                let constructor = if has_old_name { symbol!(ggml_conv_3d) } else { symbol!(ggml_conv_3d_direct) };
+                let has_old_name = ggml.has(ggml_conv_3d_as_one_op) && !ggml.has(symbol!(ggml_im2col_3d));
+                let constructor = if has_old_name { ggml_conv_3d_as_one_op } else { ggml_conv_3d_direct };
                 let [inputs, batch, outputs] = [inputs, batch, outputs].map(|count| count as i32);
                 ggml.node(constructor, (kernel, input, s0, s1, s2, p0, p1, p2, d0, d1, d2, inputs, batch, outputs))
             }

@@ -10,8 +10,7 @@ mod pool;
 mod rel_pos;
 mod resample;
 mod sums;
-#[cfg(test)]
-mod tests;
+
 mod upscale;
 mod window;
 

@@ -4,31 +4,43 @@
 use anyhow::{Result, ensure};
 
 use super::misread;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Shape, Type};
 
 const FORMS: &[&str] = &["ne=[5,10,7,1],w=4"];
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "WIN_PART", forms: FORMS, extras: "v=0", build: |params, graph| build(params, graph, false) },
-    Definition { name: "WIN_UNPART", forms: FORMS, extras: "v=0", build: |params, graph| build(params, graph, true) },
+    Definition {
+        name: "WIN_PART",
+        forms: FORMS,
+        extras: "v=0",
+        read: Some(read),
+        build: |params, graph| build(params, graph, false),
+    },
+    Definition {
+        name: "WIN_UNPART",
+        forms: FORMS,
+        extras: "v=0",
+        read: Some(read),
+        build: |params, graph| build(params, graph, true),
+    },
 ];
 
 /// ggml counts the squares in a C int.
 const MAX_SIDE: usize = 1 << 15;
 
 fn build(params: &Params, graph: &mut Graph, joins: bool) -> Result<()> {
-    let (image @ [channels, width, height, batch], side) = (params.shape("ne")?, params.size("w")?);
+    let (image @ [_, width, height, batch], side) = (params.shape("ne")?, params.size("w")?);
     ensure!(batch == 1, "`ne[3]` must be 1");
     let fits = |size| (1..=MAX_SIDE).contains(&size);
     ensure!(fits(width) && fits(height) && fits(side), "`ne[1]`, `ne[2]` and `w` must be from 1 to {MAX_SIDE}");
-    let squares = [channels, side, side, width.div_ceil(side) * height.div_ceil(side)];
-    let (from, to) = if joins { (squares, image) } else { (image, squares) };
+    let op = Partition { image, side, joins };
+    let (from, to) = if joins { (op.squares(), image) } else { (image, op.squares()) };
     let source = super::image(params, graph, Type::F32, from)?;
-    graph.apply(Partition { image, side, joins }, &[source], Type::F32, to).map(drop)
+    graph.apply(op, &[source], Type::F32, to).map(drop)
 }
 
 #[derive(Clone, Copy)]
@@ -38,17 +50,43 @@ struct Partition {
     joins: bool,
 }
 
+impl Partition {
+    fn squares(self) -> Shape {
+        let Self { image: [channels, width, height, _], side, .. } = self;
+        [channels, side, side, width.div_ceil(side) * height.div_ceil(side)]
+    }
+}
+
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([source], joins) = (node.all()?, node.op == "WIN_UNPART");
+    let ([side], image, squares) =
+        if joins { (node.sizes(0)?, node.result.ne, source.ne) } else { (node.sizes(2)?, source.ne, node.result.ne) };
+    let op = Partition { image, side, joins };
+    node.fits(side > 0 && image[3] == 1 && squares == op.squares())?;
+    node.maps(Layout { ne: node.result.ne, ..source })?;
+    Ok(Box::new(op))
+}
+
 impl Op for Partition {
     fn name(&self) -> &'static str {
         if self.joins { "WIN_UNPART" } else { "WIN_PART" }
     }
 
+    fn op_params(&self) -> OpParams {
+        let Self { image: [_, width, height, _], side, joins } = *self;
+        if joins {
+            OpParams::integers([side as i32])
+        } else {
+            OpParams::integers([width.div_ceil(side), height.div_ceil(side), side].map(|size| size as i32))
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let [width, height, side] = [self.image[1], self.image[2], self.side].map(|size| size as i32);
         if self.joins {
-            ggml.node(symbol!(ggml_win_unpart), (sources[0], width, height, side))
+            ggml.node(ggml_win_unpart, (sources[0], width, height, side))
         } else {
-            ggml.node(symbol!(ggml_win_part), (sources[0], side))
+            ggml.node(ggml_win_part, (sources[0], side))
         }
     }
 

@@ -9,12 +9,12 @@ use anyhow::{Result, ensure};
 use super::misread;
 use super::sums::Sums;
 use super::window::{Axis, Direction, Window};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::Fill;
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Budget};
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Shape, Type};
 
 const PLANAR: &[&str] = &["pool_type=avg,type_input=f32,ne_input=[11,9,3,2],k0=3,k1=3,s0=1,s1=1,p0=1,p1=1"];
@@ -24,10 +24,11 @@ pub const CASES: &[Definition] = &[
         name: "POOL_1D",
         forms: &["pool_type=avg,type_input=f32,ne_input=[24,3,2,2],k0=3,s0=3,p0=0"],
         extras: "v=0",
+        read: Some(read),
         build,
     },
-    Definition { name: "POOL_2D", forms: PLANAR, extras: "v=0", build },
-    Definition { name: "POOL_2D_BACK", forms: PLANAR, extras: "", build: build_back },
+    Definition { name: "POOL_2D", forms: PLANAR, extras: "v=0", read: Some(read), build },
+    Definition { name: "POOL_2D_BACK", forms: PLANAR, extras: "", read: Some(read_back), build: build_back },
 ];
 
 /// No tensor bounds the size of a pooling window, as a kernel does for a convolution.
@@ -65,17 +66,31 @@ struct Pool {
 impl Pool {
     /// The op, and the shape of its result.
     fn parse(params: &Params) -> Result<(Self, Shape)> {
-        let ([width, height, channels, batch], is_2d) = (params.shape("ne_input")?, params.has("k1"));
-        let axis = |pixels, names| {
-            let [taps, stride, padding] = params.sizes(names)?;
+        let statistic = params.choice("pool_type", &[("avg", Statistic::Mean), ("max", Statistic::Maximum)])?;
+        let y = params.has("k1").then(|| params.sizes(["k1", "s1", "p1"])).transpose()?;
+        Self::new(statistic, params.shape("ne_input")?, params.sizes(["k0", "s0", "p0"])?, y)
+    }
+
+    fn read(node: &RawNode, image: Shape, is_2d: bool) -> Result<(Self, Shape)> {
+        let [statistic, k0, k1, s0, s1, p0, p1] = node.sizes(0)?;
+        let statistic = if statistic == 0 { Statistic::Maximum } else { Statistic::Mean };
+        if is_2d {
+            Self::new(statistic, image, [k0, s0, p0], Some([k1, s1, p1]))
+        } else {
+            Self::new(statistic, image, node.sizes(1)?, None)
+        }
+    }
+
+    /// Each axis has its taps, its stride and its padding.
+    fn new(statistic: Statistic, image: Shape, x: [usize; 3], y: Option<[usize; 3]>) -> Result<(Self, Shape)> {
+        let ([width, height, channels, batch], is_2d) = (image, y.is_some());
+        let axis = |pixels, [taps, stride, padding]: [usize; 3]| {
             ensure!(taps <= pixels + 2 * padding, "a window of {taps} does not fit in the padded input");
             Axis::over(pixels, taps, [stride, padding, 1])
         };
-        let x = axis(width, ["k0", "s0", "p0"])?;
-        let y = if is_2d { axis(height, ["k1", "s1", "p1"])? } else { Axis::SINGLE };
+        let (x, y) = (axis(width, x)?, y.map_or(Ok(Axis::SINGLE), |y| axis(height, y))?);
         let window = Window::new([x, y]);
         ensure!(window.taps() <= MAX_TAPS, "a window cannot have more than {MAX_TAPS} elements");
-        let statistic = params.choice("pool_type", &[("avg", Statistic::Mean), ("max", Statistic::Maximum)])?;
         Ok((Self { statistic, window, is_2d }, [x.places, if is_2d { y.places } else { height }, channels, batch]))
     }
 
@@ -118,17 +133,42 @@ impl Pool {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([image], is_2d) = (node.all()?, node.op == "POOL_2D");
+    let (pool, pooled) = Pool::read(node, image.ne, is_2d)?;
+    node.fits(image.ty.float().is_some())?;
+    node.gives(Type::F32, pooled)?;
+    Ok(Box::new(pool))
+}
+
+fn read_back(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [gradient, image] = node.all()?;
+    let (pool, pooled) = Pool::read(node, image.ne, true)?;
+    node.fits(gradient.ne == pooled)?;
+    node.gives(Type::F32, image.ne)?;
+    Ok(Box::new(PoolBack(pool)))
+}
+
 impl Op for Pool {
     fn name(&self) -> &'static str {
         if self.is_2d { "POOL_2D" } else { "POOL_1D" }
     }
 
+    fn op_params(&self) -> OpParams {
+        let (statistic, [[k0, k1, _], [s0, s1, _], [p0, p1, _], _]) = (self.statistic as i32, self.window.arguments());
+        if self.is_2d {
+            OpParams::integers([statistic, k0, k1, s0, s1, p0, p1])
+        } else {
+            OpParams::integers([statistic, k0, s0, p0])
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let (statistic, [[k0, k1, _], [s0, s1, _], [p0, p1, _], _]) = (self.statistic as i32, self.window.arguments());
         if self.is_2d {
-            ggml.node(symbol!(ggml_pool_2d), (sources[0], statistic, k0, k1, s0, s1, p0 as f32, p1 as f32))
+            ggml.node(ggml_pool_2d, (sources[0], statistic, k0, k1, s0, s1, p0 as f32, p1 as f32))
         } else {
-            ggml.node(symbol!(ggml_pool_1d), (sources[0], statistic, k0, s0, p0))
+            ggml.node(ggml_pool_1d, (sources[0], statistic, k0, s0, p0))
         }
     }
 
@@ -156,10 +196,14 @@ impl Op for PoolBack {
         "POOL_2D_BACK"
     }
 
+    fn op_params(&self) -> OpParams {
+        self.0.op_params()
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let (statistic, [[k0, k1, _], [s0, s1, _], [p0, p1, _], _]) =
             (self.0.statistic as i32, self.0.window.arguments());
-        ggml.node(symbol!(ggml_pool_2d_back), (sources[0], sources[1], statistic, k0, k1, s0, s1, p0 as f32, p1 as f32))
+        ggml.node(ggml_pool_2d_back, (sources[0], sources[1], statistic, k0, k1, s0, s1, p0 as f32, p1 as f32))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {

@@ -7,19 +7,26 @@ use anyhow::{Result, ensure};
 
 use super::misread;
 use super::sums::Sums;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::Fill;
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::ops::Definition;
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "GET_REL_POS", forms: &["type=f16,channels=9,size=7"], extras: "v=0", build: build_get },
+    Definition {
+        name: "GET_REL_POS",
+        forms: &["type=f16,channels=9,size=7"],
+        extras: "v=0",
+        read: Some(read_get),
+        build: build_get,
+    },
     Definition {
         name: "ADD_REL_POS",
         forms: &["type=f32,size=5,queries=[4,3],heads=2,inplace=0"],
         extras: "",
+        read: Some(read_add),
         build: build_add,
     },
 ];
@@ -50,13 +57,29 @@ struct GetRelPos {
     size: usize,
 }
 
+fn read_get(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([table], size) = (node.all()?, node.result.ne[1]);
+    node.fits(table.ne[1..] == [2 * size - 1, 1, 1])?;
+    node.gives(Type::F16, [table.ne[0], size, size, 1])?;
+    Ok(Box::new(GetRelPos { size }))
+}
+
+fn read_add(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [scores, across, down] = node.all()?;
+    node.maps(scores)?;
+    node.fits(
+        across.ne == down.ne && Some(scores.ne[0]) == across.ne[0].checked_pow(2) && scores.rows() == across.rows(),
+    )?;
+    Ok(Box::new(AddRelPos { in_place: node.integers(0) != [0] }))
+}
+
 impl Op for GetRelPos {
     fn name(&self) -> &'static str {
         "GET_REL_POS"
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_get_rel_pos), (sources[0], self.size as i32, self.size as i32))
+        ggml.node(ggml_get_rel_pos, (sources[0], self.size as i32, self.size as i32))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
@@ -77,8 +100,16 @@ impl Op for AddRelPos {
         "ADD_REL_POS"
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::integers([self.in_place.into()])
+    }
+
+    fn destination(&self) -> Option<usize> {
+        self.in_place.then_some(0)
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        let constructor = if self.in_place { symbol!(ggml_add_rel_pos_inplace) } else { symbol!(ggml_add_rel_pos) };
+        let constructor = if self.in_place { ggml_add_rel_pos_inplace } else { ggml_add_rel_pos };
         ggml.node(constructor, (sources[0], sources[1], sources[2]))
     }
 

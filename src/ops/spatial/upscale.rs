@@ -1,10 +1,11 @@
 //! UPSCALE: resamples a tensor to another shape. The mode applies to axes 0 and 1; the others take the nearest sample.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 
 use super::resample::{self, Filter, Resampler, Taps};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Context, Graph, Op, Params, Reference};
+use crate::graph::{Context, Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING};
 use crate::ops::Definition;
 use crate::symbol;
@@ -17,12 +18,15 @@ pub const CASES: &[Definition] = &[Definition {
         "type=f32,ne=[11,7,3,2],ne_tgt=[17,12,3,2],mode=nearest",
     ],
     extras: "v=0",
+    read: Some(read),
     build,
 }];
 
 /// The flags of `enum ggml_scale_flag`.
 const ALIGN_CORNERS: i32 = 1 << 8;
 const ANTIALIAS: i32 = 1 << 9;
+const FILTERS: [(Filter, i32); 4] =
+    [(Filter::Nearest, 0), (Filter::Linear, 1), (Filter::Cubic, 2), (Filter::Antialiased, 1 | ANTIALIAS)];
 
 /// Coordinates are computed in f32, which counts no further.
 const MAX_SIZE: usize = 1 << 24;
@@ -69,6 +73,11 @@ struct Upscale {
 }
 
 impl Upscale {
+    fn mode(&self) -> i32 {
+        let (_, number) = FILTERS.into_iter().find(|(filter, _)| *filter == self.filter).expect("ggml has the filter");
+        if self.aligns_corners { number | ALIGN_CORNERS } else { number }
+    }
+
     fn resamplers(&self) -> [Resampler; 4] {
         std::array::from_fn(|axis| Resampler {
             from: self.from[axis],
@@ -131,27 +140,39 @@ impl Upscale {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([source], [mode], to) = (node.all()?, node.integers(0), node.result.ne);
+    let filter =
+        FILTERS.into_iter().find(|(_, number)| *number == mode & !ALIGN_CORNERS).context("we do not know its mode")?.0;
+    node.fits(source.ty == Type::F32 && source.ne.iter().chain(&to).all(|&size| size <= MAX_SIZE))?;
+    node.gives(Type::F32, to)?;
+    Ok(Box::new(Upscale { from: source.ne, to, filter, aligns_corners: mode & ALIGN_CORNERS != 0 }))
+}
+
 impl Op for Upscale {
     fn name(&self) -> &'static str {
         "UPSCALE"
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::integers([self.mode()])
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         // A mode leaves no symbol of its own, so each is told by one that ggml gained at about the same time.
-        let (mode, marker) = match self.filter {
-            Filter::Nearest => (0, symbol!(ggml_upscale)),
-            Filter::Linear => (1, symbol!(ggml_upscale)),
-            Filter::Cubic => (2, symbol!(ggml_solve_tri)),
-            Filter::Antialiased | Filter::AntialiasedShort => (1 | ANTIALIAS, symbol!(ggml_argsort_top_k)),
+        let marker = match self.filter {
+            Filter::Nearest | Filter::Linear => symbol!(ggml_upscale),
+            Filter::Cubic => symbol!(ggml_solve_tri),
+            _ => symbol!(ggml_argsort_top_k),
         };
         ensure!(ggml.has(marker), "the build is older than this mode of UPSCALE");
         if self.aligns_corners || ggml.has(symbol!(ggml_interpolate)) {
             let [ne0, ne1, ne2, ne3] = self.to.map(|size| size as i64);
-            let mode = if self.aligns_corners { mode | ALIGN_CORNERS } else { mode };
-            ggml.node(symbol!(ggml_interpolate), (sources[0], ne0, ne1, ne2, ne3, mode))
+
+            ggml.node(ggml_interpolate, (sources[0], ne0, ne1, ne2, ne3, self.mode()))
         } else {
             let [ne0, ne1, ne2, ne3] = self.to.map(|size| size as i32);
-            ggml.node(symbol!(ggml_upscale_ext), (sources[0], ne0, ne1, ne2, ne3, mode))
+            ggml.node(ggml_upscale_ext, (sources[0], ne0, ne1, ne2, ne3, self.mode()))
         }
     }
 

@@ -121,8 +121,7 @@ impl Terms {
 mod tests {
     #[test]
     fn the_rules_name_ops_that_exist() {
-        // TO_FLOAT runs as a CUSTOM node.
-        let names = super::RULES.iter().flat_map(|rule| &rule.ops).filter(|name| *name != "CUSTOM");
+        let names = super::RULES.iter().flat_map(|rule| &rule.ops);
         names.for_each(|name| assert_eq!(crate::ops::find(name).unwrap().name, name));
     }
 }

@@ -3,36 +3,12 @@
 use anyhow::{Result, ensure};
 
 use super::contract::{Overwrites, Terms};
-use crate::ggml::{Builder, Tensor};
-use crate::graph::{Graph, Kind, Node, NodeId, Op, Reference};
-use crate::tensor::{Layout, Operand};
-
-struct InPlace(Box<dyn Op>);
-
-impl Op for InPlace {
-    fn name(&self) -> &'static str {
-        self.0.name()
-    }
-
-    fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        let node = self.0.emit(ggml, sources)?;
-        ggml.overwrite(node, sources[0]);
-        Ok(node)
-    }
-
-    fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
-        self.0.reference(sources, result)
-    }
-
-    fn share_read(&self, sources: &[Layout]) -> f64 {
-        self.0.share_read(sources)
-    }
-}
+use crate::graph::{Graph, Kind, Node, NodeId};
 
 /// The source that `node` may overwrite: one like its result, whose memory nothing else reads from then on.
 fn target(graph: &Graph, node: NodeId) -> Option<NodeId> {
     let Node { layout, storage, kind: Kind::Op { op, sources } } = &graph.nodes[node] else { return None };
-    let first = &graph.nodes[sources[0]];
+    let first = &graph.nodes[*sources.first()?];
     let shares_memory = |other: &NodeId| graph.nodes[*other].storage == first.storage;
     let mut readers = graph.ops().filter(|(other, ..)| *other > node).flat_map(|(.., sources)| sources);
     let is_viewed = graph.nodes[node + 1..].iter().any(|other| other.storage == node);
@@ -54,8 +30,7 @@ pub fn apply(mut graph: Graph) -> Result<Graph> {
         for view in graph.nodes[id + 1..].iter_mut().filter(|view| view.storage == id) {
             (view.storage, view.layout.offset) = (storage, view.layout.offset + layout.offset);
         }
-        let Kind::Op { op, sources } = graph.nodes.remove(id).kind else { unreachable!("only an op has a target") };
-        graph.nodes.insert(id, Node { layout, storage, kind: Kind::Op { op: Box::new(InPlace(op)), sources } });
+        (graph.nodes[id].layout, graph.nodes[id].storage) = (layout, storage);
         has_changed = true;
     }
     ensure!(has_changed, "no op of this case can `overwrite` its first source");

@@ -138,8 +138,7 @@ pub fn add(graph: &mut Graph, operands: &Operands, special: Special, amax: f64) 
                 continue;
             }
             Special::Every(codes) if !can_hold_every(graph, input, codes) => continue,
-            Special::Subnormals | Special::Every(_) => graph.flushable.push(input),
-            Special::NonFinite(_) | Special::Zeros => {}
+            _ => {}
         }
         let entry = graph.input_mut(input);
         (entry.fill, has_added) = (with(&entry.fill, special, layout, format, domain), true);

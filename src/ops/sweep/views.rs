@@ -123,7 +123,7 @@ fn rebuild(old: Graph, layouts: &[Layout]) -> Result<Graph> {
             Kind::Input(input) if layout != node.layout => {
                 // A stray index must give a wrong result, not a crash.
                 let gap = if layout.ty.is_integer() { 0.0 } else { f64::NAN };
-                let view = strided::input(&mut graph, &input, &layout, gap)?;
+                let view = strided::input(&mut graph, input.name, input.fill, &layout, gap)?;
                 graph.input_mut(graph.nodes[view].storage).constant = input.constant;
                 renumbered.push(view);
                 continue;
@@ -136,6 +136,6 @@ fn rebuild(old: Graph, layouts: &[Layout]) -> Result<Graph> {
         let storage = if node.storage == id { renumbered[id] } else { graph.nodes[renumbered[node.storage]].storage };
         graph.nodes.push(Node { layout, storage, kind });
     }
-    graph.flushable = old.flushable.iter().map(|&input| graph.nodes[renumbered[input]].storage).collect();
+
     Ok(graph)
 }

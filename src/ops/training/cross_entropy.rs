@@ -5,20 +5,26 @@
 
 use anyhow::Result;
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::{Fill, uniform};
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal, uniform};
+use crate::graph::{Graph, NodeId, Op, Params, RawNode, Reference};
 use crate::numerics::budget::rounded::{Math, Rounded};
-use crate::ops::formula::read;
+use crate::ops::formula::decode;
 use crate::ops::{Definition, formula};
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
 
 const FORMS: &[&str] = &["type=f32,ne=[10,5,4,3]"];
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "CROSS_ENTROPY_LOSS", forms: FORMS, extras: "", build: build_loss },
-    Definition { name: "CROSS_ENTROPY_LOSS_BACK", forms: FORMS, extras: "", build: build_gradient },
+    Definition { name: "CROSS_ENTROPY_LOSS", forms: FORMS, extras: "", read: Some(read_loss), build: build_loss },
+    Definition {
+        name: "CROSS_ENTROPY_LOSS_BACK",
+        forms: FORMS,
+        extras: "",
+        read: Some(read_gradient),
+        build: build_gradient,
+    },
 ];
 
 /// Rows of positive values that sum to 1.
@@ -43,7 +49,7 @@ fn build_loss(params: &Params, graph: &mut Graph) -> Result<()> {
 fn build_gradient(params: &Params, graph: &mut Graph) -> Result<()> {
     let [logits, labels] = inputs(params, graph)?;
     let grad = graph.input("grad", Type::F32, [1; 4], Fill::uniform(1.5, 4.0))?;
-    graph.map(Gradient, &[logits, labels, grad], false).map(drop)
+    graph.apply(Gradient, &[grad, logits, labels], params.ty("type"), graph.shape(logits)).map(drop)
 }
 
 /// The logits less their maximum.
@@ -64,18 +70,36 @@ fn exact(values: &[f64]) -> Vec<Rounded> {
 
 struct Loss;
 
+fn read_loss(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [logits, labels] = node.all()?;
+    node.fits(logits.ne == labels.ne)?;
+    node.maps(Layout { ne: [1; 4], ..logits })?;
+    Ok(Box::new(Loss))
+}
+
+fn read_gradient(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [grad, logits, labels] = node.all()?;
+    node.fits(grad.elements() == 1 && logits.ne == labels.ne)?;
+    node.maps(logits)?;
+    Ok(Box::new(Gradient))
+}
+
 impl Op for Loss {
     fn name(&self) -> &'static str {
         "CROSS_ENTROPY_LOSS"
     }
 
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        if slot == 0 { signal.fill() } else { probabilities() }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_cross_entropy_loss), (sources[0], sources[1]))
+        ggml.node(ggml_cross_entropy_loss, (sources[0], sources[1]))
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
         formula::reference(sources, |sources, math| {
-            let ([logits, labels], width) = (read(sources), sources[0].shape()[0]);
+            let ([logits, labels], width) = (decode(sources), sources[0].shape()[0]);
             let of_row = |(logits, labels): (&[f64], &[f64])| {
                 let logits = exact(logits);
                 let log_sum = math.ln(Rounded::related_sum(lowered(&logits).map(|logit| math.exp(logit))));
@@ -94,14 +118,22 @@ impl Op for Gradient {
         "CROSS_ENTROPY_LOSS_BACK"
     }
 
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        match slot {
+            0 => Fill::uniform(1.5, 4.0),
+            1 => signal.fill(),
+            _ => probabilities(),
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_cross_entropy_loss_back), (sources[2], sources[0], sources[1]))
+        ggml.node(ggml_cross_entropy_loss_back, (sources[0], sources[1], sources[2]))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (width, rows) = (result.ne[0], result.rows());
         formula::reference(sources, move |sources, math| {
-            let [logits, labels, grad] = read(sources);
+            let [grad, logits, labels] = decode(sources);
             let share = math.divide(grad[0], rows as f64);
             let predicted = logits.chunks(width).flat_map(|logits| soft_max(&exact(logits), math));
             predicted.zip(labels.iter()).map(|(predicted, &label)| (predicted - label) * share).collect()

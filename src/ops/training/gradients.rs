@@ -7,13 +7,13 @@
 use anyhow::{Result, ensure};
 
 use super::cross_entropy::probabilities;
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::Fill;
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::rounded::{Math, Rounded};
-use crate::ops::formula::read;
+use crate::ops::formula::decode;
 use crate::ops::{Definition, formula};
-use crate::symbol;
 use crate::tensor::{Layout, Operand};
 
 const FORMS: &[&str] = &["type=f32,ne=[64,5,4,3],eps=0.000001"];
@@ -23,12 +23,14 @@ pub const CASES: &[Definition] = &[
         name: "SILU_BACK",
         forms: FORMS,
         extras: "x_max=8.0",
+        read: Some(read),
         build: |params, graph| build(Gradient::Silu, params, graph),
     },
     Definition {
         name: "RMS_NORM_BACK",
         forms: FORMS,
         extras: "x_max=1.0",
+        read: Some(read),
         build: |params, graph| {
             ensure!(params.real("eps") >= 0.0, "`eps` cannot be negative");
             build(Gradient::RmsNorm { eps: params.real("eps") }, params, graph)
@@ -38,9 +40,9 @@ pub const CASES: &[Definition] = &[
         name: "SOFT_MAX_BACK",
         forms: &["type=f32,ne=[10,5,4,3],scale=1.0,max_bias=0.0"],
         extras: "inplace=0",
+        read: Some(read),
         build: |params, graph| {
-            let (scale, max_bias, in_place) = (params.real("scale"), params.real("max_bias"), params.flag("inplace")?);
-            build(Gradient::SoftMax { scale, max_bias, in_place }, params, graph)
+            build(Gradient::SoftMax { scale: params.real("scale"), max_bias: params.real("max_bias") }, params, graph)
         },
     },
 ];
@@ -48,8 +50,8 @@ pub const CASES: &[Definition] = &[
 fn build(op: Gradient, params: &Params, graph: &mut Graph) -> Result<()> {
     let (ty, shape) = (params.float_type("type")?, params.shape("ne")?);
     let dy = graph.input("dy", ty, shape, params.signal()?.fill())?;
-    let (forward, in_place) = if let Gradient::SoftMax { in_place, .. } = op {
-        (graph.input("y", ty, shape, probabilities())?, in_place)
+    let (forward, in_place) = if let Gradient::SoftMax { .. } = op {
+        (graph.input("y", ty, shape, probabilities())?, params.flag("inplace")?)
     } else {
         let x_max = super::magnitude(params, "x_max")?;
         (graph.input("x", ty, shape, Fill::uniform(-x_max, x_max))?, false)
@@ -61,7 +63,7 @@ fn build(op: Gradient, params: &Params, graph: &mut Graph) -> Result<()> {
 enum Gradient {
     Silu,
     RmsNorm { eps: f32 },
-    SoftMax { scale: f32, max_bias: f32, in_place: bool },
+    SoftMax { scale: f32, max_bias: f32 },
 }
 
 fn dot(left: &[f64], right: &[f64]) -> Rounded {
@@ -91,6 +93,17 @@ impl Gradient {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([dy, forward], [first, second]) = (node.all()?, node.reals(0));
+    node.fits(dy.ne == forward.ne)?;
+    node.maps(dy)?;
+    Ok(Box::new(node.among([
+        Gradient::Silu,
+        Gradient::RmsNorm { eps: first },
+        Gradient::SoftMax { scale: first, max_bias: second },
+    ])))
+}
+
 impl Op for Gradient {
     fn name(&self) -> &'static str {
         match self {
@@ -100,23 +113,35 @@ impl Op for Gradient {
         }
     }
 
+    fn op_params(&self) -> OpParams {
+        OpParams::reals(match *self {
+            Self::Silu => [0.0; 2],
+            Self::RmsNorm { eps } => [eps, 0.0],
+            Self::SoftMax { scale, max_bias } => [scale, max_bias],
+        })
+    }
+
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        match self {
+            _ if slot == 0 => signal.fill(),
+            Self::SoftMax { .. } => probabilities(),
+            _ => Fill::uniform(-1.0, 1.0),
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let (dy, forward) = (sources[0], sources[1]);
         match *self {
-            Self::Silu => ggml.node(symbol!(ggml_silu_back), (dy, forward)),
-            Self::RmsNorm { eps } => ggml.node(symbol!(ggml_rms_norm_back), (dy, forward, eps)),
-            Self::SoftMax { scale, max_bias, in_place } => {
-                let constructor =
-                    if in_place { symbol!(ggml_soft_max_ext_back_inplace) } else { symbol!(ggml_soft_max_ext_back) };
-                ggml.node(constructor, (dy, forward, scale, max_bias))
-            }
+            Self::Silu => ggml.node(ggml_silu_back, (dy, forward)),
+            Self::RmsNorm { eps } => ggml.node(ggml_rms_norm_back, (dy, forward, eps)),
+            Self::SoftMax { scale, max_bias } => ggml.node(ggml_soft_max_ext_back, (dy, forward, scale, max_bias)),
         }
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (op, width) = (*self, result.ne[0]);
         formula::reference(sources, move |sources, math| {
-            let [dy, forward] = read(sources);
+            let [dy, forward] = decode(sources);
             dy.chunks(width).zip(forward.chunks(width)).flat_map(|(dy, forward)| op.of_row(dy, forward, math)).collect()
         })
     }

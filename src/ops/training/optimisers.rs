@@ -7,20 +7,26 @@
 
 use anyhow::Result;
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::{Fill, uniform, unit_interval};
-use crate::graph::{Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal, uniform, unit_interval};
+use crate::graph::{Graph, NodeId, Op, Params, RawNode, Reference};
 use crate::numerics::budget::rounded::{Math, Rounded};
-use crate::ops::formula::read;
+use crate::ops::formula::decode;
 use crate::ops::{Definition, formula};
-use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
 
 const FORMS: &[&str] = &["type=f32,ne=[10,5,4,3]"];
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "OPT_STEP_SGD", forms: FORMS, extras: "grad_max=1.0", build: build_sgd },
-    Definition { name: "OPT_STEP_ADAMW", forms: FORMS, extras: "grad_max=1.0", build: build_adamw },
+    Definition { name: "OPT_STEP_SGD", forms: FORMS, extras: "grad_max=1.0", read: Some(read_sgd), build: build_sgd },
+    Definition {
+        name: "OPT_STEP_ADAMW",
+        forms: FORMS,
+        extras: "grad_max=1.0",
+        read: Some(read_adamw),
+        build: build_adamw,
+    },
 ];
 
 // The settings are far larger than in training, so that each leaves a mark after one step.
@@ -32,13 +38,17 @@ const CORRECTION: (f64, f64) = (1.5, 4.0);
 /// In bytes. Some backends bind a view only at such an offset.
 const ALIGNMENT: usize = 256;
 
-fn settings<const N: usize>(graph: &mut Graph, ranges: [(f64, f64); N]) -> Result<NodeId> {
-    let fill = Fill::rows(move |row, values| {
+fn settings<const N: usize>(ranges: [(f64, f64); N]) -> Fill {
+    Fill::rows(move |row, values| {
         for (value, (low, high)) in values.iter_mut().zip(ranges) {
             *value = low + (high - low) * unit_interval(row.rng);
         }
-    });
-    graph.input("settings", Type::F32, [N, 1, 1, 1], fill)
+    })
+}
+
+/// For gradients up to `size`.
+fn adamw_settings(size: f64) -> Fill {
+    settings([RATE, BETA, BETA, (0.01 * size, 0.1 * size), WEIGHT_DECAY, CORRECTION, CORRECTION])
 }
 
 fn gradients(params: &Params, graph: &mut Graph) -> Result<(NodeId, f64)> {
@@ -48,7 +58,8 @@ fn gradients(params: &Params, graph: &mut Graph) -> Result<(NodeId, f64)> {
 
 fn build_sgd(params: &Params, graph: &mut Graph) -> Result<()> {
     let weights = graph.input("w", params.float_type("type")?, params.shape("ne")?, params.signal()?.fill())?;
-    let sources = [weights, gradients(params, graph)?.0, settings(graph, [RATE, WEIGHT_DECAY])?];
+    let (grad, _) = gradients(params, graph)?;
+    let sources = [weights, grad, graph.input("settings", Type::F32, [2, 1, 1, 1], settings([RATE, WEIGHT_DECAY]))?];
     graph.map(Sgd, &sources, true).map(drop)
 }
 
@@ -69,8 +80,7 @@ fn build_adamw(params: &Params, graph: &mut Graph) -> Result<()> {
         graph.reshape(flat, layout.ne)
     };
     let [w, m, v] = [part(0)?, part(1)?, part(2)?];
-    let eps = (0.01 * size, 0.1 * size);
-    let settings = settings(graph, [RATE, BETA, BETA, eps, WEIGHT_DECAY, CORRECTION, CORRECTION])?;
+    let settings = graph.input("settings", Type::F32, [7, 1, 1, 1], adamw_settings(size))?;
     let stepped = graph.apply_onto(AdamW, &[w, grad, m, v, settings], w);
     graph.apply_onto(WithMoments(graph.layout(state)), &[w, grad, m, v, settings, stepped], state);
     Ok(())
@@ -82,19 +92,49 @@ fn decayed(weight: f64, rate: f64, decay: f64) -> Rounded {
 
 struct Sgd;
 
+fn read_sgd(node: &RawNode) -> Result<Box<dyn Op>> {
+    let [w, grad, settings] = node.all()?;
+    node.maps(w)?;
+    node.fits(grad.ne == w.ne && settings.elements() == 2)?;
+    Ok(Box::new(Sgd))
+}
+
+fn read_adamw(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([w, grad, m, v, settings], [stepped]) = node.with_optional()?;
+    node.fits([grad, m, v].iter().all(|source| source.ne == w.ne) && settings.elements() == 7)?;
+    if stepped.is_some() {
+        node.gives(w.ty, [w.elements(), 3, 1, 1])?;
+        return Ok(Box::new(WithMoments(node.result)));
+    }
+    node.maps(w)?;
+    Ok(Box::new(AdamW))
+}
+
 impl Op for Sgd {
     fn name(&self) -> &'static str {
         "OPT_STEP_SGD"
     }
 
+    fn destination(&self) -> Option<usize> {
+        Some(0)
+    }
+
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        match slot {
+            0 => signal.fill(),
+            1 => Fill::uniform(-1.0, 1.0),
+            _ => settings([RATE, WEIGHT_DECAY]),
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.set(symbol!(ggml_set_param), (sources[0],))?;
-        ggml.node(symbol!(ggml_opt_step_sgd), (sources[0], sources[1], sources[2]))
+        ggml.set(ggml_set_param, (sources[0],))?;
+        ggml.node(ggml_opt_step_sgd, (sources[0], sources[1], sources[2]))
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
         formula::reference(sources, |sources, _| {
-            let [w, g, settings] = read(sources);
+            let [w, g, settings] = decode(sources);
             let (rate, decay) = (settings[0], settings[1]);
             w.iter().zip(g.iter()).map(|(&w, &g)| decayed(w, rate, decay) - Rounded::from(g) * rate).collect()
         })
@@ -103,7 +143,7 @@ impl Op for Sgd {
 
 /// The new weights, first moments and second moments.
 fn adamw(sources: &[Operand], math: Math) -> [Vec<Rounded>; 3] {
-    let [w, g, m, v, settings] = read(sources);
+    let [w, g, m, v, settings] = decode(sources);
     let [rate, beta1, beta2, eps, decay, correction1, correction2] = std::array::from_fn(|index| settings[index]);
     let blend = |old: f64, new: Rounded, beta: f64| Rounded::from(old) * beta + new * (Rounded::from(1.0) - beta);
     let m: Vec<_> = m.iter().zip(g.iter()).map(|(&m, &g)| blend(m, g.into(), beta1)).collect();
@@ -119,11 +159,24 @@ impl Op for AdamW {
         "OPT_STEP_ADAMW"
     }
 
+    fn destination(&self) -> Option<usize> {
+        Some(0)
+    }
+
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        match slot {
+            0 => signal.fill(),
+            1 | 2 => Fill::uniform(-1.0, 1.0),
+            3 => Fill::uniform(0.0, 1.0),
+            _ => adamw_settings(1.0),
+        }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         // A parameter must not be the result of an op, and this kind of view is none.
-        let weights = ggml.node(symbol!(ggml_view_tensor), (sources[0],))?;
-        ggml.set(symbol!(ggml_set_param), (weights,))?;
-        ggml.node(symbol!(ggml_opt_step_adamw), (weights, sources[1], sources[2], sources[3], sources[4]))
+        let weights = ggml.node(ggml_view_tensor, (sources[0],))?;
+        ggml.set(ggml_set_param, (weights,))?;
+        ggml.node(ggml_opt_step_adamw, (weights, sources[1], sources[2], sources[3], sources[4]))
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
@@ -139,12 +192,16 @@ struct WithMoments(Layout);
 
 impl Op for WithMoments {
     fn name(&self) -> &'static str {
+        AdamW.name()
+    }
+
+    fn name_in_ggml(&self) -> &'static str {
         "VIEW"
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let ([ne0, ne1, ne2, ne3], [_, nb1, nb2, nb3]) = (self.0.ne.map(|size| size as i64), self.0.nb);
-        ggml.node(symbol!(ggml_view_4d), (sources[5], ne0, ne1, ne2, ne3, nb1, nb2, nb3, 0usize))
+        ggml.node(ggml_view_4d, (sources[5], ne0, ne1, ne2, ne3, nb1, nb2, nb3, 0usize))
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {

@@ -4,23 +4,30 @@
 
 use anyhow::{Result, ensure};
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::{Fill, indices};
-use crate::graph::{Graph, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal, indices};
+use crate::graph::{Graph, Op, Params, RawNode, Reference};
 use crate::numerics::budget::rounded::Rounded;
 use crate::ops::formula::row;
 use crate::ops::{Definition, formula};
-use crate::symbol;
-use crate::tensor::{Layout, Operand, Shape, Type, row_index, row_number, scaled};
+use crate::tensor::{Layout, Operand, Shape, Type, row_index, row_number, scaled, tiles};
 
 pub const CASES: &[Definition] = &[
     Definition {
         name: "REPEAT_BACK",
         forms: &["type=f32,ne=[8,6,4,2],nr=[2,2,2,2],v=0"],
         extras: "",
+        read: Some(read_repeat),
         build: build_repeat,
     },
-    Definition { name: "GET_ROWS_BACK", forms: &["type=f32,n=10,m=5,r=3,b=1,v=0"], extras: "", build: build_get_rows },
+    Definition {
+        name: "GET_ROWS_BACK",
+        forms: &["type=f32,n=10,m=5,r=3,b=1,v=0"],
+        extras: "",
+        read: Some(read_get_rows),
+        build: build_get_rows,
+    },
 ];
 
 fn build_repeat(params: &Params, graph: &mut Graph) -> Result<()> {
@@ -44,9 +51,8 @@ fn build_get_rows(params: &Params, graph: &mut Graph) -> Result<()> {
 }
 
 /// A tensor from which a constructor takes only the shape of its result.
-fn template(ggml: &Builder, shape: Shape) -> Result<Tensor> {
-    let [ne0, ne1, ne2, ne3] = shape.map(|size| size as i64);
-    ggml.node(symbol!(ggml_new_tensor_4d), (Type::F32.ggml_id(), ne0, ne1, ne2, ne3))
+fn template(ggml: &Builder, shape: Shape) -> Tensor {
+    ggml.tensor(Type::F32.ggml_id(), shape)
 }
 
 /// The first source is cut into pieces as long as a row of the result. Piece i is added to row `targets[i]`.
@@ -63,13 +69,27 @@ fn scatter(sources: &[Operand], result: &Layout, targets: impl Iterator<Item = u
 
 struct RepeatBack(Shape);
 
+fn read_repeat(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([dy], shape) = (node.all()?, node.result.ne);
+    node.fits(tiles(shape, dy.ne))?;
+    node.maps(Layout { ne: shape, ..dy })?;
+    Ok(Box::new(RepeatBack(shape)))
+}
+
+fn read_get_rows(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([dy, rows], height) = (node.all()?, node.result.ne[1]);
+    node.fits(rows.ty == Type::I32 && rows.rows() == 1 && rows.ne[0] <= dy.ne[1] && dy.rows() == dy.ne[1])?;
+    node.gives(Type::F32, [dy.ne[0], height, 1, 1])?;
+    Ok(Box::new(GetRowsBack(node.result.ne)))
+}
+
 impl Op for RepeatBack {
     fn name(&self) -> &'static str {
         "REPEAT_BACK"
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_repeat_back), (sources[0], template(ggml, self.0)?))
+        ggml.node(ggml_repeat_back, (sources[0], template(ggml, self.0)))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
@@ -89,8 +109,12 @@ impl Op for GetRowsBack {
         "GET_ROWS_BACK"
     }
 
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        if slot == 0 { signal.fill() } else { indices::any(self.0[1]) }
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        ggml.node(symbol!(ggml_get_rows_back), (sources[0], sources[1], template(ggml, self.0)?))
+        ggml.node(ggml_get_rows_back, (sources[0], sources[1], template(ggml, self.0)))
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {

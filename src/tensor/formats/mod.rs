@@ -17,7 +17,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use block::{BlockFormat, Group};
 pub use float::{Float, binade};
@@ -200,6 +200,12 @@ impl FromStr for Type {
         Self::all()
             .find(|ty| ty.name().eq_ignore_ascii_case(name))
             .ok_or_else(|| unknown("type", name, Self::all().map(Self::name)))
+    }
+}
+
+impl Serialize for Type {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
     }
 }
 

@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 
 use super::Attention;
 use super::hidden::Hidden;
-use crate::graph::inputs::{Distribution, Fill, Row, indices, probes};
-use crate::graph::{Graph, LegacyPadding, NodeId, Params};
+use crate::graph::inputs::{Distribution, Fill, Row, Signal, indices, probes};
+use crate::graph::{Graph, NodeId, Params, RawNode};
 use crate::ops::attention::masks;
 use crate::tensor::{Shape, Type, check_permutation, scaled};
 
@@ -69,6 +69,23 @@ fn query_and_key_fills(dist: Distribution, storage: Storage, keys: usize, group:
     }
 }
 
+fn mask_fill(signal: Signal) -> Fill {
+    masks::patchwork(!matches!(signal.dist, Distribution::Constant | Distribution::Probe))
+}
+
+/// The data of a source of `node`.
+pub fn fill(slot: usize, node: &RawNode, signal: Signal) -> Fill {
+    let ([_, keys, key_heads, _], heads) = (node.shape(1), node.shape(0)[2]);
+    let (queries, keys) = query_and_key_fills(signal.dist, Storage { axes: [0, 1, 2, 3] }, keys, heads / key_heads);
+    match slot {
+        0 => queries,
+        1 => keys,
+        2 => signal.fill(),
+        3 => mask_fill(signal),
+        _ => masks::sinks(),
+    }
+}
+
 pub fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let [head_size, value_size, key_heads, keys, queries] = params.sizes(["hsk", "hsv", "nh", "kv", "nb"])?;
     let ([group, sequences], signal) = (params.list("nr23")?, params.signal()?);
@@ -114,15 +131,14 @@ pub fn build(params: &Params, graph: &mut Graph) -> Result<()> {
 
     let mut sources = vec![q, k, v];
     if op.masked {
-        let graded = !matches!(signal.dist, Distribution::Constant | Distribution::Probe);
-        let fill = if causal { masks::causal(queries, op.max_bias > 0.0) } else { masks::patchwork(graded) };
+        let fill = if causal { masks::causal(queries, op.max_bias > 0.0) } else { mask_fill(signal) };
         let shape = [keys, queries + mask_pad, mask_heads, sequences];
         let mask = graph.input("mask", Type::F16, shape, hidden.mask(fill))?;
-        graph.input_mut(mask).legacy_padding = Some(LegacyPadding { marker: "GGML_KQ_MASK_PAD", rows: 64 });
+
         sources.push(mask);
     }
     if op.has_sinks {
         sources.push(graph.input("sinks", Type::F32, [heads, 1, 1, 1], masks::sinks())?);
     }
-    hidden.apply(graph, op, &sources, [value_width, heads, queries, sequences]).map(drop)
+    graph.apply(op, &sources, Type::F32, [value_width, heads, queries, sequences]).map(drop)
 }

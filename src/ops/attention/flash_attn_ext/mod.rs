@@ -1,32 +1,37 @@
 //! FLASH_ATTN_EXT: `softmax(cap(scale · q·k) + slope · mask) · v`, with `cap(s) = softcap · tanh(s / softcap)`.
 //! Consecutive query heads share a head of keys and values, and the mask repeats along heads and
-//! sequences. The result is `[channel, head, query, sequence]`.
+//! sequences. The result is `[channel, head, query, sequence]`. A query that sees no key gives zeros, as in ggml's
+//! CPU backend.
 
 mod hidden;
 mod inputs;
+mod seen;
 
 use anyhow::Result;
 use rayon::prelude::*;
 
 use super::masks::{self, Slope, softmax};
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, PRECISION_F32, Tensor};
-use crate::graph::{Context, Op, Reference};
+use crate::graph::inputs::{Fill, Signal};
+use crate::graph::{Context, LegacyPadding, Op, OpParams, RawNode, Reference};
 use crate::numerics::budget::attention::{Channel, Channels, Logits, Query, Weighting};
 use crate::numerics::budget::dot::{Activations, WeightRow};
 use crate::numerics::budget::{Allowance, Budget, Moments};
 use crate::numerics::precision::Requests;
 use crate::ops::Definition;
 use crate::ops::products::product::{mix_rows, multiply_rows};
-use crate::symbol;
-use crate::tensor::{Layout, Operand, row_index, row_number};
+use crate::tensor::{Layout, Operand, Type, row_index, row_number};
 use crate::util::simd;
 use crate::util::simd::tuned;
+use seen::SeenKeys;
 
 pub const CASES: &[Definition] = &[Definition {
     name: "FLASH_ATTN_EXT",
     forms: &["hsk=128,hsv=128,nh=4,nr23=[1,1],kv=256,nb=8,mask=1,sinks=0,max_bias=0.0,logit_softcap=0.0,prec=f32,\
               type_K=f16,type_V=f16,permute=[0,1,2,3],kv_view=1,v_is_view_of_k=0"],
     extras: "causal=0,blind=0,stale=0,mask_heads=1,mask_pad=0",
+    read: Some(read),
     build: inputs::build,
 }];
 
@@ -56,12 +61,20 @@ struct Answers {
 }
 
 impl Attention {
-    /// Turns the scores of the `row`th query into probabilities. `biases` is room for as many numbers.
-    fn weigh(self, sources: &[Operand], row: usize, scores: &mut [f64], biases: &mut [f64]) -> Query {
+    /// Turns the scores of the `row`th query into probabilities. It has one for each of the `seen` keys.
+    fn weigh(
+        self,
+        sources: &[Operand],
+        row: usize,
+        seen: &SeenKeys,
+        scores: &mut [f64],
+        biases: &mut Vec<f64>,
+    ) -> Query {
         let [query, head, sequence] = row_index(sources[0].shape(), row);
         if self.masked {
-            sources[3].read_rows(masks::row(&sources[3], [query, head, sequence]), biases);
+            seen.read_biases(&sources[3], masks::row(&sources[3], [query, head, sequence]), biases);
         } else {
+            biases.resize(scores.len(), 0.0);
             biases.fill(0.0);
         }
         let slope = Slope::of(self.max_bias, head, sources[0].shape()[2]).value();
@@ -81,7 +94,11 @@ impl Attention {
             }
             (largest, visible)
         });
-        softmax(scores, self.has_sinks.then(|| sources[sources.len() - 1].values()[head]));
+        if visible == 0 {
+            scores.fill(0.0);
+        } else {
+            softmax(scores, self.has_sinks.then(|| sources[sources.len() - 1].values()[head]));
+        }
 
         let probabilities = Moments::of(scores);
         let bias_energy = tuned!({
@@ -101,15 +118,19 @@ impl Attention {
     }
 
     /// Answers the queries of one head of keys and values, in the order of their rows. Those are decoded into `room`.
-    fn attend(self, sources: &[Operand], head: usize, room: &mut [Vec<f64>; 2]) -> (HeadSummary, Vec<Answers>) {
+    fn attend(
+        self,
+        sources: &[Operand],
+        head: usize,
+        seen: &SeenKeys,
+        room: &mut [Vec<f64>; 2],
+    ) -> (HeadSummary, Vec<Answers>) {
         let (q, k, v) = (&sources[0], &sources[1], &sources[2]);
-        let ([key_width, key_count, ..], value_width) = (k.shape(), v.shape()[0]);
+        let (key_width, value_width, key_count) = (k.shape()[0], v.shape()[0], seen.count());
         let ([keys, values], mut groups) = (room, Vec::new());
-        keys.resize(key_count * key_width, 0.0);
-        k.read_rows_and_groups(head * key_count, keys, &mut groups);
+        seen.read_rows(k, head, keys, Some(&mut groups));
         let worst_key = WeightRow::worst(&WeightRow::each(keys, &groups, key_width));
-        values.resize(key_count * value_width, 0.0);
-        v.read_rows(head * key_count, values);
+        seen.read_rows(v, head, values, None);
         let summary = HeadSummary { keys: worst_key, channels: Channel::each(values, value_width) };
 
         let queries = q.shape()[1] * q.shape()[2] / k.shape()[2];
@@ -117,11 +138,11 @@ impl Attention {
             let (first, count) = (head * queries + start, QUERY_TILE.min(queries - start));
             tile.resize(count * key_width, 0.0);
             scores.resize(count * key_count, 0.0);
-            biases.resize(key_count, 0.0);
+
             q.read_rows(first, tile);
             multiply_rows(keys, tile, key_width, scores);
             let rows = (first..).zip(scores.chunks_mut(key_count));
-            let queries = rows.map(|(row, scores)| self.weigh(sources, row, scores, biases)).collect();
+            let queries = rows.map(|(row, scores)| self.weigh(sources, row, seen, scores, biases)).collect();
             let mut mixed = vec![0.0; count * value_width];
             mix_rows(values, scores, value_width, &mut mixed);
             Answers { values: mixed, queries }
@@ -147,6 +168,12 @@ impl Attention {
                 let logits = Logits { scale: self.scale.into(), softcap: self.softcap.into(), slope_error };
                 let mut values = vec![0.0; key_width];
                 q.read_rows(row, &mut values);
+                if queries[row].visible == 0.0 {
+                    // A kernel may skip the keys, or add their mask to scores that are NaN.
+                    let overflows =
+                        values.iter().any(|x| x.is_nan()) || context.arithmetic.has_defect("blind-rows-are-nan");
+                    return allowances.fill(Allowance { overflows, ..Allowance::default() });
+                }
                 let mut activations = Activations::new(key_type, &summary.keys, &values);
                 for (dot, mix) in &paths {
                     let column = activations.column(dot);
@@ -162,23 +189,62 @@ impl Attention {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([q, k, v], [mask, sinks]) = node.with_optional()?;
+    let ([width, queries, heads, sequences], [key_width, keys, key_heads, key_sequences]) = (q.ne, k.ne);
+    node.fits(q.ty == Type::F32 && !k.ty.is_integer() && !v.ty.is_integer())?;
+    node.fits(
+        (key_width, key_sequences) == (width, sequences) && heads.is_multiple_of(key_heads) && v.ne[1..] == k.ne[1..],
+    )?;
+    node.fits(mask.is_none_or(|mask| masks::covers(mask, [keys, queries, heads, sequences])))?;
+    node.fits(sinks.is_none_or(|sinks| sinks.ne[0] == heads))?;
+    node.gives(Type::F32, [v.ne[0], heads, queries, sequences])?;
+    let ([scale, max_bias, softcap], f32_accumulator) = (node.reals(0), node.integers(3) == [PRECISION_F32]);
+    Ok(Box::new(Attention {
+        scale,
+        max_bias,
+        softcap,
+        masked: mask.is_some(),
+        has_sinks: sinks.is_some(),
+        f32_accumulator,
+    }))
+}
+
 impl Op for Attention {
     fn name(&self) -> &'static str {
         "FLASH_ATTN_EXT"
     }
 
+    fn op_params(&self) -> OpParams {
+        let precision = if self.f32_accumulator { PRECISION_F32 } else { 0 };
+        OpParams::reals([self.scale, self.max_bias, self.softcap]).and_integers(3, [precision])
+    }
+
+    fn slot(&self, position: usize) -> usize {
+        position + usize::from(position == 3 && !self.masked)
+    }
+
+    fn legacy_padding(&self) -> Option<LegacyPadding> {
+        self.masked.then_some(LegacyPadding { source: 3, marker: "GGML_KQ_MASK_PAD", rows: 64 })
+    }
+
+    fn fill(&self, slot: usize, node: &RawNode, signal: Signal) -> Fill {
+        inputs::fill(slot, node, signal)
+    }
+
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        let mask = if self.masked { sources[3] } else { Tensor::NONE };
+        let mask = self.masked.then(|| sources[3]);
         let node = ggml.node(
-            symbol!(ggml_flash_attn_ext),
+            ggml_flash_attn_ext,
             (sources[0], sources[1], sources[2], mask, self.scale, self.max_bias, self.softcap),
         )?;
         if self.has_sinks {
-            ggml.set(symbol!(ggml_flash_attn_ext_add_sinks), (node, sources[sources.len() - 1]))?;
+            ggml.set(ggml_flash_attn_ext_add_sinks, (node, sources[sources.len() - 1]))?;
         }
-        if self.f32_accumulator {
-            let setter = Some(symbol!(ggml_prec_set_acc)).filter(|setter| ggml.has(*setter));
-            ggml.set(setter.unwrap_or(symbol!(ggml_flash_attn_ext_set_prec)), (node, PRECISION_F32))?;
+        if self.f32_accumulator && ggml.has(ggml_prec_set_acc) {
+            ggml.set(ggml_prec_set_acc, (node, PRECISION_F32))?;
+        } else if self.f32_accumulator {
+            ggml.set(ggml_flash_attn_ext_set_prec, (node, PRECISION_F32))?;
         }
         Ok(node)
     }
@@ -190,19 +256,24 @@ impl Op for Attention {
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (op, [_, _, key_heads, sequences]) = (*self, sources[1].shape());
+        let seen = SeenKeys::of_heads(sources, self.masked);
         let (heads, answers): (Vec<_>, Vec<_>) = (0..key_heads * sequences)
             .into_par_iter()
-            .map_init(Default::default, |room, head| op.attend(sources, head, room))
+            .map_init(Default::default, |room, head| op.attend(sources, head, &seen[head], room))
             .unzip();
         let (mut values, mut queries) = (vec![0.0; result.elements()], Vec::new());
         for tile in answers.into_iter().flatten() {
-            for (row, answer) in (queries.len()..).zip(tile.values.chunks(result.ne[0])) {
+            for ((row, answer), query_summary) in
+                (queries.len()..).zip(tile.values.chunks(result.ne[0])).zip(&tile.queries)
+            {
                 let [query, head, sequence] = row_index(sources[0].shape(), row);
-                values[row_number(result.ne, [head, query, sequence]) * answer.len()..][..answer.len()]
-                    .copy_from_slice(answer);
+                if query_summary.visible > 0.0 {
+                    values[row_number(result.ne, [head, query, sequence]) * answer.len()..][..answer.len()]
+                        .copy_from_slice(answer);
+                }
             }
             queries.extend(tile.queries);
         }
-        Reference::new(values, move |context| op.budget(context, &heads, &queries))
+        Reference::new(values, move |context| op.budget(context, &heads, &queries)).void_under("hidden-scores-overflow")
     }
 }

@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::graph::Params;
+use crate::graph::{OpParams, Params, RawNode};
 use crate::numerics::budget::F32_ROUNDING;
 use crate::numerics::precision::Functions;
 
@@ -21,6 +21,13 @@ pub enum Mode {
     Interleaved = 40,
 }
 
+impl Mode {
+    fn numbered(number: usize) -> Result<Self> {
+        let modes = [Self::Normal, Self::Neox, Self::Multi, Self::Vision, Self::Interleaved];
+        modes.into_iter().find(|mode| *mode as usize == number).context("`mode` must be 0, 2, 8, 24 or 40")
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Angles {
     pub mode: Mode,
@@ -30,11 +37,11 @@ pub struct Angles {
     /// The pairs that take each of a token's four positions, in modes 8 and 40. By default they are three equal runs, so
     /// long that mode 8 never reaches the third.
     pub own_sections: Option<[usize; 4]>,
-    pub base: f32,
-    pub frequency_scale: f32,
-    pub extrapolation: f32,
-    pub magnitude: f32,
-    pub trained_context: i32,
+    pub freq_base: f32,
+    pub freq_scale: f32,
+    pub ext_factor: f32,
+    pub attn_factor: f32,
+    pub n_ctx_orig: i32,
     pub beta_fast: f32,
     pub beta_slow: f32,
 }
@@ -60,24 +67,48 @@ pub struct Rotation {
 impl Angles {
     /// The original scheme on whole heads, without any extension of the context.
     pub fn plain(params: &Params, channels: usize) -> Result<Self> {
-        let number = params.size("mode")?;
-        let modes = [Mode::Normal, Mode::Neox, Mode::Multi, Mode::Vision, Mode::Interleaved];
         Ok(Self {
-            mode: modes
-                .into_iter()
-                .find(|mode| *mode as usize == number)
-                .context("`mode` must be 0, 2, 8, 24 or 40")?,
+            mode: Mode::numbered(params.size("mode")?)?,
             channels,
             first_channel: 0,
             own_sections: None,
-            base: 10000.0,
-            frequency_scale: 1.0,
-            extrapolation: 0.0,
-            magnitude: 1.0,
-            trained_context: 0,
+            freq_base: 10000.0,
+            freq_scale: 1.0,
+            ext_factor: 0.0,
+            attn_factor: 1.0,
+            n_ctx_orig: 0,
             beta_fast: 1.0,
             beta_slow: 1.0,
         })
+    }
+
+    pub fn read(node: &RawNode) -> Result<Self> {
+        let ([dims, mode, _, _], [first_channel]) = (node.sizes(1)?, node.sizes(15)?);
+        let (mode, [n_ctx_orig]) = (Mode::numbered(mode)?, node.integers(4));
+        let [freq_base, freq_scale, ext_factor, attn_factor, beta_fast, beta_slow] = node.reals(5);
+        let channels = if mode == Mode::Vision { 2 * dims } else { dims };
+        let own_sections = Some(node.sizes(11)?).filter(|_| !matches!(mode, Mode::Normal | Mode::Neox));
+        Ok(Self {
+            mode,
+            channels,
+            first_channel,
+            own_sections,
+            freq_base,
+            freq_scale,
+            ext_factor,
+            attn_factor,
+            n_ctx_orig,
+            beta_fast,
+            beta_slow,
+        })
+    }
+
+    pub fn op_params(self) -> OpParams {
+        let Self { freq_base, freq_scale, ext_factor, attn_factor, beta_fast, beta_slow, .. } = self;
+        OpParams::integers([0, self.dims() as i32, self.mode as i32, 0, self.n_ctx_orig])
+            .and_reals(5, [freq_base, freq_scale, ext_factor, attn_factor, beta_fast, beta_slow])
+            .and_integers(11, self.sections().unwrap_or_default().map(|pairs| pairs as i32))
+            .and_integers(15, [self.first_channel as i32])
     }
 
     /// Takes `sections`, or the three equal ones of `section`.
@@ -85,6 +116,8 @@ impl Angles {
         let (each, listed) =
             (params.size("section")?, Some(params.shape("sections")?).filter(|pairs| *pairs != [0; 4]));
         if each == 0 {
+            let has_sections = matches!(self.mode, Mode::Multi | Mode::Interleaved);
+            ensure!(listed.is_none() || has_sections, "`sections` needs mode 8 or 40");
             return Ok(Self { own_sections: listed, ..self });
         }
         ensure!(listed.is_none(), "`section` and `sections` exclude each other");
@@ -96,7 +129,10 @@ impl Angles {
     /// Fails if these rotations are not defined on a head of `width` channels.
     pub fn check(self, width: usize) -> Result<()> {
         if let Some(pairs) = self.own_sections {
-            ensure!(matches!(self.mode, Mode::Multi | Mode::Interleaved), "`sections` needs mode 8 or 40");
+            ensure!(
+                self.mode != Mode::Vision || pairs[..2] == [self.channels / 4; 2],
+                "mode 24 needs two equal sections"
+            );
             ensure!(pairs[..3] != [0; 3], "one of the first three `sections` must have a pair");
             ensure!(pairs.iter().sum::<usize>() <= width, "the sections must fit in the head");
         }
@@ -109,7 +145,7 @@ impl Angles {
             self.mode != Mode::Vision || (self.channels == width && width.is_multiple_of(4)),
             "mode 24 rotates whole heads, in four equal parts"
         );
-        ensure!(self.base > 1.0 && self.frequency_scale > 0.0, "`freq_base` or `fs` is out of range");
+        ensure!(self.freq_base > 1.0 && self.freq_scale > 0.0, "`freq_base` or `fs` is out of range");
         Ok(())
     }
 
@@ -124,8 +160,13 @@ impl Angles {
         match self.mode {
             Mode::Normal | Mode::Neox => None,
             Mode::Multi | Mode::Interleaved => self.own_sections.or(Some([third, third, third, 0])),
-            Mode::Vision => Some([quarter, quarter, 0, 0]),
+            Mode::Vision => self.own_sections.or(Some([quarter, quarter, 0, 0])),
         }
+    }
+
+    /// The positions that each token has.
+    pub fn streams(self) -> usize {
+        if self.sections().is_some() { 4 } else { 1 }
     }
 
     /// Which of a token's positions `pair` takes. Sections that do not cover all pairs repeat.
@@ -141,7 +182,7 @@ impl Angles {
 
     /// The ratio of one pair's frequency to that of the pair before.
     fn frequency_ratio(self) -> f64 {
-        f64::from(self.base).powf(-2.0 / self.dims() as f64)
+        f64::from(self.freq_base).powf(-2.0 / self.dims() as f64)
     }
 
     /// YaRN leaves the pairs that turn more than `beta_fast` times in the trained context unscaled, scales
@@ -149,18 +190,18 @@ impl Angles {
     fn frequency_factor(self, pair: usize) -> f64 {
         let dims = self.dims() as f64;
         let pair_turning = |turns: f32| {
-            dims * (f64::from(self.trained_context) / (f64::from(turns) * TAU)).ln() / (2.0 * f64::from(self.base).ln())
+            dims * (f64::from(self.n_ctx_orig) / (f64::from(turns) * TAU)).ln() / (2.0 * f64::from(self.freq_base).ln())
         };
         let (first, last) =
             (pair_turning(self.beta_fast).floor().max(0.0), pair_turning(self.beta_slow).ceil().min(dims - 1.0));
         let unscaled =
-            (1.0 - ((pair as f64 - first) / (last - first).max(0.001)).clamp(0.0, 1.0)) * f64::from(self.extrapolation);
-        unscaled + (1.0 - unscaled) * f64::from(self.frequency_scale)
+            (1.0 - ((pair as f64 - first) / (last - first).max(0.001)).clamp(0.0, 1.0)) * f64::from(self.ext_factor);
+        unscaled + (1.0 - unscaled) * f64::from(self.freq_scale)
     }
 
     pub fn gain(self) -> f64 {
-        let yarn = if self.extrapolation == 0.0 { 1.0 } else { 1.0 - 0.1 * f64::from(self.frequency_scale).ln() };
-        f64::from(self.magnitude) * yarn
+        let yarn = if self.ext_factor == 0.0 { 1.0 } else { 1.0 - 0.1 * f64::from(self.freq_scale).ln() };
+        f64::from(self.attn_factor) * yarn
     }
 
     pub fn pairs(self, divisors: Option<&[f64]>) -> Vec<Pair> {
@@ -184,8 +225,8 @@ impl Angles {
         let frequency_error =
             functions.power_error(self.frequency_ratio(), pair.step as f64) + functions.divide_error();
         // Blending takes a difference from 1, which loses digits where the scaled frequency is much the smaller.
-        let blending = if self.extrapolation == 0.0 { 0.0 } else { functions.divide_error() + 2.0 * F32_ROUNDING }
-            / f64::from(self.frequency_scale).min(1.0);
+        let blending = if self.ext_factor == 0.0 { 0.0 } else { functions.divide_error() + 2.0 * F32_ROUNDING }
+            / f64::from(self.freq_scale).min(1.0);
         move |angle| {
             angle.abs() * (frequency_error + blending + 4.0 * F32_ROUNDING)
                 + 2.0 * functions.sin_error

@@ -1,4 +1,4 @@
-//! ROPE: rotates pair `i` of each head by `position · base^(-2i / dims)` (Su et al., "RoFormer"), with the
+//! ROPE: rotates pair `i` of each head by `position · freq_base^(-2i / dims)` (Su et al., "RoFormer"), with the
 //! context extension of Peng et al., "YaRN". The modes differ in which channels pair up, and in which of a
 //! token's positions each pair takes. ROPE_BACK is its transpose: the same gain, and the opposite angle.
 
@@ -8,9 +8,10 @@ use anyhow::{Result, bail, ensure};
 
 pub use angles::Angles;
 
+use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::inputs::{Fill, indices};
-use crate::graph::{Context, Graph, NodeId, Op, Params, Reference};
+use crate::graph::inputs::{Fill, Signal, indices};
+use crate::graph::{Context, Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Allowances, Budget};
 use crate::ops::Definition;
 use crate::symbol;
@@ -22,31 +23,43 @@ const FORMS: &[&str] =
 const EXTRAS: &str = "freq_base=10000.0,n_ctx_orig=0,beta_fast=1.0,beta_slow=1.0,section=0,sections=[0,0,0,0]";
 
 pub const CASES: &[Definition] = &[
-    Definition { name: "ROPE", forms: FORMS, extras: EXTRAS, build: |params, graph| build(false, params, graph) },
-    Definition { name: "ROPE_BACK", forms: FORMS, extras: EXTRAS, build: |params, graph| build(true, params, graph) },
+    Definition {
+        name: "ROPE",
+        forms: FORMS,
+        extras: EXTRAS,
+        read: Some(read),
+        build: |params, graph| build(false, params, graph),
+    },
+    Definition {
+        name: "ROPE_BACK",
+        forms: FORMS,
+        extras: EXTRAS,
+        read: Some(read),
+        build: |params, graph| build(true, params, graph),
+    },
 ];
 
 fn build(backward: bool, params: &Params, graph: &mut Graph) -> Result<()> {
     let angles = Angles {
         first_channel: params.size("n_offs")?,
-        base: params.real("freq_base"),
-        frequency_scale: params.real("fs"),
-        extrapolation: params.real("ef"),
-        magnitude: params.real("af"),
-        trained_context: params.size("n_ctx_orig")?.try_into()?,
+        freq_base: params.real("freq_base"),
+        freq_scale: params.real("fs"),
+        ext_factor: params.real("ef"),
+        attn_factor: params.real("af"),
+        n_ctx_orig: params.size("n_ctx_orig")?.try_into()?,
         beta_fast: params.real("beta_fast"),
         beta_slow: params.real("beta_slow"),
         ..Angles::plain(params, params.size("n_dims")?)?.with_sections(params)?
     };
-    ensure!((0.0..=1.0).contains(&angles.extrapolation), "`ef` must be from 0 to 1");
-    let op = Rope { angles, backward, in_place: params.flag("inplace")? };
-    ensure!(!(backward && op.in_place), "ROPE_BACK has no form that works in place");
+    ensure!((0.0..=1.0).contains(&angles.ext_factor), "`ef` must be from 0 to 1");
+    let (op, in_place) = (Rope { angles, backward }, params.flag("inplace")?);
+    ensure!(!(backward && in_place), "ROPE_BACK has no form that works in place");
     let a = heads(params, graph, params.shape("ne_a")?)?;
     let mut sources = vec![a, positions(graph, angles, a, params.size("n_ctx")?)?];
     if params.flag("ff")? {
         sources.push(graph.input("factors", Type::F32, [angles.channels / 2, 1, 1, 1], Fill::uniform(0.5, 2.0))?);
     }
-    graph.map(op, &sources, op.in_place).map(drop)
+    graph.map(op, &sources, in_place).map(drop)
 }
 
 fn heads(params: &Params, graph: &mut Graph, shape: Shape) -> Result<NodeId> {
@@ -67,8 +80,8 @@ fn positions(graph: &mut Graph, angles: Angles, heads: NodeId, context: usize) -
     let [width, _, tokens, _] = graph.shape(heads);
     angles.check(width)?;
     ensure!((1..=1 << 31).contains(&context), "`n_ctx` must be from 1 to 2^31");
-    let streams = if angles.sections().is_some() { 4 } else { 1 };
-    graph.input("positions", Type::I32, [tokens * streams, 1, 1, 1], indices::any(context))
+
+    graph.input("positions", Type::I32, [tokens * angles.streams(), 1, 1, 1], indices::any(context))
 }
 
 /// Visits every head of `values` with its start, and with its token's part of `per_token`.
@@ -84,14 +97,13 @@ fn each_head<T, R>(shape: Shape, values: &mut [T], per_token: &[R], mut visit: i
 pub struct Rope {
     angles: Angles,
     backward: bool,
-    in_place: bool,
 }
 
 impl Rope {
     /// Rotates `heads`, with a new input of positions below `context`.
     pub fn apply(graph: &mut Graph, angles: Angles, heads: NodeId, context: usize) -> Result<NodeId> {
         let positions = positions(graph, angles, heads, context)?;
-        graph.map(Self { angles, backward: false, in_place: false }, &[heads, positions], false)
+        graph.map(Self { angles, backward: false }, &[heads, positions], false)
     }
 
     fn budget(self, context: &Context, pairs: &[Pair], rotations: &[Rotation]) -> Budget {
@@ -125,38 +137,52 @@ impl Rope {
     }
 }
 
+fn read(node: &RawNode) -> Result<Box<dyn Op>> {
+    let ([a, positions], [divisors]) = node.with_optional()?;
+    let angles = Angles::read(node)?;
+    angles.check(a.ne[0])?;
+    node.maps(a)?;
+    node.fits(positions.ty == Type::I32 && positions.ne == [a.ne[2] * angles.streams(), 1, 1, 1])?;
+    node.fits(divisors.is_none_or(|divisors| divisors.ne[0] >= angles.channels / 2))?;
+    Ok(Box::new(node.among([false, true].map(|backward| Rope { angles, backward }))))
+}
+
 impl Op for Rope {
     fn name(&self) -> &'static str {
         if self.backward { "ROPE_BACK" } else { "ROPE" }
+    }
+
+    fn op_params(&self) -> OpParams {
+        self.angles.op_params()
+    }
+
+    fn fill(&self, slot: usize, _: &RawNode, signal: Signal) -> Fill {
+        match slot {
+            0 => signal.fill(),
+            1 => indices::any(512),
+            _ => Fill::uniform(0.5, 2.0),
+        }
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         // Older builds take this mode for mode 8. No symbol came with it, and `ggml_cumsum` came soon after.
         let knows_mode = self.angles.mode != Mode::Interleaved || ggml.has(symbol!(ggml_cumsum));
         ensure!(knows_mode, "the build lacks interleaved M-RoPE");
-        let (a, positions, divisors) = (sources[0], sources[1], sources.get(2).copied().unwrap_or(Tensor::NONE));
-        let Angles { base, frequency_scale: scale, extrapolation: mix, magnitude: gain, .. } = self.angles;
-        let Angles { trained_context: context, beta_fast: fast, beta_slow: slow, first_channel, .. } = self.angles;
+        let (a, positions, divisors) = (sources[0], sources[1], sources.get(2).copied());
+        let Angles { freq_base: base, freq_scale: scale, ext_factor: mix, attn_factor: gain, .. } = self.angles;
+        let Angles { n_ctx_orig: context, beta_fast: fast, beta_slow: slow, first_channel, .. } = self.angles;
         let (dims, mode) = (self.angles.dims() as i32, self.angles.mode as i32);
         let node = if let Some(sections) = self.angles.sections() {
-            let constructor = match (self.backward, self.in_place) {
-                (true, _) => symbol!(ggml_rope_multi_back),
-                (false, true) => symbol!(ggml_rope_multi_inplace),
-                (false, false) => symbol!(ggml_rope_multi),
-            };
-            let sections = &sections.map(|pairs| pairs as i32);
+            let constructor = if self.backward { ggml_rope_multi_back } else { ggml_rope_multi };
+            let sections = sections.map(|pairs| pairs as i32);
             let arguments = (a, positions, divisors, dims, sections, mode, context, base, scale, mix, gain, fast, slow);
             ggml.node(constructor, arguments)?
         } else {
-            let constructor = match (self.backward, self.in_place) {
-                (true, _) => symbol!(ggml_rope_ext_back),
-                (false, true) => symbol!(ggml_rope_ext_inplace),
-                (false, false) => symbol!(ggml_rope_ext),
-            };
+            let constructor = if self.backward { ggml_rope_ext_back } else { ggml_rope_ext };
             ggml.node(constructor, (a, positions, divisors, dims, mode, context, base, scale, mix, gain, fast, slow))?
         };
         if first_channel > 0 {
-            ggml.set(symbol!(ggml_rope_set_offset), (node, first_channel as i32))?;
+            ggml.set(ggml_rope_set_offset, (node, first_channel as i32))?;
         }
         Ok(node)
     }

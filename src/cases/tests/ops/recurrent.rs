@@ -194,7 +194,7 @@ fn the_gradient_of_silu_may_be_flushed_before_its_last_factor() {
     };
     let fails = |&seed: &u64| {
         let trial = Trial::new("SILU_BACK(x_max=100)", seed);
-        let names: Vec<&str> = trial.graph.inputs().map(|(_, input)| input.name).collect();
+        let names: Vec<&str> = trial.graph.inputs().map(|(_, input)| &*input.name).collect();
         let got: Vec<f64> = trial.input(names[0]).into_iter().zip(trial.input(names[1])).map(gradient).collect();
         trial.verdict("CUDA", &got) != Verdict::Pass
     };

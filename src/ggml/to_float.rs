@@ -4,16 +4,10 @@ use std::ffi::c_void;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::ggml::api::{Tensor, function, symbol};
-use crate::ggml::builder::{Argument, Builder};
-use crate::ggml::inventory;
+use super::api::{Tensor, function};
+use super::functions::ggml_custom_4d;
+use super::{Builder, inventory};
 use crate::tensor::Type;
-
-type Callback = unsafe extern "C" fn(Tensor, i32, i32, *const c_void);
-
-impl Argument for Callback {}
-impl Argument for *const c_void {}
-impl Argument for &Tensor {}
 
 /// Row by row, as llama.cpp calls it.
 unsafe extern "C" fn decode(result: Tensor, thread: i32, threads: i32, to_float: *const c_void) {
@@ -37,9 +31,9 @@ impl Builder<'_> {
             .find(|(entry, _)| entry.id == ty.ggml_id() && entry.name.eq_ignore_ascii_case(ty.name()))
             .with_context(|| format!("the build lacks the type {ty}"))?;
         ensure!(!to_float.is_null(), "the build has no to_float for {ty}");
-        let ([ne0, ne1, ne2, ne3], sources, tasks) = (self.raw(source).ne, 1, 1);
-        let arguments =
-            (Type::F32.ggml_id(), ne0, ne1, ne2, ne3, &source, sources, decode as Callback, tasks, to_float);
-        self.node(symbol!(ggml_custom_4d), arguments)
+        let (custom, mut source) = (self.api.library.get(ggml_custom_4d)?, source);
+        let ([ne0, ne1, ne2, ne3], ty, sources, tasks) = (self.raw(source).ne, Type::F32.ggml_id(), 1, 1);
+        // SAFETY: the source is this context's own, and `decode` expects this node and this user data.
+        Ok(unsafe { custom(self.context(), ty, ne0, ne1, ne2, ne3, &raw mut source, sources, decode, tasks, to_float) })
     }
 }

@@ -53,7 +53,7 @@ impl Vector {
     fn inputs_for(&self, graph: &Graph) -> Result<Inputs> {
         let wanted: Vec<_> = graph.inputs().map(|(node, _)| (graph.layout(node).ty, graph.shape(node))).collect();
         let given: Vec<_> = self.inputs.iter().map(|input| (input.ty, input.ne)).collect();
-        let names: Vec<_> = graph.inputs().map(|(_, input)| input.name).collect();
+        let names: Vec<_> = graph.inputs().map(|(_, input)| &*input.name).collect();
         ensure!(given == wanted, "the graph's inputs {names:?} are {wanted:?}, but the vector has {given:?}");
 
         let mut tensors = vec![Vec::new(); graph.nodes.len()];
@@ -132,6 +132,6 @@ fn the_comparison_notices_small_errors_and_wrong_masks() {
 fn every_op_has_a_golden_vector() {
     let pinned: Vec<&str> =
         vectors().iter().filter_map(|(_, vector)| Case::parse(&vector.id).ok()).map(|case| case.op()).collect();
-    let missing: Vec<&str> = super::all().iter().map(|op| op.name).filter(|name| !pinned.contains(name)).collect();
+    let missing: Vec<&str> = crate::ops::all().iter().map(|op| op.name).filter(|name| !pinned.contains(name)).collect();
     assert!(missing.is_empty(), "no golden vector for {missing:?}; see references/golden/README.md");
 }

@@ -7,7 +7,7 @@ use crate::numerics::precision::{Environment, Profile};
 
 #[test]
 fn every_profile_rejects_a_scale_of_128_over_127() {
-    let names = super::FAMILY.iter().copied().flatten().map(|definition| definition.name);
+    let names = crate::ops::spatial::FAMILY.iter().copied().flatten().map(|definition| definition.name);
     let ops = names.chain(["OUT_PROD", "SOLVE_TRI", "MUL_MAT_HADAMARD"]).map(str::to_owned).collect();
     let mut missed = Vec::new();
     for case in (Selection { ops, suite: Some(Suite::Quick), ..Selection::default() }).cases().unwrap() {
