@@ -18,5 +18,7 @@ mod tensor;
 mod testing;
 mod util;
 
+#[doc(hidden)]
+pub use commands::libtest_arguments;
 pub use commands::{main, test_harness};
 pub(crate) use ggml::symbol;

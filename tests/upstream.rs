@@ -6,9 +6,8 @@ mod command;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use clap::Parser;
 use command::{Run, command, run};
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::Trial;
 
 macro_rules! tests {
     ($($test:ident),* $(,)?) => { &[$((stringify!($test), $test as fn())),*] };
@@ -31,8 +30,7 @@ const ON_THE_BUNDLED_BUILD: Tests = tests![
 ];
 
 fn main() -> ExitCode {
-    // Flags such as `-o` are meant for the conformance target, which also reports the wrong ones.
-    let Ok(arguments) = Arguments::try_parse() else { return ExitCode::SUCCESS };
+    let Some(arguments) = ggml_conform::libtest_arguments() else { return ExitCode::SUCCESS };
     let groups: [(Tests, bool); 2] = [
         (ON_THE_BUNDLED_BUILD, cfg!(feature = "bundled")),
         (tests![a_planted_factor_in_a_gradient_fails], shared_build().is_some()),
@@ -130,7 +128,7 @@ fn what_is_not_understood_is_named_and_the_rest_runs() {
     let unknown: String = (0..500).map(|size| format!("WARP,\"type=f32,n={size}\"\n")).collect();
     let table =
         format!("op_name,op_params\n\nRELU,\"{RELU},twist=1\"\nRELU,\"{RELU}\"\nSCALE,type=f16,scale=3\n{unknown}");
-    let run = run_on("-b CPU --variant default --output csv --cases", &table).exits(0);
+    let run = run_on("-b CPU --variant default --output csv --cases", &table).exits(2);
     assert_eq!(run.column("op_params"), [RELU]);
     assert_holds(
         &run.err,
@@ -205,6 +203,8 @@ fn exports_that_cannot_be_kept_are_named() {
         ("25 0 8 3 1 1 0 1 0 8 2 1 1 0 0 0 0 -", "its result is f32[8, 3, 1, 1]"),
     ];
     let file = EXPORTED.to_owned() + &lines.map(|(line, _)| line).join("\n");
+    let partly_run = run_on("-b CPU --variant default --test-file", &file).exits(2);
+    assert_holds(&partly_run.out, &["could not be understood, first at line 8", "incomplete: 7 passed"]);
     let run = run_on("--list --test-file", file).exits(0);
     assert_eq!(run.out.lines().count(), 7);
     assert_holds(&run.err, &["6 of the 13 cases", "line 8: 9999"]);

@@ -18,13 +18,26 @@ const TABLES: [&str; 4] = ["[[grid]]", "[[sweep]]", "[[series]]", "[[case]]"];
 /// Whether an op is selected.
 pub type Wanted<'a> = &'a (dyn Fn(&str) -> bool + Sync);
 
-pub fn cases(path: &Path, suite: Suite, wanted: Wanted, verbose: bool) -> Result<Vec<Case>> {
+/// The cases of a source, and its entries that were not understood.
+#[derive(Default)]
+pub struct Listed {
+    pub cases: Vec<Case>,
+    pub skipped: Vec<Skipped>,
+}
+
+impl From<Vec<Case>> for Listed {
+    fn from(cases: Vec<Case>) -> Self {
+        Self { cases, skipped: Vec::new() }
+    }
+}
+
+pub fn cases(path: &Path, suite: Suite, wanted: Wanted, verbose: bool) -> Result<Listed> {
     let text = text::read_leniently(path)?;
     let is_toml = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
         || text.lines().any(|line| TABLES.iter().any(|table| line.trim().eq_ignore_ascii_case(table)));
     if is_toml {
         let cases = || GridFile::parse(&text)?.cases(suite, wanted);
-        return cases().with_context(|| path.display().to_string());
+        return cases().map(Listed::from).with_context(|| path.display().to_string());
     }
 
     let (kind, entries) = listing::entries(&text).with_context(|| path.display().to_string())?;
@@ -57,7 +70,7 @@ pub fn settle(
     needs_all: bool,
     wanted: Wanted,
     verbose: bool,
-) -> Result<Vec<Case>> {
+) -> Result<Listed> {
     let (mut cases, mut skipped) = (Vec::new(), Vec::new());
     for result in results {
         match result {
@@ -73,5 +86,5 @@ pub fn settle(
         ensure!(!cases.is_empty() && !needs_all, "{headline}:{details}");
         eprintln!("warning: {headline}, and will not run:{details}");
     }
-    Ok(cases)
+    Ok(Listed { cases, skipped })
 }

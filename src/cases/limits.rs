@@ -40,7 +40,7 @@ impl GridFile {
     }
 }
 
-/// Any key is taken for an axis, so a slip in one of `keys` would be reported as a wrong parameter.
+/// Any key is taken for an axis, so a typo in one of `keys` would be reported as a wrong parameter.
 fn check_keys(axes: &Table, definitions: &[&Definition], keys: &[&str]) -> Result<()> {
     ensure!(axes.len() <= MAX_AXES, "it has {} axes, and the limit is {MAX_AXES}", axes.len());
     for (name, value) in axes {

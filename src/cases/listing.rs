@@ -41,7 +41,7 @@ static LOGGED: LazyLock<Regex> = LazyLock::new(|| {
     regex(
         r"(?mx)^[^\#\n]*(?:
             \)(?:: | \ on\ [[:alpha:]])
-            | (?:FAIL|CRASH|TIMEOUT|RANGE|test|[0-9]:[0-9]{2}[^\ \n]*)\ +[A-Z][A-Z0-9_]*\(
+            | (?:FAIL|CRASH|TIMEOUT|RANGE|WORSE|test|[0-9]:[0-9]{2}[^\ \n]*)\ +[A-Z][A-Z0-9_]*\(
             | Failing\ tests: | Backend\ [0-9]+/[0-9]+: )",
     )
 });
@@ -67,7 +67,7 @@ fn listed_id(line: &str) -> String {
         .into()
 }
 
-/// Whether a line above the first id cannot be an id with a slip in it.
+/// Whether a line above the first id cannot be an id with a typo in it.
 fn is_title(line: &str) -> bool {
     static CALL: LazyLock<Regex> = LazyLock::new(|| regex(r"^\w+\(|\w=[^=]"));
     let first_word = line.split(|character: char| !character.is_alphanumeric() && character != '_').next();

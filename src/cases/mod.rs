@@ -32,7 +32,7 @@ pub use grid::Suite;
 pub use known::Finding;
 pub use model::Place;
 pub use scope::Scope;
-pub use select::Selection;
+pub use select::{Selected, Selection};
 pub use selector::Selector;
 pub use setup::{Factor, Setup};
 pub use shard::Shard;

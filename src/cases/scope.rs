@@ -3,9 +3,9 @@
 use std::cell::LazyCell;
 use std::collections::HashSet;
 
-use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::select::ParamsPattern;
 use super::{Case, Selection, Suite};
 use crate::ops;
 use crate::util::text;
@@ -44,7 +44,7 @@ pub struct Scope {
     /// Whether flags chose these, so that those left out were not wanted.
     pub chose_devices: bool,
     pub chose_variants: bool,
-    /// All that were selected, before they were dealt into shards.
+    /// All that were selected, before they were split into shards.
     pub cases: usize,
     /// Of their ids, in order.
     pub digest: String,
@@ -70,7 +70,7 @@ impl Scope {
 
     /// Tells of a case of an `earlier` run, by its op and parameters, whether this run should have had it.
     pub fn expects<'a>(&'a self, earlier: &'a Self) -> impl Fn(&str, &str) -> bool + 'a {
-        let pattern = self.params.as_deref().and_then(|pattern| Regex::new(pattern).ok());
+        let pattern = self.params.as_deref().and_then(|pattern| ParamsPattern::new(pattern).ok());
         let only_in_wider_suites = LazyCell::new(move || {
             let ids = |suite| -> HashSet<String> {
                 let ops = self.ops.clone().unwrap_or_default();

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use regex::Regex;
+use regex::bytes::{Regex, RegexBuilder};
 
+use super::file::Listed;
 use super::grid::GridFile;
 use super::model::{self, Sources};
 use super::{Case, Suite, file, test_file};
@@ -48,44 +49,86 @@ pub struct Selection {
     pub verbose: bool,
 }
 
+/// `-p`.
+pub struct ParamsPattern(Regex);
+
+impl ParamsPattern {
+    /// Matching takes time in proportion to the compiled size, which nested counts multiply.
+    pub fn new(pattern: &str) -> Result<Self> {
+        let limit = (32 << 10) + 128 * pattern.len();
+        // Parameters are ASCII, and Unicode's classes are large.
+        match RegexBuilder::new(pattern).unicode(false).size_limit(limit).build() {
+            Err(regex::Error::CompiledTooBig(_)) => {
+                bail!("-p repeats too much to be matched quickly; write + or * for large counts")
+            }
+            built => built.map(Self).context("-p is not a valid regular expression"),
+        }
+    }
+
+    pub fn is_match(&self, params: &str) -> bool {
+        self.0.is_match(params.as_bytes())
+    }
+}
+
+pub struct Selected {
+    pub cases: Vec<Case>,
+    /// What was asked for and is not among them, each as a sentence.
+    pub gaps: Vec<String>,
+}
+
+impl Selected {
+    fn with_weights(self, model: Option<&Sources>) -> Result<Self> {
+        Ok(Self { cases: model::supply(self.cases, model)?, ..self })
+    }
+}
+
 impl Selection {
     pub fn cases(&self) -> Result<Vec<Case>> {
+        Ok(self.selected()?.cases)
+    }
+
+    pub fn selected(&self) -> Result<Selected> {
         let model = self.model.as_deref().map(Sources::open).transpose()?;
         let pool = |wanted: file::Wanted| match model.as_ref().filter(|_| self.cases.is_none()) {
             Some(model) => {
                 let prefill = self.prefill.unwrap_or(DEFAULT_PREFILL) as usize;
-                model.cases(self.built_in_suite(), prefill, wanted)
+                model.cases(self.built_in_suite(), prefill, wanted).map(Listed::from)
             }
             None => self.pool(wanted),
         };
-        model::supply(self.select(pool)?, model.as_ref())
+        self.select(self.cases.as_deref(), pool)?.with_weights(model.as_ref())
     }
 
     /// The same from a file of exported ops, whose numbers `inventory` explains.
-    pub fn exported_cases(&self, path: &Path, inventory: &Inventory) -> Result<Vec<Case>> {
+    pub fn exported_cases(&self, path: &Path, inventory: &Inventory) -> Result<Selected> {
         ensure!(self.model.is_none(), "--model and --test-file are two sources of cases; give one");
-        model::supply(self.select(|wanted| test_file::cases(path, inventory, wanted, self.verbose))?, None)
+        self.select(Some(path), |wanted| test_file::cases(path, inventory, wanted, self.verbose))?.with_weights(None)
     }
 
     /// The same from a list. Cases that name a tensor need their model only if they `will_run`.
-    pub fn among(&self, cases: Vec<Case>, will_run: bool) -> Result<Vec<Case>> {
-        let cases = self.select(|wanted| Ok(cases.into_iter().filter(|case| wanted(case.op())).collect()))?;
+    pub fn among(&self, mut cases: Vec<Case>, will_run: bool) -> Result<Selected> {
+        let selected = self.select(None, |wanted| {
+            cases.retain(|case| wanted(case.op()));
+            Ok(cases.into())
+        })?;
         let model = self.model.as_deref().map(Sources::open).transpose()?;
-        if will_run || model.is_some() { model::supply(cases, model.as_ref()) } else { Ok(cases) }
+        if will_run || model.is_some() { selected.with_weights(model.as_ref()) } else { Ok(selected) }
     }
 
-    fn select(&self, pool: impl FnOnce(file::Wanted) -> Result<Vec<Case>>) -> Result<Vec<Case>> {
-        let pattern =
-            self.params.as_deref().map(Regex::new).transpose().context("-p is not a valid regular expression")?;
+    /// `path` is the file that `pool` reads, if any.
+    fn select(&self, path: Option<&Path>, pool: impl FnOnce(file::Wanted) -> Result<Listed>) -> Result<Selected> {
+        let pattern = self.params.as_deref().map(ParamsPattern::new).transpose()?;
+        let matches = |params: &str| pattern.as_ref().is_none_or(|pattern| pattern.is_match(params));
         let items: Vec<&str> = self.ops.iter().flat_map(|list| text::split_list(list)).collect();
         ensure!(self.ops.is_empty() || !items.is_empty(), "-o names no op; --list-ops shows them");
         let (ids, names): (Vec<&str>, Vec<&str>) = items.iter().partition(|item| item.contains(['(', ')', '=']));
         let names = names.into_iter().map(|name| Ok(ops::find(name)?.name)).collect::<Result<Vec<_>>>()?;
 
         let mut cases = ids.into_iter().map(Case::parse).collect::<Result<Vec<_>>>()?;
-        if items.is_empty() || !names.is_empty() {
-            cases.extend(pool(&|op| items.is_empty() || names.contains(&op))?);
-        }
+        cases.iter_mut().for_each(|case| case.is_named = true);
+        let needs_pool = items.is_empty() || !names.is_empty();
+        let listed = if needs_pool { pool(&|op| items.is_empty() || names.contains(&op))? } else { Listed::default() };
+        cases.extend(listed.cases);
         let mut seen = HashSet::new();
         cases.retain(|case| seen.insert(case.id.clone()));
 
@@ -93,14 +136,19 @@ impl Selection {
             bail!("no case is selected: the suite, file or model has none for these ops")
         };
         let count = cases.len();
-        cases.retain(|case| pattern.as_ref().is_none_or(|pattern| pattern.is_match(case.params_text())));
+        cases.retain(|case| matches(case.params_text()));
         ensure!(
             !cases.is_empty(),
             "none of the {count} cases matches -p '{}'. Parameters look like `{}`; --list shows them all, and -o runs any whole id",
             self.params.as_deref().unwrap_or_default(),
             example.params_text()
         );
-        Ok(cases)
+        let skipped: Vec<_> = listed.skipped.iter().filter(|entry| entry.params().is_none_or(matches)).collect();
+        let gap = path.zip(skipped.first()).map(|(path, first)| {
+            let (count, path) = (text::counted(skipped.len(), "selected case"), path.display());
+            format!("{count} in {path} could not be understood, first at line {}: {}", first.line, first.reason)
+        });
+        Ok(Selected { cases, gaps: Vec::from_iter(gap) })
     }
 
     pub fn built_in_suite(&self) -> Suite {
@@ -108,7 +156,7 @@ impl Selection {
         self.suite.unwrap_or(if narrowed { Suite::Full } else { Suite::Quick })
     }
 
-    fn pool(&self, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Vec<Case>> {
+    fn pool(&self, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Listed> {
         if let Some(path) = &self.cases {
             return file::cases(path, self.suite.unwrap_or(Suite::Nightly), wanted, self.verbose);
         }
@@ -119,6 +167,6 @@ impl Selection {
             cases.extend(grids.cases(suite, wanted).with_context(|| file.path().display().to_string())?);
         }
         cases.sort_by_key(Case::op);
-        Ok(cases)
+        Ok(cases.into())
     }
 }

@@ -1,4 +1,4 @@
-//! `--shard I/N`: deals the selected cases into parts of equal estimated cost.
+//! `--shard I/N`: splits the selected cases into parts of equal estimated cost.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
@@ -40,8 +40,8 @@ impl fmt::Display for Shard {
     }
 }
 
-/// The shard of each item, from 1: the dearest goes first, always to the lightest shard.
-fn deal(costs: &[u64], count: u16) -> Vec<u16> {
+/// The shard of each item, from 1: the costliest goes first, always to the lightest shard.
+fn assign(costs: &[u64], count: u16) -> Vec<u16> {
     let mut order: Vec<usize> = (0..costs.len()).collect();
     order.sort_by_key(|&item| Reverse(costs[item]));
     let mut loads: BinaryHeap<_> = (1..=count).map(|index| Reverse((0u128, index))).collect();
@@ -60,8 +60,8 @@ impl Shard {
         let (all, count) = (cases.len(), self.count);
         ensure!(all >= count.into(), "--shard: {count} shards are too many for a selection of {all}");
         let costs: Vec<u64> = cases.par_iter().map(Case::cost).collect();
-        let dealt = (1..).zip(cases.iter()).zip(deal(&costs, count));
-        let own = dealt.filter(|(_, index)| *index == self.index);
+        let assigned = (1..).zip(cases.iter()).zip(assign(&costs, count));
+        let own = assigned.filter(|(_, index)| *index == self.index);
         let positions: HashMap<_, _> = own.map(|((position, case), _)| (case.id.clone(), position)).collect();
         cases.retain(|case| positions.contains_key(&case.id));
         Ok(positions)
@@ -73,9 +73,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_dear_case_has_a_shard_to_itself() {
-        assert_eq!(deal(&[1, 1, 9, 1, 2, 3], 2), [2, 2, 1, 2, 2, 2]);
-        assert_eq!(deal(&[5; 5], 3), [1, 2, 3, 1, 2]);
+    fn one_costly_case_has_a_shard_to_itself() {
+        assert_eq!(assign(&[1, 1, 9, 1, 2, 3], 2), [2, 2, 1, 2, 2, 2]);
+        assert_eq!(assign(&[5; 5], 3), [1, 2, 3, 1, 2]);
     }
 
     #[test]

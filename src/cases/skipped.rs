@@ -19,7 +19,12 @@ impl Skipped {
     pub fn new(line: usize, op: &str, text: &str, error: &anyhow::Error) -> Self {
         let reason = format!("{error:#}");
         let reason = reason.split("; the choices are").next().unwrap_or_default();
-        Self { line, op: excerpt(op), text: excerpt(text), reason: excerpt(reason) }
+        Self { line, op: excerpt(op), text: text.to_owned(), reason: excerpt(reason) }
+    }
+
+    /// The part between the parentheses, if the entry has the form of an id.
+    pub fn params(&self) -> Option<&str> {
+        self.text.strip_prefix(&self.op)?.strip_prefix('(')?.strip_suffix(')')
     }
 
     /// Reasons that differ only in their numbers go together.
@@ -41,7 +46,7 @@ pub fn describe(path: &Path, skipped: &[Skipped], in_full: bool) -> String {
         let op = if group[0].op.is_empty() { String::new() } else { format!(" {}", group[0].op) };
         text += &format!("\n  {}{op}: {}", group.len(), group[0].reason);
         for entry in group.iter().take(limit(SHOWN_PER_GROUP)) {
-            text += &format!("\n    {}, line {}: {}", path.display(), entry.line, entry.text);
+            text += &format!("\n    {}, line {}: {}", path.display(), entry.line, excerpt(&entry.text));
             if entry.reason != group[0].reason {
                 text += &format!(": {}", entry.reason);
             }

@@ -69,7 +69,7 @@ impl<'a> Fields<'a> {
     }
 }
 
-pub fn cases(path: &Path, inventory: &Inventory, wanted: Wanted, verbose: bool) -> Result<Vec<Case>> {
+pub fn cases(path: &Path, inventory: &Inventory, wanted: Wanted, verbose: bool) -> Result<file::Listed> {
     let (text, mut seen) = (text::read_leniently(path)?, HashSet::new());
     let lines = (1..).zip(text.lines().map(str::trim));
     let lines: Vec<_> =

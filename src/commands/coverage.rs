@@ -58,7 +58,7 @@ fn line<'a>(title: &str, entries: impl Iterator<Item = (&'a String, bool)>) -> S
 
 pub fn show(mut options: Options) -> Result<u8> {
     options.selection.suite.get_or_insert(Suite::Nightly);
-    let (cases, inventory) = (options.cases()?, runner::inventory(&options.settings)?);
+    let (cases, inventory) = (options.selected()?.cases, runner::inventory(&options.settings)?);
     let reached = cases.par_iter().fold(Reached::default, Reached::add).reduce(Reached::default, Reached::merge);
     let exemptions: Exemptions = toml::from_str(include_str!("../../cases/coverage.toml"))?;
     let ops = |title, names: &[String]| {

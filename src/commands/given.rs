@@ -3,7 +3,7 @@
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-use crate::util::text::shell_word;
+use crate::util::redact;
 
 /// Flattened into a command's options, it adds no flag. It holds the id and the values of each that was typed.
 #[derive(Clone, Default)]
@@ -26,7 +26,7 @@ impl Given {
             let flag = long.or_else(|| argument.get_short().map(|short| format!("-{short}")));
             for value in values {
                 words.extend(flag.clone());
-                words.extend(argument.get_action().takes_values().then(|| shell_word(value)));
+                words.extend(argument.get_action().takes_values().then(|| redact::command_word(value)));
             }
         }
         words.join(" ")

@@ -24,6 +24,20 @@ pub fn test_harness() -> ExitCode {
     runner::serve_if_worker().unwrap_or_else(|| exit_code(harness()))
 }
 
+/// The arguments of another test target of this package, which `cargo test` hands the suite's flags too.
+///
+/// `None` if they are the suite's, so that the target has nothing to run. A mistake in them ends the process.
+pub fn libtest_arguments() -> Option<Arguments> {
+    let (ours, theirs) = split(std::env::args().skip(1));
+    let arguments = Arguments::from_iter(theirs);
+    if ours.len() == 1 {
+        return Some(arguments);
+    }
+    Cli::parse_from(&ours);
+    log(format!("not run: `{}` is a flag of the conformance target\n", ours[1]));
+    None
+}
+
 /// Splits the arguments into ours and libtest's. Where both have a flag, as with `--list`, it is libtest's.
 fn split(mut words: impl Iterator<Item = String>) -> (Vec<String>, Vec<String>) {
     let (mut ours, mut theirs, command) = (vec!["ggml-conform".to_owned()], vec!["test".to_owned()], Cli::command());
@@ -55,43 +69,47 @@ struct Session {
     options: Options,
     cases: usize,
     scope: Scope,
+    gaps: Vec<String>,
     started: OnceLock<Result<(Runner, Mutex<Summary>)>>,
 }
 
 impl Session {
     fn start(&self) -> &Result<(Runner, Mutex<Summary>)> {
         self.started.get_or_init(|| {
-            let baseline = self.options.reporting.baseline()?;
+            let mut baseline = self.options.reporting.baseline()?;
             let runner = Runner::start(&self.options.settings)?;
-            let plan = runner.plan(self.cases).covering(self.scope.clone(), self.options.shard);
+            let mut plan = runner.plan(self.cases).covering(self.scope.clone(), self.options.shard, self.gaps.clone());
+            baseline.iter_mut().try_for_each(|baseline| baseline.attach(Mode::Test, &mut plan))?;
             log(&plan);
-            Ok((runner, Mutex::new(Summary::new(Mode::Test, plan).against(baseline)?)))
+            let mut summary = Summary::new(Mode::Test, plan);
+            (summary.baseline, summary.accepts_gaps) = (baseline, self.options.reporting.partial);
+            Ok((runner, Mutex::new(summary)))
         })
     }
 
     fn trial(&self, cases: &[Case]) -> Result<Completion, Failed> {
         let (runner, summary) = self.start().as_ref().map_err(|error| format!("{error:#}"))?;
-        let (mut story, mut excuse, mut is_judged) = (String::new(), None, false);
+        let (mut details, mut reason, mut is_judged) = (String::new(), None, false);
         for case in cases {
             let mut rows = runner.test(case).map_err(|error| format!("{error:#}"))?;
             let mut summary = summary.lock().expect("no holder panics");
             summary.take(&mut rows);
             for rows in rows.chunk_by(|a, b| a.device == b.device) {
-                story += &console::failures(rows.iter().filter(|row| row.fails_run(self.options.settings.strict)));
+                details += &console::failures(rows.iter().filter(|row| row.fails_run(self.options.settings.strict)));
             }
             is_judged |= rows.iter().any(|row| row.verdict == Verdict::Pass);
-            excuse = rows.iter().max_by_key(|row| row.verdict).map(excuse_of);
+            reason = rows.iter().max_by_key(|row| row.verdict).map(reason_to_ignore);
         }
-        match excuse {
-            _ if !story.is_empty() => Err(story.into()),
-            Some(excuse) if !is_judged => Ok(Completion::ignored_with(excuse)),
+        match reason {
+            _ if !details.is_empty() => Err(details.into()),
+            Some(reason) if !is_judged => Ok(Completion::ignored_with(reason)),
             _ => Ok(Completion::Completed),
         }
     }
 }
 
 /// Why a row neither passes nor fails the run.
-fn excuse_of(row: &Row) -> String {
+fn reason_to_ignore(row: &Row) -> String {
     let known = row.known.as_ref().map(|name| format!("known {name}"));
     format!("{}: {}", row.verdict.name(), known.as_ref().unwrap_or(&row.reason))
 }
@@ -107,12 +125,12 @@ fn harness() -> Result<u8> {
         return execute(cli);
     }
 
-    let (run::Share { cases, scope, .. }, mut options) = (run::Share::of(&cli.options)?, cli.options);
+    let (run::RunCases { cases, scope, gaps, .. }, mut options) = (run::RunCases::of(&cli.options)?, cli.options);
     options.share_flags();
     arguments.test_threads.get_or_insert(options.settings.jobs());
     // nextest starts a process for each trial, so a whole suite has one for each op.
     let is_narrowed = !options.selection.ops.is_empty() || options.selection.params.is_some();
-    let session = Arc::new(Session { options, cases: cases.len(), scope, started: OnceLock::new() });
+    let session = Arc::new(Session { options, cases: cases.len(), scope, gaps, started: OnceLock::new() });
     let trial = |cases: &[Case]| {
         let name = if is_narrowed { cases[0].id() } else { cases[0].op() };
         let (session, owned) = (Arc::clone(&session), cases.to_vec());
@@ -131,15 +149,10 @@ fn harness() -> Result<u8> {
     let conclusion = libtest_mimic::run(&arguments, trials);
     let Some(Ok((_, summary))) = session.started.get() else { return Ok(0) };
     let mut summary = summary.lock().expect("no holder panics");
-    summary.is_part |= conclusion.num_filtered_out > 0;
+    summary.is_filtered = conclusion.num_filtered_out > 0;
     summary.close();
     log(summary.closing(false));
-    match conclusion.has_failed() {
-        true => Ok(FAILED),
-        // One unsupported case among those of a run is no error, although it has a process to itself.
-        false if conclusion.num_filtered_out > 0 => Ok(0),
-        false => run::status(&summary),
-    }
+    Ok(if conclusion.has_failed() { FAILED } else { run::status(&summary) })
 }
 
 #[cfg(test)]

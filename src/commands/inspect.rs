@@ -15,6 +15,7 @@ use crate::results::page::Page;
 use crate::results::{Subject, csv};
 use crate::runner;
 use crate::runner::{Lineup, Settings, Survey};
+use crate::util::redact;
 
 /// Rises only with a change of the JSON that earlier readers would misread.
 const FORMAT: u32 = 1;
@@ -72,22 +73,26 @@ impl Inspection {
         };
         let unused = plugins.into_iter().flatten().filter(|plugin| !is_used(plugin)).map(|unused| unused.plugin);
         let (version, unused) = (env!("CARGO_PKG_VERSION"), Provenance::of_unloaded(unused));
+        let unused = subjects.first().unwrap_or(&Subject::default()).redact_provenance(&unused);
+        let subjects = subjects.iter().map(Subject::published).collect();
+        let found = found.iter().map(|warning| redact::text(warning).into()).collect();
         Ok(Self { format: FORMAT, version, devices: subjects, unused, warnings: found })
     }
 
     fn page(&self) -> Page {
         let mut page = Page::default();
-        for Subject { device, provenance, .. } in &self.devices {
+        for Subject { device, provenance, inherited, .. } in &self.devices {
             page.heading(format!("{}: {}", device.name, device.description));
             page.item(format!("from {}", device.source));
             device.versions.iter().for_each(|(name, version)| page.item(format!("{name} {version}")));
-            let features = if device.features.is_empty() { "none told".to_owned() } else { device.features.join(" ") };
+            let features =
+                if device.features.is_empty() { "none reported".to_owned() } else { device.features.join(" ") };
             page.item(format!("features: {features}"));
+            inherited.iter().for_each(|(name, value)| page.item(format!("with {name}={value}")));
             page.verbatim(format!("{provenance:#}"));
         }
         if !self.unused.libraries.is_empty() {
             page.heading("Backends that are not in use");
-            self.unused.hash_all();
             let libraries = self.unused.libraries.iter().map(|library| format!("  {library:#}\n"));
             page.verbatim(libraries.chain([self.unused.linkage().needs()]).collect::<String>());
         }

@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write, stdout};
 use anyhow::Result;
 
 use super::Options;
-use super::run::Share;
+use super::run::RunCases;
 use crate::ops;
 
 pub fn print(lines: impl Iterator<Item = impl std::fmt::Display>) -> Result<u8> {
@@ -18,7 +18,7 @@ pub fn print(lines: impl Iterator<Item = impl std::fmt::Display>) -> Result<u8> 
 }
 
 pub fn cases(options: &Options) -> Result<u8> {
-    print(Share::of(options)?.cases.iter().map(|case| case.id()))
+    print(RunCases::of(options)?.cases.iter().map(|case| case.id()))
 }
 
 pub fn ops(with_parameters: bool) -> Result<u8> {

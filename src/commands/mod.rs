@@ -26,16 +26,17 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
-pub use harness::test_harness;
+pub use harness::{libtest_arguments, test_harness};
 use inputs::InputFiles;
 
-use crate::cases::{Case, Selection, Shard};
+use crate::cases::{Selected, Selection, Shard};
 use crate::results::{Mode, Reporting, log};
 use crate::runner;
 use crate::runner::Settings;
 
 const FAILED: u8 = 1;
 const BAD_USE: u8 = 2;
+const INCOMPLETE: u8 = 2;
 /// As a shell reports SIGINT and SIGPIPE.
 const INTERRUPTED: u8 = 130;
 const PIPE_CLOSED: u8 = 141;
@@ -43,7 +44,10 @@ const PIPE_CLOSED: u8 = 141;
 /// Checks ggml backends against an independent f64 reference
 #[derive(Parser)]
 #[command(name = "ggml-conform", version, args_conflicts_with_subcommands = true)]
-#[command(after_help = "Exit status: 0 if cases ran and none failed, 1 if one failed, 2 for bad usage or if none ran.")]
+#[command(
+    after_help = "Exit status: 0 if all that was selected was judged or declined and nothing failed, 1 if something
+failed, 2 for bad usage or if something was not judged (see --partial)."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -82,7 +86,7 @@ enum Command {
 
 #[derive(clap::Args, Clone)]
 struct Options {
-    /// List every case on the console, and tell the story of known and `range` rows too
+    /// List every case on the console, and also show details of known and `range` rows
     #[arg(short, long)]
     verbose: bool,
 
@@ -131,10 +135,10 @@ impl Options {
         InputFiles::of(&self.settings, &self.selection).and(&self.test_file).and(&self.reporting.baseline)
     }
 
-    fn cases(&self) -> Result<Vec<Case>> {
+    fn selected(&self) -> Result<Selected> {
         match &self.test_file {
             Some(path) => self.selection.exported_cases(path, &runner::inventory(&self.settings)?),
-            None => self.selection.cases(),
+            None => self.selection.selected(),
         }
     }
 }
@@ -185,6 +189,16 @@ fn execute(cli: Cli) -> Result<u8> {
         list::cases(&options)
     } else {
         run::run(mode, options)
+    }
+}
+
+/// The one rule for every command that runs or reports cases. `has_gaps` counts only those that are not accepted.
+fn exit_status(has_failed: bool, has_gaps: bool) -> u8 {
+    match (has_failed, has_gaps) {
+        _ if runner::interrupted() => INTERRUPTED,
+        (true, _) => FAILED,
+        (false, true) => INCOMPLETE,
+        (false, false) => 0,
     }
 }
 

@@ -4,8 +4,8 @@ use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
 
 use super::arms::Arms;
+use super::exit_status;
 use super::printer::Printer;
-use super::{FAILED, INTERRUPTED};
 use crate::commands::compare::timing::Timings;
 use crate::results::page::Layout;
 use crate::runner;
@@ -61,15 +61,11 @@ pub fn compare_arms(Options { arms, rounds, mut run, .. }: Options) -> Result<u8
     // A plan's `trace` is meant for `compare`, and would slow every launch.
     run.settings.trace = arms.given.has("trace");
     sources.iter_mut().for_each(|source| let_threads_spin(&mut source.setup));
-    let cases = run.cases()?;
+    let cases = run.selected()?;
     let inputs = run.inputs().and(arms.files(&sources));
     let printer = Printer::open(layout, run.reporting.output_file.as_deref(), &inputs.paths())?;
     ctrlc::set_handler(runner::interrupt)?;
     let timings = Timings::run(&run.settings, sources, cases, rounds.into())?;
     printer.print(&timings.page(run.verbose), || timings.csv(), || timings.json())?;
-    Ok(match timings.has_failed {
-        _ if runner::interrupted() => INTERRUPTED,
-        true => FAILED,
-        false => 0,
-    })
+    Ok(exit_status(timings.failed > 0, !run.reporting.partial && !timings.heading.gaps.is_empty()))
 }

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use indicatif::ProgressBar;
 
 use super::{InputFiles, run};
-use crate::results::{Gap, Report, Reporting, Saved};
+use crate::results::{Report, Reporting, Saved};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -18,11 +18,7 @@ pub struct Options {
     #[arg(long)]
     strict: bool,
 
-    /// Accept results that lack rows or shards
-    #[arg(long)]
-    partial: bool,
-
-    /// List every case on the console, and tell the story of known and `range` rows too
+    /// List every case on the console, and also show details of known and `range` rows
     #[arg(short, long)]
     verbose: bool,
 
@@ -35,23 +31,17 @@ pub fn run(options: &Options) -> Result<u8> {
         return status;
     }
     let inputs = InputFiles::default().and(&options.files).and(&options.reporting.baseline);
+    let destination = options.reporting.open(options.verbose, &inputs.paths())?;
     let Saved { mode, mut plan, mut rows, gaps } = Saved::read_all(&options.files)?;
     if options.strict && !std::mem::replace(&mut plan.strict, true) {
         let of_subjects = plan.subjects.iter_mut().map(|subject| &mut subject.command);
         of_subjects.chain(rows.iter_mut().map(|row| &mut row.command)).for_each(|command| *command += " --strict");
     }
-    let messages: Vec<String> = gaps.iter().map(Gap::to_string).collect();
-    let refusal = format!("{}. --partial accepts what is there", messages.join("; "));
-    // Rows that someone filtered out of a run still give a report, but no success and no file.
-    let can_show = |gap: &Gap| matches!(gap, Gap::Rows(_)) && options.reporting.output_file.is_none();
-    ensure!(options.partial || gaps.iter().all(can_show), "{refusal}");
-
-    let mut report =
-        Report::new(mode, &plan, options.reporting.open(options.verbose, &inputs.paths())?, ProgressBar::hidden())?;
-    report.summary.gaps = messages;
-    report.summary.is_part |= gaps.iter().any(|gap| matches!(gap, Gap::Shards(_)));
+    let lacks_rows = !gaps.is_empty();
+    plan.file_gaps = gaps;
+    plan.redact();
+    let mut report = Report::new(mode, &mut plan, destination, ProgressBar::hidden())?;
+    report.summary.is_part |= lacks_rows;
     rows.chunk_by_mut(|a, b| a.op == b.op && a.params == b.params).try_for_each(|rows| report.case(rows))?;
-    let status = run::status(&report.finish()?)?;
-    ensure!(options.partial || gaps.is_empty() || status != 0, "{refusal}");
-    Ok(status)
+    Ok(run::status(&report.finish()?))
 }

@@ -5,11 +5,11 @@ use std::io::{IsTerminal, stderr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{FAILED, INTERRUPTED, Options};
-use crate::cases::{Case, Scope};
+use super::{Options, exit_status};
+use crate::cases::{Case, Scope, Selected};
 use crate::results::{Mode, ModelSummary, Report, Row, Subject, Summary, log};
 use crate::runner;
 use crate::runner::Runner;
@@ -19,23 +19,24 @@ use crate::util::text::counted;
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The cases that this run takes, of all that the flags select.
-pub struct Share {
+pub struct RunCases {
     pub cases: Vec<Case>,
     pub scope: Scope,
+    pub gaps: Vec<String>,
     /// By id, in a shard.
     positions: HashMap<String, usize>,
 }
 
-impl Share {
+impl RunCases {
     pub fn of(options: &Options) -> Result<Self> {
-        let (mut cases, settings) = (options.cases()?, &options.settings);
+        let (Selected { mut cases, gaps }, settings) = (options.selected()?, &options.settings);
         let scope = Scope {
             chose_devices: !settings.devices.is_empty(),
             chose_variants: !settings.variants.is_empty(),
             ..Scope::new(&options.selection, options.test_file.is_some(), &cases)
         };
         let positions = options.shard.map(|shard| shard.take(&mut cases)).transpose()?.unwrap_or_default();
-        Ok(Self { cases, scope, positions })
+        Ok(Self { cases, scope, gaps, positions })
     }
 }
 
@@ -65,11 +66,12 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     if mode != Mode::Test && options.settings.variants.is_empty() {
         options.settings.variants.push("default".to_owned());
     }
-    let (start, Share { mut cases, scope, positions }) = (Instant::now(), Share::of(&options)?);
+    let (start, RunCases { mut cases, scope, gaps, positions }) = (Instant::now(), RunCases::of(&options)?);
     ctrlc::set_handler(runner::interrupt)?;
-    let destination = options.reporting.open(options.verbose, &options.inputs().paths())?;
+    let inputs = options.inputs();
+    let destination = options.reporting.open(options.verbose, &inputs.paths())?;
     let runner = if mode == Mode::Grad { Runner::start_backward } else { Runner::start }(&options.settings)?;
-    let mut plan = runner.plan(cases.len()).covering(scope, options.shard);
+    let mut plan = runner.plan(cases.len()).covering(scope, options.shard, gaps);
     for subject in plan.subjects.iter_mut().filter(|_| mode == Mode::Grad) {
         subject.command = subject.command.replacen(' ', " grad ", 1);
     }
@@ -84,11 +86,10 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     }
 
     let mut progress = Progress::new(cases.len())?;
-    let mut report = Report::new(mode, &plan, destination, progress.bar.clone())?;
+    let mut report = Report::new(mode, &mut plan, destination, progress.bar.clone())?;
     report.summary.model = ModelSummary::survey(&cases, |case| runner.support(case))?;
     if let Some(path) = &options.reporting.output_file {
-        let done = report.keep_journal(path, options.resume, &cases)?;
-        cases.drain(..done);
+        report.keep_journal(path, &inputs.paths(), options.resume, &mut cases)?;
     }
     report.begin()?;
     let deliver = |mut rows: Vec<Row>| {
@@ -113,14 +114,9 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     ended?;
 
     report.summary.time = Some(start.elapsed());
-    let summary = report.finish()?;
-    if summary.is_interrupted { Ok(INTERRUPTED) } else { status(&summary) }
+    Ok(status(&report.finish()?))
 }
 
-pub fn status(summary: &Summary) -> Result<u8> {
-    if summary.failed > 0 {
-        return Ok(FAILED);
-    }
-    ensure!(summary.ran > 0, "no case ran: each was unsupported, or too large. `support` gives the reasons");
-    Ok(0)
+pub fn status(summary: &Summary) -> u8 {
+    exit_status(summary.failed > 0, !summary.accepts_gaps && !summary.gaps().is_empty())
 }

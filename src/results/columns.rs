@@ -1,6 +1,6 @@
 //! The columns of CSV and JSON. They are only ever added, at the end of `LATER`; `saved/row.rs` reads them back.
 
-use super::{Mode, Plan, Row};
+use super::{Mode, Plan, Row, Untested};
 use crate::numerics::judge::Verdict;
 
 #[derive(Clone, Copy)]
@@ -22,6 +22,7 @@ const fn number(name: &'static str, cell: Cell) -> Column {
 
 /// The column that holds the plan, as JSON, in a CSV's first row.
 pub const RUN: &str = "run";
+pub const UNTESTED: &str = "untested";
 
 fn text(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
@@ -115,6 +116,7 @@ const LATER: &[Column] = &[
     }),
     number("flops", |row, _, _| scientific(row.timing.and_then(|timing| timing.flops_a_second()))),
     number("batch_variance", |row, _, _| scientific(row.batch_variance)),
+    words(UNTESTED, |row, _, _| text(row.untested.map(Untested::name))),
 ];
 
 pub fn columns(mode: Mode) -> impl Iterator<Item = &'static Column> {

@@ -1,4 +1,4 @@
-//! `--output console`: a line per case, and the full story of each failure.
+//! `--output console`: a line per case, and the details of each failure.
 
 use std::collections::HashSet;
 
@@ -62,7 +62,7 @@ fn drift(row: &Row) -> String {
 
 /// What went wrong in the rows of one case on one device, where, and how to see it again.
 pub fn failures<'a>(rows: impl Iterator<Item = &'a Row>) -> String {
-    let story = |row: &Row| {
+    let details = |row: &Row| {
         let worst = row.witness.map(|witness| format!("  worst {witness}\n")).unwrap_or_default();
         let figures = figures(row).map(|figures| format!("  {figures}\n")).unwrap_or_default();
         let reason = if row.reason.is_empty() { String::new() } else { format!(": {}", line(&row.reason)) };
@@ -70,13 +70,15 @@ pub fn failures<'a>(rows: impl Iterator<Item = &'a Row>) -> String {
         let change = change.unwrap_or_default();
         format!("  {}{reason}\n{change}{worst}{figures}{}", line(&row.label()), drift(row))
     };
-    let tell = |(story, rows): (String, Vec<&Row>)| {
+    let describe = |(details, rows): (String, Vec<&Row>)| {
         let Row { device, verdict, command, .. } = rows[0];
-        let (verdict, case) = (verdict.name().to_uppercase(), rows[0].case_id());
+        // A row that passes is here only because its error grew.
+        let verdict = if *verdict == Verdict::Pass { "WORSE".to_owned() } else { verdict.name().to_uppercase() };
+        let case = rows[0].case_id();
         let (case, device, command) = (line(&case), line(device), line(command));
-        format!("{verdict} {case}\n  on {device} under {}\n{story}  repeat: {command}\n", variants(&rows))
+        format!("{verdict} {case}\n  on {device} under {}\n{details}  repeat: {command}\n", variants(&rows))
     };
-    alike(rows, story).into_iter().map(tell).collect()
+    alike(rows, details).into_iter().map(describe).collect()
 }
 
 impl<'a> Console<'a> {
@@ -110,13 +112,13 @@ impl Writer for Console<'_> {
     }
 
     fn case(&mut self, rows: &[Row]) -> Result<String> {
-        let needs_story = |row: &&Row| {
-            let is_all_there_is = self.verbose || self.plan.cases == 1;
-            row.fails_run(self.plan.strict) || (is_all_there_is && row.fails_alone(true))
+        let needs_details = |row: &&Row| {
+            let shows_all = self.verbose || self.plan.cases == 1;
+            row.fails_run(self.plan.strict) || (shows_all && row.fails_alone(true))
         };
         let finding = |row: &Row| Some((row.device.clone(), row.known.clone()?));
         let is_news = |row: &Row| row.is_fault() && finding(row).is_none_or(|it| !self.shown.contains(&it));
-        let listed = rows.iter().filter(|row| !needs_story(row) && (self.lists_all || is_news(row)));
+        let listed = rows.iter().filter(|row| !needs_details(row) && (self.lists_all || is_news(row)));
         let groups = alike(listed, |row| self.outcome(row));
         let mut text = String::new();
         if let Some((_, first)) = groups.first() {
@@ -126,7 +128,7 @@ impl Writer for Console<'_> {
             let under = if group.len() == rows.len() { String::new() } else { format!(" [{}]", variants(group)) };
             text += &format!("  {}{under}\n{}", line(outcome), drift(group[0]));
         }
-        text += &failures(rows.iter().filter(needs_story));
+        text += &failures(rows.iter().filter(needs_details));
         self.shown.extend(rows.iter().filter_map(finding));
         Ok(text)
     }

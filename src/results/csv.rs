@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::columns::{Column, RUN, columns};
-use super::saved::Record;
+use super::saved::StoredPlan;
 use super::{Mode, Plan, Row, Writer};
 use crate::util::escape;
 
@@ -15,35 +15,30 @@ pub fn line(cells: impl IntoIterator<Item = impl AsRef<str>>) -> Result<String> 
 }
 
 /// Fills cells, and puts the plan into the first `run` cell.
-pub struct Filler<'a> {
+pub struct CellWriter<'a> {
     mode: Mode,
     plan: &'a Plan,
     is_plan_written: bool,
 }
 
-impl<'a> Filler<'a> {
+impl<'a> CellWriter<'a> {
     pub fn new(mode: Mode, plan: &'a Plan) -> Self {
         Self { mode, plan, is_plan_written: false }
     }
 
     pub fn cell(&mut self, column: &Column, row: &Row) -> Result<String> {
         if column.name == RUN && !std::mem::replace(&mut self.is_plan_written, true) {
-            return Record::new(self.plan).to_json();
+            return StoredPlan::new(self.plan).to_json();
         }
         Ok((column.cell)(row, self.mode, self.plan))
     }
 }
 
-pub struct Csv<'a>(Filler<'a>);
+pub struct Csv<'a>(CellWriter<'a>);
 
 impl<'a> Csv<'a> {
     pub fn new(mode: Mode, plan: &'a Plan) -> Self {
-        Self(Filler::new(mode, plan))
-    }
-
-    /// For a file that has its header and its first row.
-    pub fn continued(mode: Mode, plan: &'a Plan) -> Self {
-        Self(Filler { mode, plan, is_plan_written: true })
+        Self(CellWriter::new(mode, plan))
     }
 
     fn row(&mut self, row: &Row) -> Result<String> {
@@ -53,7 +48,7 @@ impl<'a> Csv<'a> {
 
 impl Writer for Csv<'_> {
     fn head(&self) -> Result<String> {
-        if self.0.is_plan_written { Ok(String::new()) } else { line(columns(self.0.mode).map(|column| column.name)) }
+        line(columns(self.0.mode).map(|column| column.name))
     }
 
     fn case(&mut self, rows: &[Row]) -> Result<String> {

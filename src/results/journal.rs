@@ -1,5 +1,6 @@
 //! `FILE.partial`: the CSV of a run that is under way, from which `--resume` goes on.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -7,124 +8,119 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::columns::{RUN, columns};
-use super::saved::{Cells, Header, Record, read_row};
-use super::sink::{Sink, open_locked, with_suffix};
-use super::{Mode, Plan, Row, log};
+use super::csv::Csv;
+use super::saved::{Cells, Header, StoredPlan, read_row};
+use super::sink::{OutputFile, Sink, open_locked, refuse_overwriting, with_suffix};
+use super::{Mode, Plan, Row, Untested, Writer, log};
 use crate::cases::Case;
 use crate::util::escape;
+use crate::util::text::counted;
 
-pub struct Journal {
+pub struct Journal<'a> {
     file: File,
-    pub path: PathBuf,
-    /// The cases that it held when this run began.
-    pub resumed: usize,
-    /// Whether this run has written to it, and left it behind.
-    is_pending: bool,
+    path: PathBuf,
+    writer: Csv<'a>,
+    is_finished: bool,
 }
 
-impl Journal {
-    /// The journal of the output file `path`.
-    pub fn open(path: &Path) -> Result<Self> {
-        let path = with_suffix(path, ".partial");
-        Ok(Self { file: open_locked(&path)?, path, resumed: 0, is_pending: false })
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.file.metadata().is_ok_and(|metadata| metadata.len() == 0)
-    }
-
-    /// Drops all after `length`, and writes on from there.
-    pub fn cut(&mut self, length: u64) -> Result<()> {
-        let cut = self.file.set_len(length).and_then(|()| self.file.seek(SeekFrom::Start(length)));
-        cut.map(drop).with_context(|| format!("cannot write {}", self.path.display()))
-    }
-
-    /// Hands on the rows of the first of `cases`, as far as they are whole and in order, and cuts off the rest.
-    pub fn replay(
-        &mut self,
-        (mode, plan): (Mode, &Plan),
+impl<'a> Journal<'a> {
+    /// The journal of the output file `output`, with the rows of each of `cases` that need not run again.
+    pub fn open(
+        output: &Path,
+        inputs: &[&Path],
+        (mode, plan): (Mode, &'a Plan),
         cases: &[Case],
-        mut deliver: impl FnMut(Vec<Row>) -> Result<()>,
-    ) -> Result<()> {
-        let length = self.file.metadata()?.len();
-        let has_last_line_end = self.ends_with_line_end();
-        self.file.rewind()?;
-        let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(&self.file);
-        // What a kill or a power cut has torn ends the journal.
-        let mut next = || {
-            let record = reader.records().next()?.ok()?;
-            let end = reader.position().byte();
-            let values: Vec<String> = record.iter().map(|cell| escape::from_spreadsheet(cell).to_owned()).collect();
-            (end < length || has_last_line_end).then_some((values, end))
-        };
-        let Some((names, _)) = next() else { return self.cut(0) };
-        let is_alike = names.iter().eq(columns(mode).map(|column| column.name));
-        ensure!(is_alike, "{}", self.refusal("its columns"));
-        let header: Header = names.into_iter().zip(0..).collect();
-
-        let (mut rows, mut last_end, mut kept, mut resumed) = (Vec::<Row>::new(), 0, 0, 0);
-        while let Some((values, end)) = next() {
-            let cells = Cells { header: &header, values: &values, has_decimal_commas: false };
-            if last_end == 0 {
-                let Ok(earlier) = Record::parse(cells.raw(RUN)) else { break };
-                self.check(&earlier, plan, cells.raw("test_mode") == mode.name())?;
-            }
-            let Ok(mut row) = read_row(&cells, mode) else { break };
-            // Only the next case shows that one has all its rows, so the last is always run again.
-            if rows.last().is_some_and(|last| last.case_id() != row.case_id()) {
-                deliver(std::mem::take(&mut rows))?;
-                (kept, resumed) = (last_end, resumed + 1);
-            }
-            if cases.get(resumed).is_none_or(|case| case.id() != row.case_id()) {
-                break;
-            }
-            plan.imply_command(&mut row);
-            rows.push(row);
-            last_end = end;
+        resume: bool,
+    ) -> Result<(Self, Vec<Option<Vec<Row>>>)> {
+        let path = with_suffix(output, ".partial");
+        refuse_overwriting(&path, inputs)?;
+        let has_rows = path.metadata().is_ok_and(|metadata| metadata.len() > 0);
+        let mut earlier = if resume && has_rows { read(&path, mode, plan)? } else { HashMap::new() };
+        let arms = plan.arms().count();
+        let is_done =
+            |rows: &Vec<Row>| rows.len() == arms && rows.iter().all(|row| row.untested != Some(Untested::OutOfMemory));
+        let done: Vec<_> = cases.iter().map(|case| earlier.remove(case.id()).filter(is_done)).collect();
+        if resume {
+            let (kept, all) = (done.iter().flatten().count(), counted(cases.len(), "case"));
+            log(format!("resuming after {kept} of {all} from {}\n", path.display()));
+        } else if has_rows {
+            log(format!("starting afresh; --resume would have gone on from {}\n", path.display()));
         }
-        self.resumed = resumed;
-        self.cut(kept)
+
+        // The rows that stay replace the old journal in one step, so a kill meanwhile loses none.
+        let (mut writer, mut start) = (Csv::new(mode, plan), OutputFile::create(&path, inputs)?);
+        start.write(&writer.head()?)?;
+        done.iter().flatten().try_for_each(|rows| start.write(&writer.case(rows)?))?;
+        start.commit()?;
+        drop(start);
+        let mut file = open_locked(&path)?;
+        file.seek(SeekFrom::End(0))?;
+        Ok((Self { file, path, writer, is_finished: false }, done))
     }
 
-    fn ends_with_line_end(&mut self) -> bool {
-        let mut last = [0];
-        self.file.seek(SeekFrom::End(-1)).and_then(|_| self.file.read_exact(&mut last)).is_ok() && last == *b"\n"
-    }
-
-    fn check(&self, earlier: &Plan, plan: &Plan, has_same_mode: bool) -> Result<()> {
-        let commands = |plan: &Plan| plan.subjects.clone().into_iter().map(|subject| subject.command);
-        let difference = match earlier.difference(plan) {
-            Some(difference) => difference,
-            None if !has_same_mode || !commands(earlier).eq(commands(plan)) => "the command",
-            None if earlier.shard != plan.shard => "the shard",
-            None if !earlier.is_on_like_devices(plan) => "the device, its driver or its libraries",
-            None => return Ok(()),
-        };
-        bail!("{}", self.refusal(difference))
-    }
-
-    fn refusal(&self, difference: &str) -> String {
-        let path = self.path.display();
-        format!("{path} is from another run: it differs in {difference}. Leave out --resume to start afresh")
-    }
-}
-
-impl Sink for Journal {
-    fn write(&mut self, text: &str) -> Result<()> {
-        self.is_pending = true;
+    pub fn add(&mut self, rows: &[Row]) -> Result<()> {
+        let text = self.writer.case(rows)?;
         self.file.write_all(text.as_bytes()).with_context(|| format!("cannot write {}", self.path.display()))
     }
 
-    fn commit(&mut self) -> Result<()> {
-        self.is_pending = false;
+    pub fn remove(mut self) -> Result<()> {
+        self.is_finished = true;
         fs::remove_file(&self.path).with_context(|| format!("cannot remove {}", self.path.display()))
     }
 }
 
-impl Drop for Journal {
+impl Drop for Journal<'_> {
     fn drop(&mut self) {
-        if self.is_pending {
+        if !self.is_finished {
             log(format!("{} keeps the rows so far; the same command with --resume goes on\n", self.path.display()));
         }
+    }
+}
+
+/// The rows by case id, up to the first that a kill or a power cut has torn.
+fn read(path: &Path, mode: Mode, plan: &Plan) -> Result<HashMap<String, Vec<Row>>> {
+    let mut file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let (length, mut last) = (file.seek(SeekFrom::End(-1))? + 1, [0]);
+    file.read_exact(&mut last).and_then(|()| file.rewind())?;
+    let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(file);
+    let mut next = || {
+        let record = reader.records().next()?.ok()?;
+        let values: Vec<String> = record.iter().map(|cell| escape::from_spreadsheet(cell).to_owned()).collect();
+        (reader.position().byte() < length || last == *b"\n").then_some(values)
+    };
+    let refusal = |difference: &str| {
+        let path = path.display();
+        format!("{path} is from another run: it differs in {difference}. Leave out --resume to start afresh")
+    };
+
+    let mut cases = HashMap::<String, Vec<Row>>::new();
+    let Some(names) = next() else { return Ok(cases) };
+    ensure!(names.iter().eq(columns(mode).map(|column| column.name)), "{}", refusal("its columns"));
+    let header: Header = names.into_iter().zip(0..).collect();
+    while let Some(values) = next() {
+        let cells = Cells { header: &header, values: &values, has_decimal_commas: false };
+        if cases.is_empty() {
+            let Ok(earlier) = StoredPlan::parse(cells.raw(RUN)) else { break };
+            let other_mode = (cells.raw("test_mode") != mode.name()).then_some("the command");
+            if let Some(difference) = other_mode.or_else(|| difference(&earlier, &plan.published())) {
+                bail!("{}", refusal(difference));
+            }
+        }
+        let Ok(mut row) = read_row(&cells, mode) else { break };
+        plan.imply_command(&mut row);
+        cases.entry(row.case_id()).or_default().push(row);
+    }
+    Ok(cases)
+}
+
+/// Why `plan` cannot go on where `earlier` stopped, if it cannot.
+fn difference(earlier: &Plan, plan: &Plan) -> Option<&'static str> {
+    let pairs = || earlier.subjects.iter().zip(&plan.subjects);
+    match earlier.difference(plan) {
+        Some(difference) => Some(difference),
+        None if pairs().any(|(one, other)| one.command != other.command) => Some("the command"),
+        None if pairs().any(|(one, other)| one.inherited != other.inherited) => Some("its GGML_ variables"),
+        None if earlier.shard != plan.shard => Some("the shard"),
+        None => (!earlier.is_on_like_devices(plan)).then_some("the device, its driver or its libraries"),
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Map, Number, Value, json};
 
 use super::columns::{Column, RUN, columns};
-use super::saved::Record;
+use super::saved::StoredPlan;
 use super::{Baseline, Mode, Plan, Row, Summary, Writer};
 
 pub struct Json<'a> {
@@ -46,7 +46,7 @@ impl<'a> Json<'a> {
 
 impl Writer for Json<'_> {
     fn head(&self) -> Result<String> {
-        Ok(format!("{{\"run\":{},\n\"rows\":[", Record::new(self.plan).to_json()?))
+        Ok(format!("{{\"run\":{},\n\"rows\":[", StoredPlan::new(self.plan).to_json()?))
     }
 
     fn case(&mut self, rows: &[Row]) -> Result<String> {
@@ -55,8 +55,13 @@ impl Writer for Json<'_> {
 
     fn tail(&mut self, summary: &Summary) -> Result<String> {
         let (result, baseline) = (summary.result(), summary.baseline.as_ref().map(changes));
-        let summary =
-            json!({ "result": result, "failed": summary.failed, "incomplete": summary.gaps, "baseline": baseline });
+        let summary = json!({
+            "result": result,
+            "failed": summary.failed,
+            "incomplete": summary.gaps(),
+            "notes": summary.notes(),
+            "baseline": baseline,
+        });
         Ok(format!("\n],\n\"summary\":{summary}}}\n"))
     }
 }

@@ -10,7 +10,7 @@ use crate::util::escape;
 
 /// The element within a test case that did not pass.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Outcome {
+enum Element {
     Failure,
     Error,
     Skipped,
@@ -20,7 +20,7 @@ enum Outcome {
 struct Suite {
     cases: String,
     tests: usize,
-    outcomes: BTreeMap<Outcome, usize>,
+    elements: BTreeMap<Element, usize>,
 }
 
 fn attribute(text: &str) -> String {
@@ -28,8 +28,8 @@ fn attribute(text: &str) -> String {
 }
 
 fn counts<'a>(suites: impl Iterator<Item = &'a Suite> + Clone) -> String {
-    let of = |outcome| suites.clone().filter_map(|suite| suite.outcomes.get(&outcome)).sum::<usize>();
-    let [failures, errors, skipped] = [Outcome::Failure, Outcome::Error, Outcome::Skipped].map(of);
+    let of = |element| suites.clone().filter_map(|suite| suite.elements.get(&element)).sum::<usize>();
+    let [failures, errors, skipped] = [Element::Failure, Element::Error, Element::Skipped].map(of);
     let tests: usize = suites.map(|suite| suite.tests).sum();
     format!(r#"tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}""#)
 }
@@ -44,8 +44,8 @@ impl<'a> Junit<'a> {
         Self { plan, suites: BTreeMap::new() }
     }
 
-    /// `problem` is the outcome with its message and its story.
-    fn add(&mut self, class: String, name: &str, seconds: f64, problem: Option<(Outcome, &str, &str)>) {
+    /// `problem` is the element with its message and its details.
+    fn add(&mut self, class: String, name: &str, seconds: f64, problem: Option<(Element, &str, &str)>) {
         let start = format!(
             r#"    <testcase classname="{}" name="{}" time="{seconds:.6}""#,
             attribute(&class),
@@ -53,41 +53,43 @@ impl<'a> Junit<'a> {
         );
         let suite = self.suites.entry(class).or_default();
         suite.tests += 1;
-        let Some((outcome, message, story)) = problem else { return suite.cases += &format!("{start}/>\n") };
-        *suite.outcomes.entry(outcome).or_default() += 1;
-        let tag = match outcome {
-            Outcome::Failure => "failure",
-            Outcome::Error => "error",
-            Outcome::Skipped => "skipped",
+        let Some((element, message, details)) = problem else { return suite.cases += &format!("{start}/>\n") };
+        *suite.elements.entry(element).or_default() += 1;
+        let tag = match element {
+            Element::Failure => "failure",
+            Element::Error => "error",
+            Element::Skipped => "skipped",
         };
-        let (message, story) = (attribute(message), escape::xml(story));
-        suite.cases += &format!("{start}>\n      <{tag} message=\"{message}\">{story}</{tag}>\n    </testcase>\n");
+        let (message, details) = (attribute(message), escape::xml(details));
+        suite.cases += &format!("{start}>\n      <{tag} message=\"{message}\">{details}</{tag}>\n    </testcase>\n");
     }
 }
 
 impl Writer for Junit<'_> {
     fn case(&mut self, rows: &[Row]) -> Result<String> {
         for row in rows {
-            let outcome = match row.verdict {
-                Verdict::Pass => None,
-                _ if !row.fails_run(self.plan.strict) => Some(Outcome::Skipped),
-                Verdict::Crash | Verdict::Timeout => Some(Outcome::Error),
-                _ => Some(Outcome::Failure),
+            let element = match row.verdict {
+                Verdict::Pass if !row.fails_run(self.plan.strict) => None,
+                _ if !row.fails_run(self.plan.strict) => Some(Element::Skipped),
+                Verdict::Crash | Verdict::Timeout => Some(Element::Error),
+                _ => Some(Element::Failure),
             };
-            let has_story = row.fails_run(self.plan.strict) || row.is_fault();
-            let story = if has_story { console::failures([row].into_iter()) } else { String::new() };
+            let has_details = row.fails_run(self.plan.strict) || row.is_fault();
+            let details = if has_details { console::failures([row].into_iter()) } else { String::new() };
             let message = format!("{}: {}", row.label(), row.reason);
             let (class, name) = (format!("{}.{}", row.device, row.op), format!("{} [{}]", row.case_id(), row.variant));
             let seconds = row.timing.map_or(0.0, |timing| timing.seconds);
-            self.add(class, &name, seconds, outcome.map(|outcome| (outcome, message.as_str(), story.as_str())));
+            self.add(class, &name, seconds, element.map(|element| (element, message.as_str(), details.as_str())));
         }
         Ok(String::new())
     }
 
     fn tail(&mut self, summary: &Summary) -> Result<String> {
         let program = env!("CARGO_PKG_NAME");
-        if !summary.is_conclusive() {
-            let problem = (Outcome::Error, &*summary.result(), &*summary.gaps.join("\n"));
+        let gaps = summary.gaps();
+        if !gaps.is_empty() {
+            let element = if summary.accepts_gaps { Element::Skipped } else { Element::Error };
+            let problem = (element, &*summary.result(), &*gaps.join("\n"));
             self.add(program.to_owned(), "the run is complete", 0.0, Some(problem));
         }
         let suite = |(name, suite): (&String, &Suite)| {
@@ -95,9 +97,9 @@ impl Writer for Junit<'_> {
             format!("  <testsuite name=\"{name}\" {counts}>\n{}  </testsuite>\n", suite.cases)
         };
         let (counts, suites) = (counts(self.suites.values()), self.suites.iter().map(suite).collect::<String>());
-        let story = escape::xml(&format!("{:#}{}", self.plan, summary.closing(false)));
+        let details = escape::xml(&format!("{:#}{}", self.plan, summary.closing(false)));
         let about = format!(
-            "  <testsuite name=\"about this run\" tests=\"0\">\n    <system-out>{story}</system-out>\n  </testsuite>\n"
+            "  <testsuite name=\"about this run\" tests=\"0\">\n    <system-out>{details}</system-out>\n  </testsuite>\n"
         );
         Ok(format!(
             "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"{program}\" {counts}>\n{about}{suites}</testsuites>\n"

@@ -2,15 +2,15 @@
 
 use anyhow::Result;
 
-use super::columns::{Column, RUN, columns};
-use super::csv::{Filler, line};
+use super::columns::{Column, RUN, UNTESTED, columns};
+use super::csv::{CellWriter, line};
 use super::{Mode, Plan, Row, Writer};
 
 const BEFORE: [&str; 3] = ["backend_name", "op_name", "op_params"];
 const AFTER: [&str; 3] = [RUN, "shard", "position"];
 
 pub struct Matrix<'a> {
-    filler: Filler<'a>,
+    cells: CellWriter<'a>,
     /// Each with its variant, unless it is of the case as a whole.
     columns: Vec<(Option<&'a str>, &'static Column)>,
 }
@@ -26,8 +26,9 @@ impl<'a> Matrix<'a> {
             plan.variants().into_iter().flat_map(|variant| per_variant.iter().map(move |name| (Some(variant), *name)));
         let [before, after] = [BEFORE, AFTER].map(|names| names.map(|name| (None, name)));
         let find = |(variant, name)| Some((variant, columns(mode).find(|column| column.name == name)?));
-        let columns = before.into_iter().chain(pivoted).chain(after).filter_map(find).collect();
-        Self { filler: Filler::new(mode, plan), columns }
+        let untested = plan.variants().into_iter().map(|variant| (Some(variant), UNTESTED));
+        let columns = before.into_iter().chain(pivoted).chain(after).chain(untested).filter_map(find).collect();
+        Self { cells: CellWriter::new(mode, plan), columns }
     }
 }
 
@@ -42,7 +43,7 @@ impl Writer for Matrix<'_> {
     fn case(&mut self, rows: &[Row]) -> Result<String> {
         let cells = self.columns.iter().map(|(variant, column)| {
             let row = rows.iter().find(|row| variant.is_none_or(|variant| row.variant == variant));
-            row.map_or(Ok(String::new()), |row| self.filler.cell(column, row))
+            row.map_or(Ok(String::new()), |row| self.cells.cell(column, row))
         });
         line(cells.collect::<Result<Vec<_>>>()?)
     }

@@ -14,6 +14,8 @@ mod model;
 mod output;
 pub mod page;
 mod plan;
+mod redaction;
+pub mod regression;
 mod row;
 mod saved;
 mod sink;
@@ -23,6 +25,7 @@ mod summary;
 mod support;
 mod table;
 mod tensors;
+mod untested;
 
 use anyhow::Result;
 
@@ -31,11 +34,12 @@ pub use model::ModelSummary;
 pub use output::{Report, Reporting};
 pub use plan::{Plan, Subject};
 pub use row::{Effect, Row, Timing, Untested};
-pub use saved::{Gap, Saved};
+pub use saved::Saved;
 pub use sink::{OutputFile, Sink, Stdout, log, open_locked, refuse_overwriting};
-pub use summary::Summary;
+pub use summary::{Outcome, Summary};
 pub use table::Table;
 pub use tensors::ByTensor;
+pub use untested::UntestedCases;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Mode {

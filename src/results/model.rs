@@ -11,7 +11,7 @@ use crate::numerics::judge::Verdict;
 use crate::util::escape;
 
 #[derive(Default)]
-struct Tally {
+struct DeviceTensors {
     is_cpu: bool,
     /// A tensor without a remark may only have been asked about.
     has_run: bool,
@@ -22,9 +22,9 @@ struct Tally {
 
 #[derive(Default)]
 pub struct ModelSummary {
-    /// By case id. Other ids tell their place themselves, but for the number of layers.
+    /// By case id. Other ids describe their place themselves, but for the number of layers.
     places: HashMap<String, Place>,
-    devices: BTreeMap<String, Tally>,
+    devices: BTreeMap<String, DeviceTensors>,
 }
 
 impl ModelSummary {
@@ -47,15 +47,15 @@ impl ModelSummary {
 
     /// Takes the rows of one case.
     pub fn add(&mut self, rows: &[Row]) {
-        let Some(id) = rows.first().filter(|row| row.params.contains("tensor=")).map(Row::case_id) else { return };
+        let Some(id) = rows.first().filter(|row| row.has_model_weights()).map(Row::case_id) else { return };
         let Some(place) = self.places.remove(&id).or_else(|| Case::parse(&id).ok()?.place()) else { return };
         self.add_support(&place, rows);
         for rows in rows.chunk_by(|a, b| a.device == b.device) {
-            let tally = self.devices.entry(rows[0].device.clone()).or_default();
-            tally.has_run |= rows.iter().any(Row::ran);
-            tally.verdicts.add(&place, None);
+            let own = self.devices.entry(rows[0].device.clone()).or_default();
+            own.has_run |= rows.iter().any(Row::ran);
+            own.verdicts.add(&place, None);
             for remark in remarks(rows, |row| (row.verdict != Verdict::Pass).then(|| row.label())) {
-                tally.verdicts.add(&place, Some(&remark));
+                own.verdicts.add(&place, Some(&remark));
             }
         }
     }
@@ -64,9 +64,9 @@ impl ModelSummary {
     pub fn add_support(&mut self, place: &Place, rows: &[Row]) {
         let refusal = |row: &Row| (row.verdict == Verdict::Unsupported).then(|| row.reason.clone());
         for rows in rows.chunk_by(|a, b| a.device == b.device) {
-            let tally = self.devices.entry(rows[0].device.clone()).or_default();
-            tally.is_cpu = rows[0].backend == "CPU";
-            let declined = tally.declined.entry(place.requires_f32()).or_default();
+            let own = self.devices.entry(rows[0].device.clone()).or_default();
+            own.is_cpu = rows[0].backend == "CPU";
+            let declined = own.declined.entry(place.requires_f32()).or_default();
             // A variant's own refusal, as of a buffer type, is not the device's.
             let reason = rows.iter().map(refusal).collect::<Option<Vec<_>>>().map(|mut reasons| reasons.remove(0));
             declined.add(&Place { condition: String::new(), ..place.clone() }, reason.as_deref());
@@ -75,13 +75,13 @@ impl ModelSummary {
 
     /// Lines about the tensors whose op `device` declines, with F32 required and without.
     pub fn declined(&self, device: &str) -> Vec<String> {
-        let Some(tally) = self.devices.get(device) else { return Vec::new() };
+        let Some(own) = self.devices.get(device) else { return Vec::new() };
         let mut lines = Vec::new();
-        for (&requires_f32, declined) in &tally.declined {
+        for (&requires_f32, declined) in &own.declined {
             let (tensors, with) = (declined.lines(None), if requires_f32 { " with F32 required" } else { "" });
             let end = match tensors.is_empty() {
                 true => ": none",
-                false if tally.is_cpu => ":",
+                false if own.is_cpu => ":",
                 false => ", and so run on the CPU even if all layers are offloaded:",
             };
             lines.push(format!("Declined by {device}{with}{end}"));
@@ -97,16 +97,16 @@ fn remarks(rows: &[Row], remark: impl Fn(&Row) -> Option<String>) -> Vec<String>
     for (row, remark) in rows.iter().filter_map(|row| Some((row, remark(row)?))) {
         variants.entry(remark).or_default().push(&row.variant);
     }
-    let tell = |(remark, variants): (String, Vec<&str>)| {
+    let describe = |(remark, variants): (String, Vec<&str>)| {
         if variants.len() == rows.len() { remark } else { format!("{remark} under {}", variants.join(", ")) }
     };
-    variants.into_iter().map(tell).collect()
+    variants.into_iter().map(describe).collect()
 }
 
 impl fmt::Display for ModelSummary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for (device, tally) in &self.devices {
-            let tensors = tally.verdicts.lines(Some(if tally.has_run { "pass" } else { "supported" }));
+        for (device, own) in &self.devices {
+            let tensors = own.verdicts.lines(Some(if own.has_run { "pass" } else { "supported" }));
             writeln!(f, "\nBy tensor, on {}:", escape::line(device))?;
             tensors.iter().try_for_each(|line| writeln!(f, "  {}", escape::line(line)))?;
             self.declined(device).iter().try_for_each(|line| writeln!(f, "{}", escape::line(line)))?;

@@ -1,5 +1,6 @@
-//! The way of rows, fresh or saved, through the baseline into the summary and each format.
+//! Takes rows, fresh or saved, past the baseline into the summary and each format.
 
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -7,12 +8,10 @@ use clap::ValueEnum;
 use indicatif::ProgressBar;
 
 use super::baseline::Baseline;
-use super::csv::Csv;
 use super::journal::Journal;
 use super::sink::{OutputFile, Sink, Stdout, is_special, log};
 use super::{Format, Mode, Plan, Row, Summary, Writer};
 use crate::cases::Case;
-use crate::util::text::counted;
 
 /// The flags that say what becomes of the results.
 #[derive(clap::Args, Clone)]
@@ -29,6 +28,10 @@ pub struct Reporting {
     /// Compare with earlier results. Only regressions then fail the run
     #[arg(long, value_name = "CSV")]
     pub baseline: Vec<PathBuf>,
+
+    /// Exit 0 although some of what was selected was not judged, or saved results lack rows
+    #[arg(long)]
+    pub partial: bool,
 }
 
 impl Reporting {
@@ -48,6 +51,7 @@ impl Reporting {
         Ok(Destination {
             format: self.format(),
             verbose,
+            accepts_gaps: self.partial,
             baseline: self.baseline()?,
             file: self.output_file.as_deref().map(|path| OutputFile::create(path, inputs)).transpose()?,
         })
@@ -57,6 +61,7 @@ impl Reporting {
 pub struct Destination {
     format: Format,
     verbose: bool,
+    accepts_gaps: bool,
     baseline: Option<Baseline>,
     file: Option<OutputFile>,
 }
@@ -84,7 +89,9 @@ pub struct Report<'a> {
     plan: &'a Plan,
     pub summary: Summary,
     outputs: Vec<Output<'a>>,
-    journal: Option<Output<'a>>,
+    journal: Option<Journal<'a>>,
+    /// On `--resume`, the cases that are not yet reported, with the rows of those that need not run.
+    resumed: VecDeque<Option<Vec<Row>>>,
     shows_console: bool,
     verbose: bool,
     is_begun: bool,
@@ -92,15 +99,27 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     /// With a file, standard output gets the console's form.
-    pub fn new(mode: Mode, plan: &'a Plan, destination: Destination, bar: ProgressBar) -> Result<Self> {
-        let Destination { format, verbose, baseline, file } = destination;
-        let summary = Summary::new(mode, plan.clone()).against(baseline)?;
+    pub fn new(mode: Mode, plan: &'a mut Plan, destination: Destination, bar: ProgressBar) -> Result<Self> {
+        let Destination { format, verbose, accepts_gaps, mut baseline, file } = destination;
+        baseline.iter_mut().try_for_each(|baseline| baseline.attach(mode, plan))?;
+        let (mut summary, plan) = (Summary::new(mode, plan.clone()), &*plan);
+        (summary.baseline, summary.accepts_gaps) = (baseline, accepts_gaps);
         let shown = if file.is_some() { Format::Console } else { format };
         let output = |format: Format, sink: Box<dyn Sink>| Output { writer: format.writer(mode, plan, verbose), sink };
         let file = file.map(|file| output(format, Box::new(file)));
         let outputs = file.into_iter().chain([output(shown, Box::new(Stdout(bar)))]).collect();
         let shows_console = shown == Format::Console;
-        Ok(Self { mode, plan, summary, outputs, journal: None, shows_console, verbose, is_begun: false })
+        Ok(Self {
+            mode,
+            plan,
+            summary,
+            outputs,
+            journal: None,
+            resumed: VecDeque::new(),
+            shows_console,
+            verbose,
+            is_begun: false,
+        })
     }
 
     /// Writes the headings, unless that is done.
@@ -111,35 +130,43 @@ impl<'a> Report<'a> {
         if !self.shows_console {
             log(self.plan);
         }
-        self.outputs.iter_mut().try_for_each(|output| output.write(&output.writer.head()?))
+        self.outputs.iter_mut().try_for_each(|output| output.write(&output.writer.head()?))?;
+        self.report_resumed()
     }
 
-    /// Keeps a journal beside the file `path`. Returns how many of `cases`, from the first, need not run again.
-    pub fn keep_journal(&mut self, path: &Path, resume: bool, cases: &[Case]) -> Result<usize> {
-        if is_special(path) {
-            return Ok(0);
+    /// Keeps a journal beside the file `path`. On `resume`, removes from `cases` those that need not run again.
+    pub fn keep_journal(&mut self, path: &Path, inputs: &[&Path], resume: bool, cases: &mut Vec<Case>) -> Result<()> {
+        if !is_special(path) {
+            let (journal, done) = Journal::open(path, inputs, (self.mode, self.plan), cases, resume)?;
+            let mut earlier = done.iter();
+            cases.retain(|_| earlier.next().is_none_or(Option::is_none));
+            (self.journal, self.resumed) = (Some(journal), done.into());
         }
-        let mut journal = Journal::open(path)?;
-        let name = journal.path.display().to_string();
-        if resume {
-            journal.replay((self.mode, self.plan), cases, |mut rows| self.case(&mut rows))?;
-            log(format!("resuming after {} of {} from {name}\n", journal.resumed, counted(cases.len(), "case")));
-        } else if !journal.is_empty() {
-            log(format!("starting afresh; --resume would have gone on from {name}\n"));
-            journal.cut(0)?;
-        }
-        let resumed = journal.resumed;
-        let writer = if resumed > 0 { Csv::continued } else { Csv::new }(self.mode, self.plan);
-        let output = self.journal.insert(Output { writer: Box::new(writer), sink: Box::new(journal) });
-        output.write(&output.writer.head()?)?;
-        Ok(resumed)
+        Ok(())
     }
 
-    /// Takes the rows of one case.
+    /// Takes the rows of the next case.
     pub fn case(&mut self, rows: &mut [Row]) -> Result<()> {
         self.begin()?;
         self.summary.take(rows);
-        for output in self.journal.iter_mut().chain(&mut self.outputs) {
+        self.journal.iter_mut().try_for_each(|journal| journal.add(rows))?;
+        self.write(rows)?;
+        self.resumed.pop_front();
+        self.report_resumed()
+    }
+
+    /// Reports the cases from the journal, up to the next that has to run.
+    fn report_resumed(&mut self) -> Result<()> {
+        while let Some(mut rows) = self.resumed.front_mut().and_then(Option::take) {
+            self.resumed.pop_front();
+            self.summary.take(&mut rows);
+            self.write(&rows)?;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, rows: &[Row]) -> Result<()> {
+        for output in &mut self.outputs {
             let devices = rows.chunk_by(|a, b| a.device == b.device);
             let text = devices.map(|rows| output.writer.case(rows)).collect::<Result<String>>()?;
             output.write(&text)?;
@@ -150,13 +177,13 @@ impl<'a> Report<'a> {
     /// Ends each format. An interrupted run leaves the file as it was, and keeps its journal.
     pub fn finish(mut self) -> Result<Summary> {
         self.summary.close();
-        // The journal goes once the file is in place, and before a closed pipe could keep it.
-        let shown = self.outputs.pop();
-        for mut output in self.outputs.into_iter().chain(self.journal).chain(shown) {
+        for mut output in self.outputs {
             let tail = output.writer.tail(&self.summary)?;
             output.write(&tail)?;
             if !self.summary.is_interrupted {
                 output.sink.commit()?;
+                // The file is the first output, so a closed pipe cannot keep the journal.
+                self.journal.take().map(Journal::remove).transpose()?;
             }
         }
         if !self.shows_console {

@@ -10,8 +10,8 @@ use super::Row;
 use crate::cases::{Scope, Shard};
 use crate::ggml::Device;
 use crate::ggml::provenance::Provenance;
-use crate::util::escape;
-use crate::util::text::{counted, shell_word};
+use crate::util::text::counted;
+use crate::util::{escape, redact};
 
 /// What a report says of a device.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -73,11 +73,11 @@ impl Subject {
     }
 }
 
-/// Quotes the words of a saved command anew, so that a file can make us print no other program's.
+/// Quotes the words of a saved command anew, so that no file can make a report show another program's command.
 pub fn own_command(words: &[String]) -> String {
     let program = env!("CARGO_PKG_NAME");
     let flags = words.iter().skip_while(|word| *word == program);
-    flags.fold(program.to_owned(), |command, word| format!("{command} {}", shell_word(word)))
+    flags.fold(program.to_owned(), |command, word| format!("{command} {}", redact::command_word(word)))
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -96,6 +96,9 @@ pub struct Plan {
     pub shard: Option<Shard>,
     /// What was asked for and cannot be tested, each as a sentence.
     pub gaps: Vec<String>,
+    /// What the saved results or the baseline behind this report lack. Reading finds those anew that still hold.
+    #[serde(skip_deserializing)]
+    pub file_gaps: Vec<String>,
     /// When saved results were last written. It is not stored, so that equal runs give equal files.
     #[serde(skip)]
     pub time: Option<SystemTime>,
@@ -103,9 +106,15 @@ pub struct Plan {
 
 impl Plan {
     /// Completes a runner's plan with what the selection knows.
-    pub fn covering(self, scope: Scope, shard: Option<Shard>) -> Self {
+    pub fn covering(mut self, scope: Scope, shard: Option<Shard>, gaps: Vec<String>) -> Self {
+        self.gaps.extend(gaps);
+        self.redact();
         let (release, rows) = (env!("CARGO_PKG_VERSION").to_owned(), self.cases * self.arms().count());
         Self { release, rows, scope, shard, ..self }
+    }
+
+    pub fn is_one_of_several_shards(&self) -> bool {
+        self.shard.is_some_and(|shard| shard.count > 1)
     }
 
     /// Each device with each of its variants, in the order of a case's rows.
@@ -115,11 +124,16 @@ impl Plan {
             .flat_map(|subject| subject.variants.iter().map(|variant| (subject.device.name.as_str(), variant.as_str())))
     }
 
-    /// Adds those of `subjects` whose device it lacks.
-    pub fn adopt(&mut self, subjects: impl IntoIterator<Item = Subject>) {
-        for subject in subjects {
+    /// Adds the devices and the gaps of `other` that it lacks.
+    pub fn merge(&mut self, other: &Self) {
+        for subject in &other.subjects {
             if self.subject(&subject.device.name).is_none() {
-                self.subjects.push(subject);
+                self.subjects.push(subject.clone());
+            }
+        }
+        for gap in &other.gaps {
+            if !self.gaps.contains(gap) {
+                self.gaps.push(gap.clone());
             }
         }
     }
@@ -143,6 +157,7 @@ impl Plan {
             (self.arms().eq(other.arms()), "the devices or variants"),
             (each_has_same(|subject| subject.device.version_of("ggml")), "the version of ggml"),
             (each_has_same(|subject| Some(&subject.profile)), "the profile"),
+            (each_has_same(|subject| Some(&subject.rules_digest)), "the profile, the variants or the known findings"),
             (self.seed == other.seed, "the seed"),
             (self.threads == other.threads, "the thread count"),
             (self.strict == other.strict, "--strict"),
@@ -151,8 +166,8 @@ impl Plan {
     }
 
     pub fn is_on_like_devices(&self, other: &Self) -> bool {
-        let setting = |Subject { device, provenance, .. }: &Subject| {
-            (device.description.clone(), device.versions.clone(), provenance.fingerprint())
+        let setting = |Subject { device, provenance, inherited, .. }: &Subject| {
+            (device.description.clone(), device.versions.clone(), provenance.fingerprint(), inherited.clone())
         };
         self.subjects.iter().map(setting).eq(other.subjects.iter().map(setting))
     }
@@ -203,12 +218,19 @@ impl fmt::Display for Subject {
         let Self { device, profile, variants, .. } = self;
         let facts = [fact("from ", &device.source), fact("profile ", profile), fact("variants ", &variants.join(", "))];
         let facts: Vec<String> = facts.into_iter().flatten().collect();
-        writeln!(f, "{}\n  {}", escape::line(&device.to_string()), escape::line(&facts.join("; ")))?;
+        writeln!(f, "{}\n  {}", escape::line(&device.to_string()), escape::line(&self.redact_text(&facts.join("; "))))?;
+        for (name, value) in &self.inherited {
+            writeln!(
+                f,
+                "  with {}",
+                escape::line(&format!("{name}={}", redact::paths(redact::variable(name, value))))
+            )?;
+        }
         if !f.alternate() {
             return Ok(());
         }
         let features = fact("  features ", &device.features.join(" ")).map(|line| line + "\n").unwrap_or_default();
-        f.write_str(&escape::lines(&format!("{features}{:#}", self.provenance)))
+        f.write_str(&escape::lines(&self.redact_text(&format!("{features}{:#}", self.provenance))))
     }
 }
 

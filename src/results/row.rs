@@ -33,6 +33,21 @@ pub enum Untested {
     CannotMakeGraph,
     /// A known finding says that the case holds up the whole card, and its id was not given.
     StallsGpu,
+    /// A model's weights leave no finite element in the reference.
+    NoFiniteWeights,
+}
+
+impl Untested {
+    pub const ALL: [Self; 4] = [Self::OutOfMemory, Self::CannotMakeGraph, Self::StallsGpu, Self::NoFiniteWeights];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OutOfMemory => "out of memory",
+            Self::CannotMakeGraph => "cannot make graph",
+            Self::StallsGpu => "stalls gpu",
+            Self::NoFiniteWeights => "no finite weights",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -133,7 +148,17 @@ impl Row {
     pub fn judged(self, judgement: Judgement, known: Option<String>, output: &[u8]) -> Self {
         let Judgement { verdict, metrics, reason, witness } = judgement;
         let output_hash = Some(xxhash_rust::xxh3::xxh3_64(output));
-        Self { verdict, known, reason, witness, metrics: Some(metrics), output_hash, ..self }
+        let row = Self { verdict, known, reason, witness, metrics: Some(metrics), output_hash, ..self };
+        // A generated case may be a test of NaNs alone. On a model's weights, NaNs that agree prove nothing.
+        if row.has_model_weights() && verdict <= Verdict::Inconclusive && metrics.nmse.is_none() {
+            let reason = "the model's weights make every element NaN or infinite".to_owned();
+            return Self { verdict: Verdict::Inconclusive, untested: Some(Untested::NoFiniteWeights), reason, ..row };
+        }
+        row
+    }
+
+    pub fn has_model_weights(&self) -> bool {
+        self.params.contains("tensor=")
     }
 
     pub fn case_id(&self) -> String {
@@ -172,6 +197,11 @@ impl Row {
     /// Whether it would fail a run without a baseline.
     pub fn fails_alone(&self, strict: bool) -> bool {
         if strict { self.is_fault() || self.verdict == Verdict::Range } else { self.is_fault() && self.known.is_none() }
+    }
+
+    /// Whether the case was tested, if perhaps with a budget too wide to tell.
+    pub fn has_verdict(&self) -> bool {
+        self.untested.is_none() && (self.ran() || matches!(self.verdict, Verdict::Pass | Verdict::Range))
     }
 
     /// Whether the backend computed, or died trying.

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 
 use super::columns::{is_supported, message};
-use super::{Mode, Plan, Row, Writer};
+use super::{Mode, Plan, Row, Summary, Writer};
 use crate::numerics::judge::Verdict;
 use crate::util::escape;
 
@@ -81,5 +81,10 @@ impl Writer for Sql<'_> {
 
     fn case(&mut self, rows: &[Row]) -> Result<String> {
         Ok(rows.iter().map(|row| self.insert(row)).collect())
+    }
+
+    fn tail(&mut self, summary: &Summary) -> Result<String> {
+        let lines = summary.remarks().into_iter().chain([summary.result()]);
+        Ok(lines.map(|line| format!("-- {}\n", escape::line(&line))).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! What a row amounts to for a reader: its verdict, once known findings and the baseline have had their say.
+//! What a row amounts to for a reader: its verdict, in the light of known findings and the baseline.
 
 use super::{Mode, Row};
 use crate::numerics::judge::Verdict;

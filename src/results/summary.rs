@@ -1,19 +1,31 @@
-//! The counts at the end of a run, and its exit status.
+//! The counts at the end of a run, and what it amounts to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::Result;
-
-use super::{Baseline, Effect, Mode, ModelSummary, Plan, Row, Subject};
+use super::status::Status;
+use super::{Baseline, Effect, Mode, ModelSummary, Plan, Row, Subject, Table, Untested, UntestedCases};
 use crate::numerics::judge::Verdict;
-use crate::util::escape;
 use crate::util::text::counted;
+use crate::util::{escape, redact};
+
+/// What a run amounts to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Clean,
+    /// Nothing fails the run, but some results are wrong or overflowed.
+    NoNewFault,
+    /// Nothing fails the run, but not all that was selected was judged or declined.
+    Incomplete,
+    Failed,
+}
 
 #[derive(Default)]
-struct Counts {
+struct VariantCounts {
+    /// Without the rows in `no_graph`.
     verdicts: BTreeMap<Verdict, usize>,
+    no_graph: usize,
     known: usize,
     ran: usize,
     /// Rows that ran, but on which the variant had no effect.
@@ -21,8 +33,8 @@ struct Counts {
 }
 
 #[derive(Default)]
-struct Tally {
-    variants: BTreeMap<String, Counts>,
+struct DeviceCounts {
+    variants: BTreeMap<String, VariantCounts>,
     findings: BTreeMap<String, usize>,
     passing_examples: BTreeSet<String>,
     kernels: BTreeSet<String>,
@@ -32,167 +44,222 @@ struct Tally {
 pub struct Summary {
     mode: Mode,
     plan: Plan,
-    devices: BTreeMap<String, Tally>,
-    pub ran: usize,
+    devices: BTreeMap<String, DeviceCounts>,
+    /// Rows by status. The flag is set for those that crashed or hung.
+    statuses: BTreeMap<(Status, bool), usize>,
+    untested: UntestedCases,
+    /// Rows that passed, overflowed or had a fault. For `support`, all.
+    judged: usize,
     pub failed: usize,
     /// The same by op.
     failed_ops: BTreeMap<String, usize>,
-    /// Faults that do not fail the run because a finding explains them.
-    excused: usize,
+    /// Rows that do not fail the run because a finding explains them.
+    explained: usize,
     pub cases: usize,
     pub baseline: Option<Baseline>,
     pub model: ModelSummary,
-    /// What saved results lack.
-    pub gaps: Vec<String>,
+    /// `--partial`.
+    pub accepts_gaps: bool,
     /// Whether rows of the run are elsewhere, so that none can be called missing.
     pub is_part: bool,
+    /// Whether a test runner took some cases of the run, which may well be declined ones alone.
+    pub is_filtered: bool,
     pub is_interrupted: bool,
     pub time: Option<Duration>,
 }
 
 impl Summary {
     pub fn new(mode: Mode, plan: Plan) -> Self {
-        let is_part = plan.shard.is_some_and(|shard| shard.count > 1);
-        Self { mode, plan, is_part, ..Self::default() }
+        Self { mode, is_part: plan.is_one_of_several_shards(), plan, ..Self::default() }
     }
 
-    pub fn against(self, baseline: Option<Baseline>) -> Result<Self> {
-        baseline.iter().try_for_each(|baseline| baseline.check(self.mode, &self.plan))?;
-        Ok(Self { baseline, ..self })
-    }
-
-    /// Compares the rows of one case with the baseline, and counts them.
+    /// Redacts the rows of one case, compares them with the baseline, and counts them.
     pub fn take(&mut self, rows: &mut [Row]) {
         self.cases += 1;
-        self.model.add(rows);
-        for row in rows {
+        for row in rows.iter_mut() {
+            self.plan.redact_row(row);
             if let Some(baseline) = &mut self.baseline {
                 baseline.compare(row, &self.plan);
             }
             self.add(row);
         }
+        self.model.add(rows);
+        rows.chunk_by(|a, b| a.device == b.device).for_each(|rows| self.untested.add(&rows[0].device, rows));
     }
 
     /// Called after the last row.
     pub fn close(&mut self) {
         if let Some(baseline) = &mut self.baseline {
-            baseline.finish(&self.plan, !self.is_part && !self.is_interrupted);
-        }
-        if self.is_interrupted {
-            self.gaps.push(format!("interrupted after {} of {}", self.cases, counted(self.plan.cases, "case")));
+            baseline.finish(&self.plan, !(self.is_part || self.is_filtered || self.is_interrupted));
         }
     }
 
     pub fn add(&mut self, row: &Row) {
-        self.ran += usize::from(row.ran() || self.mode == Mode::Support);
-        if row.fails_run(self.plan.strict) {
+        let is_judged = !matches!(row.verdict, Verdict::Unsupported | Verdict::Inconclusive);
+        self.judged += usize::from(is_judged || self.mode == Mode::Support);
+        let status = Status::of(row, self.plan.strict);
+        *self.statuses.entry((status, row.verdict >= Verdict::Crash)).or_default() += 1;
+        if status == Status::Failed {
             self.failed += 1;
             *self.failed_ops.entry(row.op.clone()).or_default() += 1;
         } else if row.known.is_some() {
-            self.excused += 1;
+            self.explained += 1;
         }
-        let tally = self.devices.entry(row.device.clone()).or_default();
-        let counts = tally.variants.entry(row.variant.clone()).or_default();
-        *counts.verdicts.entry(row.verdict).or_default() += 1;
+        let device = self.devices.entry(row.device.clone()).or_default();
+        let counts = device.variants.entry(row.variant.clone()).or_default();
+        match row.untested {
+            Some(Untested::CannotMakeGraph) => counts.no_graph += 1,
+            _ => *counts.verdicts.entry(row.verdict).or_default() += 1,
+        }
         counts.ran += usize::from(row.ran());
         counts.unaffected += usize::from(row.ran() && row.effect == Effect::None);
         if let Some(known) = &row.known {
             counts.known += 1;
-            *tally.findings.entry(known.clone()).or_default() += 1;
+            *device.findings.entry(known.clone()).or_default() += 1;
         }
         if row.verdict == Verdict::Pass && row.ran() {
-            tally.passing_examples.extend(row.example_of.iter().cloned());
+            device.passing_examples.extend(row.example_of.iter().cloned());
         }
-        tally.kernels.extend(row.trace.iter().flat_map(|trace| trace.kernels.iter().cloned()));
+        device.kernels.extend(row.trace.iter().flat_map(|trace| trace.kernels.iter().cloned()));
     }
 
-    /// Whether the lack of a failure means something.
-    pub fn is_conclusive(&self) -> bool {
-        self.ran > 0 && self.gaps.is_empty()
+    /// A sentence for each reason why the lack of a failure proves less than was asked.
+    pub fn gaps(&self) -> Vec<String> {
+        let mut gaps = [self.plan.gaps.clone(), self.plan.file_gaps.clone()].concat();
+        gaps.extend(self.untested.gaps());
+        // Another shard may hold a case of the op that can be made, so this is left to the merge.
+        gaps.extend(self.untested.ops_without_graph().filter(|_| !self.plan.is_one_of_several_shards()));
+        if self.is_interrupted {
+            gaps.push(format!("interrupted after {} of {}", self.cases, counted(self.plan.cases, "case")));
+        } else if self.judged == 0 && !self.is_filtered {
+            gaps.push("nothing passed or failed: each case was unsupported or inconclusive".to_owned());
+        }
+        gaps.iter().map(|gap| redact::text(gap).into()).collect()
     }
 
-    /// The outcome in a few words.
-    pub fn result(&self) -> String {
-        let rows = counted(self.failed, "row");
+    /// A sentence for each group of untested cases that is no gap.
+    pub fn notes(&self) -> Vec<String> {
+        self.untested.notes().collect()
+    }
+
+    /// Such as `50 wrong for known reasons`: the rows that are not right, and do not fail the run.
+    fn tolerated(&self) -> Vec<String> {
+        let kinds = [
+            (Status::Known, false, "wrong for known reasons"),
+            (Status::Known, true, "crashed or hung for known reasons"),
+            (Status::Old, false, "wrong as in the baseline"),
+            (Status::Old, true, "crashed or hung as in the baseline"),
+            (Status::Range, false, "overflowed"),
+        ];
+        let count = |(status, stopped, what)| Some(format!("{} {what}", self.statuses.get(&(status, stopped))?));
+        kinds.into_iter().filter_map(count).collect()
+    }
+
+    pub fn outcome(&self) -> Outcome {
         match self.failed {
-            _ if self.is_interrupted => format!("interrupted, with {rows} failed"),
-            1.. if self.baseline.is_some() => format!("FAILED: {rows} regressed"),
-            1.. => format!("FAILED in {rows}"),
-            0 if self.ran == 0 => "nothing ran".to_owned(),
-            0 if !self.gaps.is_empty() => "incomplete".to_owned(),
-            0 if self.baseline.is_some() => "ok: no regression".to_owned(),
-            0 => "ok".to_owned(),
+            1.. => Outcome::Failed,
+            0 if !self.gaps().is_empty() => Outcome::Incomplete,
+            0 if !self.tolerated().is_empty() => Outcome::NoNewFault,
+            0 => Outcome::Clean,
         }
+    }
+
+    /// The outcome in a few words, for the last line and for headings.
+    pub fn result(&self) -> String {
+        let (rows, tolerated) = (counted(self.failed, "row"), self.tolerated());
+        let passed = self.statuses.get(&(Status::Pass, false)).unwrap_or(&0);
+        let passed = format!("{passed} {}", if self.mode == Mode::Support { "supported" } else { "passed" });
+        let counts = [&[passed], tolerated.as_slice()].concat().join(", ");
+        let others = if tolerated.is_empty() { String::new() } else { format!(" ({counts})") };
+        let incomplete = if self.gaps().is_empty() { "" } else { ", and incomplete" };
+        match (self.outcome(), self.baseline.is_some()) {
+            _ if self.is_interrupted => format!("interrupted, with {rows} failed{others}"),
+            (Outcome::Failed, true) => format!("FAILED: {rows} regressed{others}{incomplete}"),
+            (Outcome::Failed, false) => format!("FAILED in {rows}{others}{incomplete}"),
+            (Outcome::Incomplete, _) => format!("incomplete: {counts}"),
+            _ if self.judged == 0 => "nothing passed or failed".to_owned(),
+            (Outcome::NoNewFault, true) => format!("no regression: {counts}"),
+            (Outcome::NoNewFault, false) => format!("no new fault: {counts}"),
+            (Outcome::Clean, true) => "ok: no regression".to_owned(),
+            (Outcome::Clean, false) => "ok".to_owned(),
+        }
+    }
+
+    /// The notes and the gaps, each as a line without its end.
+    pub fn remarks(&self) -> Vec<String> {
+        let notes = self.notes().into_iter().map(|note| format!("note: {note}"));
+        notes.chain(self.gaps().into_iter().map(|gap| format!("gap: {gap}"))).collect()
     }
 
     /// The tables, the changes and the outcome, for a terminal.
     pub fn closing(&self, verbose: bool) -> String {
         let changes = self.baseline.as_ref().map(|baseline| baseline.listing(verbose)).unwrap_or_default();
         let ops: Vec<String> = self.failed_ops.iter().map(|(op, rows)| format!("{op} ({rows})")).collect();
-        let notes = [
-            (self.excused > 0 && !self.plan.strict).then(|| {
-                format!("known findings explain {}; only --strict lets them fail the run", counted(self.excused, "row"))
-            }),
-            (!ops.is_empty()).then(|| format!("failed: {}", ops.join(", "))),
-        ];
-        let notes = notes.into_iter().flatten().chain(self.gaps.iter().map(|gap| format!("incomplete: {gap}")));
-        let notes: String = notes.map(|note| format!("{}\n", escape::line(&note))).collect();
+        let mut lines = Vec::new();
+        lines.extend((self.explained > 0 && !self.plan.strict).then(|| {
+            format!("known findings explain {}; only --strict lets them fail the run", counted(self.explained, "row"))
+        }));
+        lines.extend((!ops.is_empty()).then(|| format!("failed: {}", ops.join(", "))));
+        lines.extend(self.remarks());
+        if self.outcome() == Outcome::Incomplete && !self.accepts_gaps && !self.is_interrupted {
+            lines.push("--partial accepts such gaps".to_owned());
+        }
+        let lines: String = lines.iter().map(|line| format!("{}\n", escape::line(line))).collect();
         let time = self.time.map(|time| format!(" in {:.1} s", time.as_secs_f64())).unwrap_or_default();
-        format!("{self}{changes}\n{notes}{}; {}{time}\n", self.result(), counted(self.cases, "case"))
+        format!("{self}{changes}\n{lines}{}; {}{time}\n", self.result(), counted(self.cases, "case"))
     }
 
     /// A line for each known finding that a device showed, or should have shown.
     pub fn findings(&self, subject: &Subject) -> Vec<String> {
-        let Some(tally) = self.devices.get(&subject.device.name) else { return Vec::new() };
-        let tell = |(name, summary): (&String, &String)| match tally.findings.get(name) {
+        let Some(device) = self.devices.get(&subject.device.name) else { return Vec::new() };
+        let describe = |(name, summary): (&String, &String)| match device.findings.get(name) {
             Some(rows) if summary.is_empty() => Some(format!("{name} ({})", counted(*rows, "row"))),
             Some(rows) => Some(format!("{name} ({}): {summary}", counted(*rows, "row"))),
-            None => tally
+            None => device
                 .passing_examples
                 .contains(name)
                 .then(|| format!("{name} no longer reproduces: its example passes")),
         };
-        subject.findings.iter().filter_map(tell).collect()
+        subject.findings.iter().filter_map(describe).collect()
     }
 
-    fn table(&self, f: &mut fmt::Formatter, title: &str, variants: &[String], tally: &Tally) -> fmt::Result {
-        let width = variants.iter().map(|name| name.len() + 2).fold(title.len(), usize::max);
-        let name = |verdict: Verdict| {
-            if self.mode == Mode::Support && verdict == Verdict::Pass { "supported" } else { verdict.name() }
+    /// A row per variant, and a column per verdict.
+    fn table(&self, subject: &Subject, device: &DeviceCounts) -> Table {
+        let is_support = self.mode == Mode::Support;
+        let is_judged = |verdict| matches!(verdict, Verdict::Range | Verdict::Fail | Verdict::Inconclusive);
+        let verdicts = || Verdict::ALL.into_iter().filter(move |verdict| !(is_support && is_judged(*verdict)));
+        let name = |verdict: Verdict| if is_support && verdict == Verdict::Pass { "supported" } else { verdict.name() };
+        let lacks_graphs = device.variants.values().any(|counts| counts.no_graph > 0);
+        let row = |(variant, counts): (&String, &VariantCounts)| {
+            let mut cells = vec![format!("  {variant}")];
+            cells.extend(verdicts().map(|verdict| counts.verdicts.get(&verdict).unwrap_or(&0).to_string()));
+            cells.extend(lacks_graphs.then(|| counts.no_graph.to_string()));
+            cells.push(counts.known.to_string());
+            cells.push(match counts.unaffected {
+                0 => String::new(),
+                all if all == counts.ran => "(had no effect)".to_owned(),
+                some => format!("(had no effect on {some})"),
+            });
+            cells
         };
-        let shown = |verdict: &Verdict| {
-            self.mode != Mode::Support || !matches!(verdict, Verdict::Range | Verdict::Fail | Verdict::Inconclusive)
-        };
-        let verdicts = || Verdict::ALL.into_iter().filter(shown);
-        write!(f, "\n{title:width$}")?;
-        verdicts().try_for_each(|verdict| write!(f, "  {:>6}", name(verdict)))?;
-        writeln!(f, "  known")?;
-        for (variant, counts) in variants.iter().filter_map(|name| tally.variants.get_key_value(name)) {
-            write!(f, "{:width$}", format!("  {}", escape::line(variant)))?;
-            for verdict in verdicts() {
-                write!(f, "  {:>1$}", counts.verdicts.get(&verdict).unwrap_or(&0), name(verdict).len().max(6))?;
-            }
-            match counts.unaffected {
-                0 => writeln!(f, "  {:>5}", counts.known)?,
-                all if all == counts.ran => writeln!(f, "  {:>5}  (had no effect)", counts.known)?,
-                some => writeln!(f, "  {:>5}  (had no effect on {some})", counts.known)?,
-            }
-        }
-        Ok(())
+        let header = [subject.device.name.as_str()].into_iter().chain(verdicts().map(name));
+        let header = header.chain(lacks_graphs.then_some("no graph")).chain(["known", ""]);
+        let rows = subject.variants.iter().filter_map(|name| device.variants.get_key_value(name)).map(row);
+        Table::new(header, rows).aligning_numbers()
     }
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for subject in &self.plan.subjects {
-            let Some(tally) = self.devices.get(&subject.device.name) else { continue };
-            self.table(f, &escape::line(&subject.device.name), &subject.variants, tally)?;
+            let Some(device) = self.devices.get(&subject.device.name) else { continue };
+            write!(f, "\n{}", self.table(subject, device).console(""))?;
             // Not in the heading, so that no case waits for a hash.
-            f.write_str(&escape::lines(&subject.provenance.to_string()))?;
+            f.write_str(&escape::lines(&subject.redact_text(&subject.provenance.to_string())))?;
             self.findings(subject).iter().try_for_each(|finding| writeln!(f, "  known {}", escape::line(finding)))?;
-            if !tally.kernels.is_empty() {
-                writeln!(f, "  {} reached:", counted(tally.kernels.len(), "kernel"))?;
-                tally.kernels.iter().try_for_each(|kernel| writeln!(f, "    {}", escape::line(kernel)))?;
+            if !device.kernels.is_empty() {
+                writeln!(f, "  {} reached:", counted(device.kernels.len(), "kernel"))?;
+                device.kernels.iter().try_for_each(|kernel| writeln!(f, "    {}", escape::line(kernel)))?;
             }
         }
         self.model.fmt(f)

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 
 use super::columns::is_supported;
-use super::{Mode, Plan, Row, Summary, Writer, markdown};
-use crate::util::escape;
+use super::{Mode, Plan, Row, Summary, Table, Writer, markdown};
 
 const LEGEND: &str =
     "Of each op's cases, the device accepts all (✅), some (🟡) or none (❌). A dash: it was not asked.";
@@ -53,10 +52,10 @@ impl Writer for Support<'_> {
     fn tail(&mut self, summary: &Summary) -> Result<String> {
         let devices = || self.plan.subjects.iter().map(|subject| subject.device.name.as_str());
         let row = |(op, shares): (&String, &HashMap<String, Share>)| {
-            markdown::table_row([escape::markdown(op)].into_iter().chain(devices().map(|name| cell(shares.get(name)))))
+            [op.clone()].into_iter().chain(devices().map(|name| cell(shares.get(name)))).collect()
         };
-        let (head, rows) = (markdown::table_head(["op"].into_iter().chain(devices())), self.shares.iter().map(row));
+        let table = Table::new(["op"].into_iter().chain(devices()), self.shares.iter().map(row)).markdown();
         let (warnings, provenance) = (markdown::warnings(summary), markdown::provenance(self.plan));
-        Ok(format!("{warnings}{head}{}\n{LEGEND}\n\n{provenance}", rows.collect::<String>()))
+        Ok(format!("{warnings}{table}\n{LEGEND}\n\nResult: {}.\n\n{provenance}", summary.result()))
     }
 }

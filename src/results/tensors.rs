@@ -1,4 +1,4 @@
-//! What the cases of a model showed, told by tensor: `attn_v, f16, all 36 layers: differs in prefill`.
+//! What the cases of a model showed, by tensor: `attn_v, f16, all 36 layers: differs in prefill`.
 
 use std::collections::BTreeMap;
 
@@ -36,15 +36,17 @@ impl ByTensor {
             let mut alike: BTreeMap<&Remarks, Vec<usize>> = BTreeMap::new();
             group.layers.iter().for_each(|(layer, remarks)| alike.entry(remarks).or_default().extend(layer));
             for (remarks, layers) in alike {
-                let story = if remarks.is_empty() { usual.map(str::to_owned) } else { Some(tell(remarks)) };
-                lines.extend(story.map(|story| format!("{stem}, {ty}{}: {story}", name(&layers, group.all_layers))));
+                let details = if remarks.is_empty() { usual.map(str::to_owned) } else { Some(describe(remarks)) };
+                lines.extend(
+                    details.map(|details| format!("{stem}, {ty}{}: {details}", name(&layers, group.all_layers))),
+                );
             }
         }
         lines
     }
 }
 
-fn tell(remarks: &Remarks) -> String {
+fn describe(remarks: &Remarks) -> String {
     let one = |((condition, remark), phases): (&(String, String), &[bool; 2])| {
         let phases = match phases {
             [true, true] => "decode and prefill",

@@ -1,6 +1,7 @@
 //! Keeps the user's name and secrets out of results, which get pasted into public places.
 
 use std::borrow::Cow;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -58,6 +59,24 @@ impl Account {
 /// Writes the home folder as `~`, and any other folder named after the user as `$USER`.
 pub fn paths(text: &str) -> Cow<'_, str> {
     ACCOUNT.hide(text)
+}
+
+/// Starts each path in `folder` at that folder's own name, unless it can start at `~`.
+pub fn from_folder(text: &str, folder: &Path) -> String {
+    let whole = folder.to_string_lossy();
+    let hidden = paths(&whole);
+    let name = Path::new(&*hidden).file_name().filter(|_| folder.is_absolute() && !hidden.starts_with('~'));
+    let Some(name) = name.map(|name| name.to_string_lossy()) else { return text.to_owned() };
+    let is_in_name = |character: char| character.is_alphanumeric() || "_.-".contains(character);
+    let (mut short, mut done) = (String::new(), 0);
+    for (start, _) in text.match_indices(&*whole) {
+        let end = start + whole.len();
+        if !text[..start].ends_with(is_in_name) && !text[end..].starts_with(is_in_name) {
+            short.extend([&text[done..start], &name]);
+            done = end;
+        }
+    }
+    short + &text[done..]
 }
 
 fn names_secret(name: &str) -> bool {
@@ -156,6 +175,16 @@ mod tests {
             assert_eq!(account.hide(text), hidden);
         }
         assert_eq!(Account::new(&["/", ""], "").hide("/usr/lib"), "/usr/lib");
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn paths_in_a_build_start_at_its_folder() {
+        let text = "/srv/x/build/bin/a.so, /srv/x/build2/a.so, /old/srv/x/build, /srv/x/build";
+        assert_eq!(
+            from_folder(text, Path::new("/srv/x/build")),
+            "build/bin/a.so, /srv/x/build2/a.so, /old/srv/x/build, build"
+        );
     }
 
     #[test]

@@ -17,12 +17,12 @@ pub fn excerpt(text: &str) -> String {
     if text.chars().nth(EXCERPT_CHARACTERS).is_some() { kept + "..." } else { kept }
 }
 
-/// The one of `choices` for which `name` is most likely a slip, if there is one.
+/// The one of `choices` for which `name` is most likely a typo, if there is one.
 pub fn closest<T: AsRef<str>>(name: &str, choices: impl IntoIterator<Item = T>) -> Option<T> {
     let name = excerpt(name).to_lowercase();
     let rated = choices.into_iter().map(|choice| {
         let lower = choice.as_ref().to_lowercase();
-        // One slip in a short name makes a poor ratio.
+        // One typo in a short name makes a poor ratio.
         let is_one_off = (3..10).contains(&name.len()) && strsim::damerau_levenshtein(&lower, &name) <= 1;
         (strsim::jaro_winkler(&lower, &name).max(if is_one_off { 0.9 } else { 0.0 }), choice)
     });
@@ -62,7 +62,19 @@ pub fn read(path: &Path) -> Result<String> {
 }
 
 pub fn read_within(path: &Path, limit: ByteSize) -> Result<String> {
-    let (text, is_damaged) = decode(path, limit)?;
+    read_whole(path, limit, MAX_LINES)
+}
+
+/// Like [`read`], for saved results. A run may write any amount of them, so only the memory limits a file.
+pub fn read_results(path: &Path) -> Result<String> {
+    /// What a line takes once it is read as a row.
+    const ROW_BYTES: usize = 1024;
+    let memory = if path.is_file() { super::platform::memory() / 2 } else { 0 };
+    read_whole(path, MAX_FILE.max(ByteSize(memory as u64)), MAX_LINES.max(memory / ROW_BYTES))
+}
+
+fn read_whole(path: &Path, limit: ByteSize, max_lines: usize) -> Result<String> {
+    let (text, is_damaged) = decode(path, limit, max_lines)?;
     match text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_damaged) {
         Some(position) => Err(not_text(path, &text[..position])),
         None => Ok(text),
@@ -71,17 +83,23 @@ pub fn read_within(path: &Path, limit: ByteSize) -> Result<String> {
 
 /// Like [`read`], for files such as logs, whose ASCII is all that matters.
 pub fn read_leniently(path: &Path) -> Result<String> {
-    decode(path, MAX_FILE).map(|(text, _)| text)
+    decode(path, MAX_FILE, MAX_LINES).map(|(text, _)| text)
 }
 
 /// The text, and whether any bytes were replaced.
-fn decode(path: &Path, limit: ByteSize) -> Result<(String, bool)> {
+fn decode(path: &Path, limit: ByteSize, max_lines: usize) -> Result<(String, bool)> {
     let bytes = bytes_within(path, limit).with_context(|| format!("cannot read {}", path.display()))?;
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    let mut text = text.replace("\r\n", "\n");
+    drop(bytes);
     // Files that were joined have a byte order mark each.
-    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
+    for line_end in ["\r", "\n\u{feff}"] {
+        if text.contains(line_end) {
+            text = text.replace(line_end, "\n");
+        }
+    }
     let lines = memchr::memchr_iter(b'\n', text.as_bytes()).count();
-    ensure!(lines <= MAX_LINES, "{} has {lines} lines, and the limit is {MAX_LINES}", path.display());
+    ensure!(lines <= max_lines, "{} has {lines} lines, and the limit is {max_lines}", path.display());
     match text.find('\0') {
         Some(position) => Err(not_text(path, &text[..position])),
         None => Ok((text, is_damaged)),

@@ -144,7 +144,7 @@ fn a_recorded_arm_is_compared_by_its_hashes() {
     run.says(&["control: none", "libraries that differ: libstandin"]);
     among_builds("compare --results old.csv --ggml old").exits(0).says(&["4 identical", "seed 5"]);
     let beyond = "compare --results old.csv --ggml old -o ADD(),SUB() --require identical";
-    among_builds(beyond).exits(1).says(&["1 case ran on one arm only"]);
+    among_builds(beyond).exits(2).says(&["old.csv has no row for 1 selected case"]);
     among_builds("compare --results old.csv --ggml old --seed 6").refuses(&["old.csv has seed 5"]);
 
     let run = among_builds("--ggml old -o ADD() --variant threads-3 --output csv").exits(0);
@@ -198,8 +198,9 @@ fn every_format_of_a_test_has_the_hashes() {
 fn inspect_tells_what_was_loaded() {
     let run = among_builds("inspect --ggml new").exits(0);
     let sum = std::process::Command::new("sha256sum").arg(FOLDER.join("new/libstandin.so.1")).output().unwrap();
-    let line = String::from_utf8(sum.stdout).unwrap();
-    run.says(&[&line, "needs GLIBC 2.", "GLIBCXX 3.", "features: ", "libstandin.so.1: stand_in_missing"]);
+    let hash = std::str::from_utf8(&sum.stdout[..64]).unwrap();
+    assert!(run.out.lines().any(|line| line.contains(hash) && line.ends_with("new/libstandin.so.1")), "{}", run.out);
+    run.says(&["needs GLIBC 2.", "GLIBCXX 3.", "features: ", "libstandin.so.1: stand_in_missing"]);
     run.says(&["outside its build's folder"]);
     among_builds("inspect --ggml old").exits(0).says(&["no unresolved symbols"]);
 }

@@ -22,8 +22,7 @@ mod weights;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::Trial;
 
 type Tests = &'static [(&'static str, fn())];
 
@@ -36,8 +35,7 @@ macro_rules! tests {
 
 fn main() -> ExitCode {
     models::server::serve_if_asked();
-    // Flags such as `-o` are meant for the conformance target, which also reports the wrong ones.
-    let Ok(arguments) = Arguments::try_parse() else { return ExitCode::SUCCESS };
+    let Some(arguments) = ggml_conform::libtest_arguments() else { return ExitCode::SUCCESS };
     let (bundled, shared) = (cfg!(feature = "bundled"), builds::shared().is_some());
     let groups = [
         (usage::TESTS, bundled),
@@ -50,6 +48,9 @@ fn main() -> ExitCode {
         (results::baseline::TESTS, bundled),
         (results::shards::TESTS, bundled),
         (results::files::TESTS, bundled),
+        (results::gaps::TESTS, bundled),
+        (results::gaps::BUILD_TESTS, shared),
+        (results::privacy::TESTS, shared),
         (results::page::TESTS, results::has_browser()),
         (models::TESTS, true),
         (builds::TESTS, shared),

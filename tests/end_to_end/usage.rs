@@ -23,6 +23,8 @@ fn mistakes_name_the_cause_and_the_choices() {
     run("-b CUDA0").refuses(&["unknown device `CUDA0`", "CPU", "--ggml"]);
     run("--variant graph-on").refuses(&["unknown variant", "graphs-on"]);
     run("-p (").refuses(&["regular expression"]);
+    run("--list -p (.{1,100}){1,100}x").refuses(&["-p repeats too much"]);
+    run(r"--list -o ADD -p (?i)TYPE=\w+,.{1,40}nr").exits(0);
     run("-o MUL_MAT -p no_such_text").refuses(&["no_such_text", "type_a="]);
     run("-o MUL_MAT(type_a=q4_K,k=100)").refuses(&["multiple of 256"]);
     run("-o MUL_MAT(tpye_a=f16)").refuses(&["did you mean `type_a`"]);
@@ -34,7 +36,7 @@ fn mistakes_name_the_cause_and_the_choices() {
 fn a_run_in_which_nothing_ran_is_no_success() {
     let run = run("-b CPU -o MUL_MAT_ID(bad_ids=1) --variant default --output csv").exits(2);
     assert_eq!(run.column("verdict"), ["unsupported"]);
-    assert!(run.err.contains("no case ran"));
+    assert!(run.err.contains("nothing passed or failed"));
 }
 
 fn csv_starts_with_upstreams_columns() {
@@ -103,7 +105,7 @@ fn a_failure_tells_how_to_repeat_it() {
 }
 
 fn a_case_beyond_the_memory_is_inconclusive() {
-    let run = run(&format!("{SMALL},MUL_MAT(m=1000000,n=1000000) --variant default --output csv")).exits(0);
+    let run = run(&format!("{SMALL},MUL_MAT(m=1000000,n=1000000) --variant default --output csv")).exits(2);
     assert_eq!(run.column("verdict"), ["pass", "inconclusive"]);
     assert!(run.column("error_message")[1].contains("MiB"));
 }

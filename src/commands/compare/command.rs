@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::cases::{Case, Selection};
+use crate::cases::{Case, Selected, Selection};
 use crate::commands::arms::Arms;
-use crate::commands::compare::{ArmSource, Comparison, DEFAULT_MARGIN, DisplayOptions, Require, check_margin};
+use crate::commands::compare::{ArmSource, Comparison, DisplayOptions, Require, check_margin};
 use crate::commands::printer::Printing;
-use crate::commands::{FAILED, INTERRUPTED, InputFiles};
+use crate::commands::{InputFiles, exit_status};
+use crate::results::regression::DEFAULT_MARGIN;
 use crate::runner;
 use crate::runner::Settings;
-use crate::util::text::counted;
 
 /// The flags that a command which repeats one case does without.
 const NOT_REPEATED: &[&str] =
@@ -21,7 +21,8 @@ const NOT_REPEATED: &[&str] =
 #[derive(clap::Args)]
 #[command(
     after_help = "Give --ggml, -b and --variant once for all arms, or once for each. The first arm is the baseline.
-Exit status: 0 if the requirement is met, 1 if not or if the control did not repeat itself, 2 for bad usage."
+Exit status: 0 if the requirement is met, 1 if not or if the control did not repeat itself, 2 for bad usage or if
+something was not compared (see --partial)."
 )]
 pub struct Options {
     #[command(flatten)]
@@ -38,6 +39,10 @@ pub struct Options {
     /// The factor by which a case's RMS error against f64 may grow [default: 2]
     #[arg(long, value_name = "FACTOR")]
     margin: Option<f64>,
+
+    /// Exit 0 although some of what was selected was not compared
+    #[arg(long)]
+    partial: bool,
 
     /// List every case and every library
     #[arg(short, long)]
@@ -71,18 +76,19 @@ fn follow_records(sources: &[ArmSource], settings: &mut Settings, [has_seed, has
 }
 
 /// With recorded arms and no selection, the cases are theirs. `-o` and `-p` choose among those.
-fn cases(sources: &[ArmSource], selection: &Selection) -> Result<Vec<Case>> {
+fn cases(sources: &[ArmSource], selection: &Selection) -> Result<Selected> {
     let mut seen = HashSet::new();
     let recorded = sources.iter().flat_map(|source| &source.record).flat_map(|record| &record.cases);
     let recorded: Vec<Case> = recorded.filter(|case| seen.insert(case.id())).cloned().collect();
     if recorded.is_empty() || selection.suite.is_some() || selection.cases.is_some() {
-        return selection.cases();
+        return selection.selected();
     }
     selection.among(recorded, sources.iter().any(|source| source.record.is_none()))
 }
 
 pub fn run(options: Options) -> Result<u8> {
-    let Options { arms, results, require, margin, printing, verbose, mut selection, test_file, mut settings } = options;
+    let Options { arms, results, require, margin, partial, printing, verbose, mut selection, test_file, mut settings } =
+        options;
     selection.verbose = verbose;
     let (plan, sources) = arms.resolve(&results, &mut settings, &mut selection)?;
     let margin = check_margin(margin.or(plan.margin).unwrap_or(DEFAULT_MARGIN))?;
@@ -100,16 +106,10 @@ pub fn run(options: Options) -> Result<u8> {
     let command = arms.given.command_line::<Options>("compare", NOT_REPEATED);
     let mut page = comparison.page(DisplayOptions { verbose, command: &command });
     let require = require.or(plan.require).unwrap_or_default();
-    let unproven = if require == Require::Identical { comparison.one_sided() } else { 0 };
-    let is_met = comparison.overall.meets(require) && unproven == 0;
-    if !is_met && require == Require::Identical {
-        let gap = format!(", and {} ran on one arm only", counted(unproven, "case"));
-        page.item(format!("FAILED: the arms were required to be identical{}", if unproven > 0 { &gap } else { "" }));
+    let has_failed = comparison.has_failed(require);
+    if has_failed && require == Require::Identical {
+        page.item("FAILED: the arms were required to be identical");
     }
     printer.print(&page, || comparison.csv(), || comparison.json())?;
-    Ok(match is_met {
-        _ if runner::interrupted() => INTERRUPTED,
-        true => 0,
-        false => FAILED,
-    })
+    Ok(exit_status(has_failed, !partial && !comparison.heading.gaps.is_empty()))
 }

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::change::{Change, Rule, severity};
+use super::change::Change;
 use super::digest::Digest;
 use super::shared::{self, ArmInfo, Heading};
-use super::{ArmSource, Overall, cross, tensors};
-use crate::cases::{Case, Finding, Setup};
+use super::{ArmSource, Overall, Require, cross, tensors};
+use crate::cases::{Case, Selected, Setup};
 use crate::numerics::precision::Profile;
+use crate::results::regression::{Rule, Variability, severity};
 use crate::results::{ModelSummary, Row};
 use crate::runner;
 use crate::runner::Settings;
@@ -30,7 +31,7 @@ impl Entry {
         // Where the baseline may vary, a candidate is held against the worse of its two runs.
         let is_worse = |control: &&Row| self.rows[0].as_ref().is_some_and(|row| severity(control) > severity(row));
         let control = self.control.as_ref().filter(|_| first == 0 && self.rule.may_vary).filter(is_worse);
-        self.rule.change(control.or(self.rows[first].as_ref()), self.rows[second].as_ref())
+        Change::between(control.or(self.rows[first].as_ref()), self.rows[second].as_ref(), self.rule)
     }
 
     pub fn change(&self, candidate: usize) -> Change {
@@ -38,7 +39,7 @@ impl Entry {
     }
 
     pub fn change_of_control(&self) -> Change {
-        match self.rule.change(self.rows[0].as_ref(), self.control.as_ref()) {
+        match Change::between(self.rows[0].as_ref(), self.control.as_ref(), self.rule) {
             change if change.is_difference() && self.is_known_fault() => Change::Unrepeatable,
             change => change,
         }
@@ -46,31 +47,6 @@ impl Entry {
 
     fn is_known_fault(&self) -> bool {
         self.rows[0].iter().chain(&self.control).any(|row| row.known.is_some())
-    }
-}
-
-/// What is known to give other bits from run to run.
-struct Variability {
-    /// The baseline's.
-    profile: Profile,
-    findings: Vec<Finding>,
-}
-
-impl Variability {
-    fn of(settings: &Settings, backend: &str) -> Result<Self> {
-        let profile = settings.profile.as_deref().map_or_else(|| Profile::for_backend(backend), Profile::from_file)?;
-        // Stray writes race with the proper ones.
-        let findings = Finding::catalogue(&settings.known)?.into_iter().filter(Finding::touches_memory).collect();
-        Ok(Self { profile, findings })
-    }
-
-    fn covers(&self, entry: &Entry) -> bool {
-        let known = entry.rows[0].as_ref().and_then(|row| row.known.as_ref());
-        let graph = entry.case.graph();
-        let mut ops = graph.ops().map(|(_, op, _)| op.name()).chain([entry.case.op()]);
-        ops.any(|op| self.profile.unrepeatable.contains_key(op))
-            || self.findings.iter().any(|finding| Some(&finding.name) == known)
-            || entry.change_of_control() == Change::Unrepeatable
     }
 }
 
@@ -86,25 +62,30 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    pub fn run(settings: &Settings, sources: Vec<ArmSource>, cases: Vec<Case>, margin: f64) -> Result<Self> {
-        let rule = Rule { margin, strict: settings.strict, elements: 0, may_vary: false };
+    pub fn run(settings: &Settings, sources: Vec<ArmSource>, selected: Selected, margin: f64) -> Result<Self> {
+        let Selected { cases, gaps } = selected;
+        let rule = Rule { margin, ..Rule::new(settings.strict) };
         let Gathered { arms, mut entries, declined, warnings } = gather(settings, &sources, cases, rule)?;
-        let variability = Variability::of(settings, &arms[0].subject.device.backend)?;
+        let backend = &arms[0].subject.device.backend;
+        let profile = settings.profile.as_deref().map_or_else(|| Profile::for_backend(backend), Profile::from_file)?;
+        let variability = Variability::new(profile, &settings.known)?;
         for entry in &mut entries {
-            entry.rule.may_vary = variability.covers(entry);
+            entry.rule = variability.refine(rule, &entry.case, entry.rows[0].as_ref());
+            entry.rule.may_vary |= entry.change_of_control() == Change::Unrepeatable;
         }
-        let mut heading = Heading::new(settings, arms);
+        let mut heading = Heading::new(settings, arms, gaps);
         let is_cut_short = runner::interrupted();
         let mut candidates: Vec<_> = (1..sources.len()).map(|arm| Digest::of(&entries, arm, &heading)).collect();
-        for digest in &candidates {
-            let names = format!("`{}` and `{}`", heading.name(0), digest.arm);
-            ensure!(digest.has_evidence(), "no case ran on both {names}. `support` says which cases an arm takes");
+        heading.gaps.extend(sources.iter().flat_map(ArmSource::records).flat_map(|record| record.gaps.clone()));
+        heading.add_untested(entries.iter().flat_map(|entry| entry.rows.iter().map(Option::as_ref).enumerate()));
+        for digest in candidates.iter().filter(|digest| !digest.has_evidence()) {
+            heading.gaps.push(format!("no case ran on both `{}` and `{}`", heading.name(0), digest.arm));
         }
 
         let is_steady = !is_cut_short && entries.iter().all(|entry| !entry.change_of_control().is_difference());
         for (arm, digest) in (1..).zip(&mut candidates) {
             let pair = [&heading.arms[0], &heading.arms[arm]];
-            if !is_steady {
+            if !is_steady || !digest.has_evidence() {
                 digest.overall = Overall::Inconclusive;
             } else if digest.overall != Overall::Identical && pair.iter().all(|arm| arm.results.is_none()) {
                 digest.cause = cross::find_cause(settings, pair, arm, &entries)?;
@@ -112,8 +93,9 @@ impl Comparison {
         }
         heading.warnings.extend(warnings);
         heading.warnings.extend(unnamed_variants(&heading.arms));
-        heading.warnings.extend(gaps(&sources, &candidates, settings.threads));
-        heading.warnings.extend(is_cut_short.then(|| "the run was interrupted".to_owned()));
+        heading.warnings.extend(other_thread_counts(&sources, settings.threads));
+        heading.gaps.extend(is_cut_short.then(|| "the run was interrupted".to_owned()));
+        heading.redact();
         let overall = candidates.iter().map(|digest| digest.overall).max().unwrap_or(Overall::Inconclusive);
         Ok(Self { heading, margin, entries, candidates, declined, overall })
     }
@@ -123,12 +105,10 @@ impl Comparison {
         self.entries.iter().filter(|entry| entry.change_of_control().is_difference())
     }
 
-    /// How many cases have a result from only one of the baseline and a candidate, although neither declined them.
-    pub fn one_sided(&self) -> usize {
-        let is_one_sided = |entry: &Entry, arm: usize| {
-            entry.change(arm) == Change::NotCompared && [0, arm].iter().flat_map(|&arm| &entry.rows[arm]).any(Row::ran)
-        };
-        self.entries.iter().filter(|entry| (1..entry.rows.len()).any(|arm| is_one_sided(entry, arm))).count()
+    /// A candidate on which nothing could be compared is a gap, and no failure.
+    pub fn has_failed(&self, requirement: Require) -> bool {
+        self.unsteady().next().is_some()
+            || self.candidates.iter().any(|digest| digest.has_evidence() && !digest.overall.meets(requirement))
     }
 
     /// The names of the arms, with those together that differ in no case.
@@ -179,7 +159,7 @@ fn gather(settings: &Settings, sources: &[ArmSource], cases: Vec<Case>, rule: Ru
         let row = |source: &ArmSource| source.record.as_ref().map_or_else(|| fresh.next(), |record| record.row(&case));
         let rows = sources.iter().map(row).collect();
         let control = fresh.next().or_else(|| sources[0].control.as_ref()?.row(&case));
-        Entry { rule: Rule { elements: case.graph().result().layout.elements(), ..rule }, case, rows, control }
+        Entry { rule, case, rows, control }
     };
     let (arms, entries): (Vec<_>, Vec<_>) =
         (sources.iter().map(arm).collect(), results.into_iter().map(entry).collect());
@@ -197,20 +177,11 @@ fn unnamed_variants(arms: &[ArmInfo]) -> Vec<String> {
     arms.iter().filter_map(warning).collect()
 }
 
-/// Warnings of what the verdict does not cover.
-fn gaps(sources: &[ArmSource], candidates: &[Digest], threads: u16) -> Vec<String> {
-    let mut warnings = Vec::new();
-    for record in sources.iter().flat_map(ArmSource::records) {
-        warnings.extend(record.warnings.clone());
-        if ![0, threads].contains(&record.threads) {
-            let threads = counted(record.threads.into(), "backend thread");
-            warnings.push(format!("{} was recorded with {threads}, which can change results", record.path.display()));
-        }
-    }
-    for Digest { arm, counts, .. } in candidates {
-        warnings.extend(counts.get(&Change::NotCompared).map(|&count| {
-            format!("{arm}: {} could not be compared, for lack of a recorded row or of memory", counted(count, "case"))
-        }));
-    }
-    warnings
+fn other_thread_counts(sources: &[ArmSource], threads: u16) -> impl Iterator<Item = String> {
+    let records =
+        sources.iter().flat_map(ArmSource::records).filter(move |record| ![0, threads].contains(&record.threads));
+    records.map(|record| {
+        let threads = counted(record.threads.into(), "backend thread");
+        format!("{} was recorded with {threads}, which can change results", record.path.display())
+    })
 }

@@ -10,20 +10,25 @@ use super::Comparison;
 use super::comparison::Entry;
 use super::shared::Heading;
 use crate::results::{Row, csv};
+use crate::util::redact;
 
 /// Named cells, in the order of their columns.
 pub type Cells = Vec<(&'static str, Value)>;
 
+fn redact_json(json: &str) -> String {
+    redact::json(json, |text| redact::text(text).into())
+}
+
 /// The first row also gets the heading as JSON, in a last column `run`.
 pub fn to_csv(heading: &Heading, rows: impl Iterator<Item = Cells>) -> Result<String> {
-    let (mut text, mut run) = (String::new(), serde_json::to_string(heading)?);
+    let (mut text, mut run) = (String::new(), redact_json(&serde_json::to_string(heading)?));
     for row in rows {
         if text.is_empty() {
             text = csv::line(row.iter().map(|(name, _)| *name).chain(["run"]))?;
         }
         let cells = row.into_iter().map(|(_, value)| match value {
             Value::Null => String::new(),
-            Value::String(text) => text,
+            Value::String(text) => redact::text(&text).into(),
             other => other.to_string(),
         });
         text += &csv::line(cells.chain([std::mem::take(&mut run)]))?;
@@ -38,7 +43,7 @@ pub fn to_json(heading: &Heading, summary: &impl Serialize, rows: impl Iterator<
     };
     let (run, summary) = (serde_json::to_string(heading)?, serde_json::to_string(summary)?);
     let rows = rows.map(object).collect::<Vec<_>>().join(",\n");
-    Ok(format!("{{\"run\":{run},\n\"summary\":{summary},\n\"rows\":[\n{rows}\n]}}\n"))
+    Ok(redact_json(&format!("{{\"run\":{run},\n\"summary\":{summary},\n\"rows\":[\n{rows}\n]}}\n")))
 }
 
 /// To four digits. JSON has no infinity, so that is text.
@@ -103,6 +108,7 @@ impl Comparison {
     pub fn json(&self) -> Result<String> {
         let summary = json!({
             "result": self.overall,
+            "incomplete": self.heading.gaps,
             "margin": self.margin,
             "groups": self.groups(),
             "unsteady": self.unsteady().map(|entry| entry.case.id()).collect::<Vec<_>>(),

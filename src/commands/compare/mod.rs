@@ -21,7 +21,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use change::{DEFAULT_MARGIN, check_margin};
+pub use change::check_margin;
 pub use command::{Options, run};
 pub use comparison::Comparison;
 pub use dependencies::{differing_libraries, expose_dependencies};
@@ -39,7 +39,7 @@ pub enum Overall {
     NoWorse,
     #[serde(rename = "worse")]
     Worse,
-    /// The control did not repeat itself.
+    /// The control did not repeat itself, or no case ran on both arms.
     #[serde(rename = "inconclusive")]
     Inconclusive,
 }

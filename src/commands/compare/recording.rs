@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::cases::{Case, Setup};
 use crate::numerics::judge::Verdict;
-use crate::results::{Gap, Mode, Row, Saved, Subject};
+use crate::results::{Mode, Row, Saved, Subject};
+use crate::util::redact;
 use crate::util::text::{counted, unknown};
 
 pub struct Recording {
@@ -19,7 +20,8 @@ pub struct Recording {
     pub cases: Vec<Case>,
     /// By the case's id as this release spells it.
     rows: HashMap<String, Row>,
-    pub warnings: Vec<String>,
+    /// What its run or its file lacks.
+    pub gaps: Vec<String>,
 }
 
 /// The one of `choices` that is `wanted`, or else the only or the usual one.
@@ -39,15 +41,13 @@ impl Recording {
 
     fn of(saved: Saved, path: &Path, setup: &Setup) -> Result<Self> {
         let Saved { mode, plan, rows, gaps } = saved;
-        if let Some(cut) = gaps.iter().find(|gap| matches!(gap, Gap::Cut(_))) {
-            bail!("{cut}");
-        }
         ensure!(matches!(mode, Mode::Test | Mode::Perf), "it is from `{}`; record an arm with `test`", mode.name());
         let devices: Vec<&str> = plan.subjects.iter().map(|subject| subject.device.name.as_str()).collect();
         let device = choose("device", setup.device.as_deref(), "", &devices)?;
         let subject = plan.subject(device).expect("the device is one of the plan's");
         let variants: Vec<&str> = subject.variants.iter().map(String::as_str).collect();
-        let variant = choose("variant", setup.variant.as_deref(), "default", &variants)?;
+        let wanted = setup.variant.as_deref().map(redact::text);
+        let variant = choose("variant", wanted.as_deref(), "default", &variants)?;
 
         let (mut cases, mut kept, mut unread) = (Vec::new(), HashMap::new(), Vec::new());
         let is_wanted =
@@ -67,9 +67,10 @@ impl Recording {
         let unread = unread.first().map(|error| {
             format!("{} has {} that this release cannot read: {error:#}", path.display(), counted(unread.len(), "case"))
         });
-        let warnings = gaps.iter().map(Gap::to_string).chain(unread).collect();
+        let of_run = plan.gaps.iter().map(|gap| format!("when {} was recorded, {gap}", path.display()));
+        let gaps = of_run.chain(gaps).chain(unread).collect();
         let subject = Subject { variants: vec![variant.to_owned()], ..subject.clone() };
-        Ok(Self { path: path.to_owned(), subject, seed: plan.seed, threads: plan.threads, cases, rows: kept, warnings })
+        Ok(Self { path: path.to_owned(), subject, seed: plan.seed, threads: plan.threads, cases, rows: kept, gaps })
     }
 
     pub fn row(&self, case: &Case) -> Option<Row> {

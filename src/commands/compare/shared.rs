@@ -8,10 +8,11 @@ use serde::Serialize;
 use super::warnings;
 use crate::cases::Case;
 use crate::cases::Setup;
-use crate::results::Subject;
 use crate::results::page::Page;
+use crate::results::{Row, Subject, UntestedCases};
 use crate::runner;
 use crate::runner::{Lineup, Settings};
+use crate::util::redact;
 use crate::util::text::counted;
 
 /// Rises only with a change of the JSON that earlier readers would misread.
@@ -36,13 +37,45 @@ pub struct Heading {
     /// The first is the baseline.
     pub arms: Vec<ArmInfo>,
     pub warnings: Vec<String>,
+    /// What was asked for and could not be compared, each as a sentence.
+    pub gaps: Vec<String>,
 }
 
 impl Heading {
-    pub fn new(settings: &Settings, arms: Vec<ArmInfo>) -> Self {
+    pub fn new(settings: &Settings, arms: Vec<ArmInfo>, gaps: Vec<String>) -> Self {
         let loaded: Vec<_> = arms.iter().map(|arm| (&arm.setup, &arm.subject.provenance)).collect();
         let (warnings, version) = (warnings(&loaded), env!("CARGO_PKG_VERSION"));
-        Self { format: FORMAT, version, seed: settings.seed, threads: settings.threads, arms, warnings }
+        Self { format: FORMAT, version, seed: settings.seed, threads: settings.threads, arms, warnings, gaps }
+    }
+
+    /// Notes the cases that an arm did not test. Each row comes with its arm, and is `None` if that did not record it.
+    pub fn add_untested<'a>(&mut self, rows: impl Iterator<Item = (usize, Option<&'a Row>)>) {
+        let (mut untested, mut missing) = (UntestedCases::default(), vec![0; self.arms.len()]);
+        for (arm, row) in rows {
+            match row {
+                Some(row) => untested.add(self.name(arm), std::slice::from_ref(row)),
+                None => missing[arm] += 1,
+            }
+        }
+        for (arm, count) in self.arms.iter().zip(missing).filter(|(_, count)| *count > 0) {
+            self.gaps.push(format!("{} has no row for {}", arm.setup.name, counted(count, "selected case")));
+        }
+        self.gaps.extend(untested.gaps().chain(untested.ops_without_graph()));
+        self.warnings.extend(untested.notes());
+    }
+
+    /// Call it once no arm will be started again, since their paths and variables then no longer work.
+    pub fn redact(&mut self) {
+        for ArmInfo { setup, subject, .. } in &mut self.arms {
+            *subject = subject.published();
+            setup.env.iter_mut().for_each(|(name, value)| *value = redact::variable(name, value).to_owned());
+        }
+    }
+
+    /// The last heading of a page, with the gaps.
+    pub fn show_result(&self, page: &mut Page, result: &str) {
+        page.heading(format!("Result: {result}{}", if self.gaps.is_empty() { "" } else { "; incomplete" }));
+        self.gaps.iter().for_each(|gap| page.item(format!("gap: {gap}")));
     }
 
     pub fn name(&self, arm: usize) -> &str {

@@ -86,7 +86,7 @@ impl Comparison {
             page.heading("Tensors whose op is declined");
             page.verbatim(self.declined.iter().map(|line| format!("  {line}\n")).collect::<String>());
         }
-        page.heading(format!("Result: {}", self.overall));
+        self.heading.show_result(&mut page, self.overall.name());
         let groups: Vec<String> = self.groups().iter().map(|group| group.join(" = ")).collect();
         page.item(format!("groups of identical arms: {}", groups.join(" | ")));
         if self.overall != Overall::Identical {

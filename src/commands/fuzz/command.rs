@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use crate::cases::{Case, Selection, Suite};
 use crate::commands::fuzz::{Corpus, Symptom};
-use crate::commands::{INTERRUPTED, fuzz, list};
+use crate::commands::{fuzz, list};
 use crate::results::{Mode, Row, Summary, console};
 use crate::runner;
 use crate::runner::{Runner, Settings};
@@ -171,14 +171,14 @@ pub fn run(mut options: Options) -> Result<u8> {
 
     let result = if runner::interrupted() { "interrupted".to_owned() } else { summary.result() };
     let (cases, seconds) = (counted(done as usize, "case"), start.elapsed().as_secs_f64());
-    let table = summary.to_string();
+    let table = summary.remarks().iter().fold(summary.to_string(), |text, remark| format!("{text}{remark}\n"));
     session.print(&format!(
         "{}{}\n{result}; {cases} in {seconds:.1} s\nrepeat: {}\n",
         table.trim_start(),
         session.pins(),
         command(done.max(1))
     ))?;
-    if runner::interrupted() { Ok(INTERRUPTED) } else { crate::commands::run::status(&summary) }
+    Ok(crate::commands::run::status(&summary))
 }
 
 #[cfg(test)]

@@ -1,21 +1,17 @@
-//! How one row differs from its twin in the baseline.
+//! How a report names the change of one row since the baseline. `regression.rs` decides what the change is.
 
 use crate::numerics::judge::Verdict;
 use crate::results::Row;
-
-/// An error has grown if its RMS has more than doubled.
-const GROWTH: f64 = 2.0;
-/// The CSV's three decimals say little of shares below this.
-const SMALLEST_SHARE: f64 = 0.01;
+use crate::results::regression::{Rule, Transition, error};
 
 /// In the order in which reports list them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     NewFailure,
     SupportLost,
+    Grew,
     Fixed,
     SupportGained,
-    Grew,
     NotJudged,
     Missing,
     StillFailing,
@@ -28,9 +24,9 @@ impl Kind {
         match self {
             Self::NewFailure => "new failure",
             Self::SupportLost => "support lost",
+            Self::Grew => "error grew",
             Self::Fixed => "fixed",
             Self::SupportGained => "support gained",
-            Self::Grew => "error grew",
             Self::NotJudged => "no longer judged",
             Self::Missing => "missing",
             Self::StillFailing => "still failing",
@@ -40,7 +36,7 @@ impl Kind {
     }
 
     pub fn is_regression(self) -> bool {
-        matches!(self, Self::NewFailure | Self::SupportLost)
+        matches!(self, Self::NewFailure | Self::SupportLost | Self::Grew)
     }
 }
 
@@ -54,58 +50,24 @@ pub struct Change {
 }
 
 impl Change {
-    /// Errors can be set side by side only if both rows had the `same_inputs`.
-    pub fn between(old: Option<&Row>, new: &Row, strict: bool, same_inputs: bool) -> Self {
-        let Some(old) = old else {
-            let kind = if new.fails_alone(strict) { Kind::NewFailure } else { Kind::NewCase };
-            return Self { kind, before: None, detail: format!("not in the baseline -> {}", new.label()) };
+    pub fn between(old: Option<&Row>, new: &Row, rule: Rule) -> Self {
+        let before = old.map(|old| old.verdict);
+        let kind = match rule.transition(old, Some(new)) {
+            Transition::Worsened => Kind::NewFailure,
+            Transition::SupportLost => Kind::SupportLost,
+            Transition::ErrorGrew => Kind::Grew,
+            Transition::SupportGained => Kind::SupportGained,
+            _ if old.is_none() => Kind::NewCase,
+            _ if new.verdict == Verdict::Inconclusive && before != Some(new.verdict) => Kind::NotJudged,
+            _ if new.fails_alone(rule.strict) => Kind::StillFailing,
+            Transition::Improved if !new.is_fault() => Kind::Fixed,
+            _ => Kind::Same,
         };
-        let (kind, before) = (by_verdict(old, new, strict, same_inputs), Some(old.verdict));
-        match (same_inputs && matches!(kind, Kind::Same | Kind::StillFailing)).then(|| growth(old, new)).flatten() {
-            Some(detail) => Self { kind: Kind::Grew, before, detail },
-            None => Self { kind, before, detail: format!("{} -> {}", old.label(), new.label()) },
-        }
-    }
-}
-
-fn by_verdict(old: &Row, new: &Row, strict: bool, same_inputs: bool) -> Kind {
-    use Verdict::{Crash, Fail, Inconclusive, Pass, Range, Timeout, Unsupported};
-    match (old.verdict, new.verdict) {
-        (Unsupported, Unsupported) => Kind::Same,
-        (Inconclusive, Unsupported) if !old.ran() => Kind::Same,
-        // To decline a case is the usual cure for aborting on it.
-        (Crash, Unsupported) => Kind::Fixed,
-        (_, Unsupported) => Kind::SupportLost,
-        // Even a known finding is new where the same inputs did better.
-        (Pass, Range) | (Pass | Range, Fail) if same_inputs => Kind::NewFailure,
-        (Pass | Range, Crash | Timeout) => Kind::NewFailure,
-        _ if new.fails_alone(strict) && was_as_bad(old, new) => Kind::StillFailing,
-        _ if new.fails_alone(strict) => Kind::NewFailure,
-        (Unsupported, _) => Kind::SupportGained,
-        (Range, Pass) | (Fail | Crash | Timeout, Pass | Range) => Kind::Fixed,
-        (before, Inconclusive) if before != Inconclusive => Kind::NotJudged,
-        _ => Kind::Same,
-    }
-}
-
-/// An old failure excuses neither a crash in its place, nor a fault that its known finding does not explain.
-fn was_as_bad(old: &Row, new: &Row) -> bool {
-    let gravity = |row: &Row| row.verdict.min(Verdict::Crash);
-    let has_lost_its_cause = new.is_fault() && old.known.is_some() && new.known.is_none();
-    gravity(old) >= gravity(new) && !has_lost_its_cause
-}
-
-fn growth(old: &Row, new: &Row) -> Option<String> {
-    let (before, after) = old.metrics.zip(new.metrics)?;
-    let [lost_before, lost_after] = [before, after].map(|it| it.nan_mismatch.saturating_add(it.inf_mismatch));
-    match (before.nmse.zip(after.nmse), old.budget_used().zip(new.budget_used())) {
-        _ if lost_after > lost_before => Some(format!("NaN and Inf mismatches {lost_before} -> {lost_after}")),
-        (Some((before, after)), _) if after > before * GROWTH * GROWTH => {
-            Some(format!("nmse {before:.1e} -> {after:.1e}"))
-        }
-        (_, Some((before, after))) if after > before.max(SMALLEST_SHARE) * GROWTH => {
-            Some(format!("budget used {before:.3} -> {after:.3}"))
-        }
-        _ => None,
+        let detail = match old.and_then(error).zip(error(new)).filter(|_| kind == Kind::Grew) {
+            Some(((before, _), (after, _))) if after > before => format!("NaN and Inf mismatches {before} -> {after}"),
+            Some(((_, before), (_, after))) => format!("nmse {before:.1e} -> {after:.1e}"),
+            None => format!("{} -> {}", old.map_or_else(|| "not in the baseline".to_owned(), Row::label), new.label()),
+        };
+        Self { kind, before, detail }
     }
 }

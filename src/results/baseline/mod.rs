@@ -6,17 +6,18 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use serde::Serialize;
 
 pub use change::{Change, Kind};
 
-use super::saved::Gap;
+use super::regression::{Rule, Variability};
 use super::{Mode, Plan, Row, Saved, log};
 use crate::cases::Case;
-use crate::util::escape;
+use crate::numerics::precision::Profile;
 use crate::util::text::counted;
+use crate::util::{escape, redact};
 
 /// The console lists so many cases of each kind, unless it is verbose.
 const LISTED_ENTRIES: usize = 20;
@@ -41,10 +42,14 @@ pub struct Baseline {
     mode: Mode,
     plan: Plan,
     rows: Vec<Row>,
-    /// Whether each row's twin has come.
-    is_met: Vec<bool>,
+    /// What its files lack.
+    gaps: Vec<String>,
+    /// By device.
+    variability: HashMap<String, Variability>,
+    /// Whether each row has had its counterpart in this run.
+    is_matched: Vec<bool>,
     by_key: HashMap<String, usize>,
-    /// The same under today's spelling of each id. Parsing them all is put off until a row finds no twin.
+    /// The same under today's spelling of each id. Parsing them all is put off until a row finds no counterpart.
     by_current_key: OnceCell<HashMap<String, usize>>,
     /// Rows of each kind.
     pub counts: BTreeMap<Kind, usize>,
@@ -57,21 +62,18 @@ pub struct Baseline {
 impl Baseline {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         let Saved { mode, plan, rows, gaps } = Saved::read_all(paths).context("--baseline")?;
-        for gap in gaps {
-            match gap {
-                Gap::Cut(message) => bail!("--baseline: {message}"),
-                Gap::Shards(message) | Gap::Rows(message) => log(format!("warning: --baseline: {message}\n")),
-            }
-        }
-        let name = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
+        let name =
+            paths.iter().map(|path| redact::paths(&path.to_string_lossy()).into_owned()).collect::<Vec<_>>().join(", ");
         let by_key = rows.iter().map(Row::key).zip(0..).collect();
-        let (is_met, counts, entries) = (vec![false; rows.len()], BTreeMap::new(), BTreeMap::new());
+        let (is_matched, counts, entries) = (vec![false; rows.len()], BTreeMap::new(), BTreeMap::new());
         Ok(Self {
             name,
             mode,
             plan,
             rows,
-            is_met,
+            gaps,
+            variability: HashMap::new(),
+            is_matched,
             by_key,
             by_current_key: OnceCell::new(),
             counts,
@@ -80,8 +82,8 @@ impl Baseline {
         })
     }
 
-    /// Refuses a baseline against which no regression could show.
-    pub fn check(&self, mode: Mode, plan: &Plan) -> Result<()> {
+    /// Refuses a baseline against which no regression could show, and adds to `plan` what the baseline lacks.
+    pub fn attach(&mut self, mode: Mode, plan: &mut Plan) -> Result<()> {
         let judges_forward = |mode| matches!(mode, Mode::Test | Mode::Perf);
         ensure!(
             mode == self.mode || (judges_forward(mode) && judges_forward(self.mode)),
@@ -102,12 +104,18 @@ impl Baseline {
         if self.plan.seed != plan.seed {
             log(format!("warning: the baseline has seed {}, so only verdicts are compared\n", self.plan.seed));
         }
+        for subject in &plan.subjects {
+            let variability = Variability::new(Profile::for_backend(&subject.device.backend)?, &[])?;
+            self.variability.insert(subject.device.name.clone(), variability);
+        }
+        plan.file_gaps.extend(self.gaps.iter().map(|gap| format!("in the baseline, {}", redact::paths(gap))));
         Ok(())
     }
 
-    fn twin(&self, row: &Row) -> Option<usize> {
+    fn counterpart(&self, row: &Row) -> Option<usize> {
         let respell = || {
-            let waiting = self.rows.par_iter().enumerate().zip(&self.is_met).filter(|(_, is_met)| !**is_met);
+            let waiting =
+                self.rows.par_iter().enumerate().zip(&self.is_matched).filter(|(_, is_matched)| !**is_matched);
             waiting
                 .filter_map(|((index, row), _)| Some((row.key_as(Case::parse(&row.case_id()).ok()?.id()), index)))
                 .collect()
@@ -117,14 +125,22 @@ impl Baseline {
     }
 
     pub fn compare(&mut self, row: &mut Row, plan: &Plan) {
-        let twin = self.twin(row).inspect(|&index| self.is_met[index] = true);
-        let change =
-            Change::between(twin.map(|index| &self.rows[index]), row, plan.strict, self.plan.seed == plan.seed);
-        self.enter(change.kind, row, &change.detail);
+        let counterpart = self.counterpart(row).inspect(|&index| self.is_matched[index] = true);
+        let old = counterpart.map(|index| &self.rows[index]);
+        let rule = Rule { same_inputs: self.plan.seed == plan.seed, ..Rule::new(plan.strict) };
+        let mut change = Change::between(old, row, rule);
+        // Only a growing error depends on the case itself, which is slow to parse.
+        if change.kind == Kind::Grew
+            && let Ok(case) = Case::parse(&row.case_id())
+            && let Some(variability) = self.variability.get(&row.device)
+        {
+            change = Change::between(old, row, variability.refine(rule, &case, old));
+        }
+        self.record(change.kind, row, &change.detail);
         row.change = Some(change);
     }
 
-    fn enter(&mut self, kind: Kind, row: &Row, detail: &str) {
+    fn record(&mut self, kind: Kind, row: &Row, detail: &str) {
         *self.counts.entry(kind).or_default() += 1;
         if kind > Kind::Missing {
             return;
@@ -144,7 +160,7 @@ impl Baseline {
         }
     }
 
-    /// Sorts the rows that found no twin. Unless the run `is_whole`, they may be in another part of it.
+    /// Sorts the rows that found no counterpart. Unless the run `is_whole`, they may be in another part of it.
     pub fn finish(&mut self, plan: &Plan, is_whole: bool) {
         let earlier = self.plan.scope.clone();
         let expects_case = plan.scope.expects(&earlier);
@@ -156,11 +172,11 @@ impl Baseline {
                 }
             };
         let by_key = std::mem::take(&mut self.by_key);
-        let is_met = std::mem::take(&mut self.is_met);
+        let is_matched = std::mem::take(&mut self.is_matched);
         // A file may repeat a row, and then the key leads to its last copy.
-        for row in std::mem::take(&mut self.rows).into_iter().filter(|row| !is_met[by_key[&row.key()]]) {
+        for row in std::mem::take(&mut self.rows).into_iter().filter(|row| !is_matched[by_key[&row.key()]]) {
             if is_whole && expects_arm(&row) && expects_case(&row.op, &row.params) {
-                self.enter(Kind::Missing, &row, &format!("was {}", row.label()));
+                self.record(Kind::Missing, &row, &format!("was {}", row.label()));
             } else {
                 self.unselected += 1;
             }

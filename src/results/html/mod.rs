@@ -4,7 +4,7 @@ mod data;
 
 use anyhow::Result;
 
-use super::{Mode, Plan, Row, Summary, Writer};
+use super::{Mode, Outcome, Plan, Row, Summary, Writer};
 use crate::util::escape;
 use crate::util::text::counted;
 use data::Data;
@@ -52,12 +52,13 @@ impl Writer for Html<'_> {
         let devices: Vec<String> = self.plan.subjects.iter().map(|subject| subject.device.to_string()).collect();
         let mut notes = vec![format!("{} on {}", counted(summary.cases, "case"), devices.join("; "))];
         notes.extend(summary.baseline.iter().map(|it| format!("Rows against {}: {}", it.name, it.headline())));
-        notes.extend(summary.gaps.iter().map(|gap| format!("Incomplete: {gap}")));
+        notes.extend(summary.notes());
+        notes.extend(summary.gaps().iter().map(|gap| format!("Incomplete: {gap}")));
         let notes: String = notes.iter().map(|note| format!("<p>{}</p>", escape::xml(note))).collect();
-        let tone = match summary.failed {
-            0 if summary.is_conclusive() => "good",
-            0 => "doubtful",
-            _ => "bad",
+        let tone = match summary.outcome() {
+            Outcome::Clean => "good",
+            Outcome::NoNewFault | Outcome::Incomplete => "doubtful",
+            Outcome::Failed => "bad",
         };
         Ok(fill(&[
             ("mode", self.mode.name()),

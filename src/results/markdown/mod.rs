@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::baseline::Baseline;
 use super::status::Status;
-use super::{Mode, Plan, Row, Summary, Writer, console};
+use super::{Mode, Outcome, Plan, Row, Summary, Table, Writer, console};
 use crate::util::escape;
 use crate::util::text::counted;
 use section::{Section, clip, clipped};
@@ -16,7 +16,7 @@ use section::{Section, clip, clipped};
 /// GitHub counts characters, of which there are no more than bytes.
 const LIMIT: usize = 65_536;
 /// The most bytes that each part may take. The failures get all that is left.
-const HEADING_BYTES: usize = 7_000;
+const WARNINGS_BYTES: usize = 7_000;
 const COUNTS_BYTES: usize = 4_000;
 const CHANGES_BYTES: usize = 10_000;
 const MATRIX_BYTES: usize = 10_000;
@@ -27,7 +27,7 @@ const PROVENANCE_BYTES: usize = 10_000;
 const NAME_CHARACTERS: usize = 80;
 const TEXT_CHARACTERS: usize = 600;
 /// No more of one op's failures could fit.
-const STORIES_PER_OP: usize = 200;
+const FAILURES_PER_OP: usize = 200;
 /// Among more ops than this, those with nothing to report are folded away.
 const UNFOLDED_OPS: usize = 12;
 
@@ -35,23 +35,23 @@ const LEGEND: &str = "❌ fails the run · 🔸 failed in the baseline too · �
                       ❔ inconclusive · ✅ passes · ➖ unsupported. Numbers count cases.\n\n";
 
 type Counts = BTreeMap<Status, usize>;
-/// A device and a variant.
-type Arm = (String, String);
+type DeviceVariant = (String, String);
 
-pub fn table_row(cells: impl IntoIterator<Item = String>) -> String {
-    format!("| {} |\n", cells.into_iter().collect::<Vec<_>>().join(" | "))
+fn name(text: &str) -> String {
+    clip(text, NAME_CHARACTERS)
 }
 
-pub fn table_head<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let cells: Vec<String> = names.into_iter().map(|name| clipped(name, NAME_CHARACTERS)).collect();
-    let rule = "---|".repeat(cells.len());
-    format!("{}|{rule}\n", table_row(cells))
+fn table_section(title: &str, table: &Table) -> Section {
+    let (head, rows) = table.markdown_parts();
+    Section::new(format!("{title}{head}"), rows)
 }
 
-/// What the results lack.
+/// The gaps of the run, and the other cases that it did not test.
 pub fn warnings(summary: &Summary) -> String {
-    let gaps = clipped(&summary.gaps.join("; "), TEXT_CHARACTERS / 2);
-    if gaps.is_empty() { gaps } else { format!("> **Incomplete:** {gaps}\n\n") }
+    let quote = |label: &str, text: String| format!("> **{label}:** {}\n\n", clipped(&text, TEXT_CHARACTERS));
+    let gaps = summary.gaps().into_iter().map(|gap| quote("Incomplete", gap));
+    let notes = summary.notes().into_iter().map(|note| quote("Note", note));
+    Section::new(String::new(), gaps.chain(notes)).within(WARNINGS_BYTES)
 }
 
 fn mark(status: Status) -> &'static str {
@@ -69,14 +69,14 @@ fn mark(status: Status) -> &'static str {
 /// The cases of one op that fail the run.
 #[derive(Default)]
 struct Failures {
-    stories: Vec<String>,
+    details: Vec<String>,
     count: usize,
 }
 
 pub struct Markdown<'a> {
     mode: Mode,
     plan: &'a Plan,
-    ops: BTreeMap<String, HashMap<Arm, Counts>>,
+    ops: BTreeMap<String, HashMap<DeviceVariant, Counts>>,
     failures: BTreeMap<String, Failures>,
     /// The first faults that the baseline had too.
     old: Failures,
@@ -86,10 +86,10 @@ impl Failures {
     fn add<'a>(&mut self, rows: impl Iterator<Item = &'a Row>) {
         let mut rows = rows.peekable();
         self.count += usize::from(rows.peek().is_some());
-        if rows.peek().is_some() && self.stories.len() < STORIES_PER_OP {
+        if rows.peek().is_some() && self.details.len() < FAILURES_PER_OP {
             let rows: Vec<Row> =
                 rows.map(|row| Row { reason: clip(&row.reason, TEXT_CHARACTERS), ..row.clone() }).collect();
-            self.stories.push(escape::markdown_block(&console::failures(rows.iter())));
+            self.details.push(escape::markdown_block(&console::failures(rows.iter())));
         }
     }
 }
@@ -99,17 +99,16 @@ impl<'a> Markdown<'a> {
         Self { mode, plan, ops: BTreeMap::new(), failures: BTreeMap::new(), old: Failures::default() }
     }
 
-    fn arms(&self) -> Vec<Arm> {
+    fn arms(&self) -> Vec<DeviceVariant> {
         self.plan.arms().map(|(device, variant)| (device.to_owned(), variant.to_owned())).collect()
     }
 
     fn heading(&self, summary: &Summary) -> String {
-        let icon = if summary.failed > 0 {
-            "❌"
-        } else if summary.is_conclusive() {
-            "✅"
-        } else {
-            "⚠️"
+        let icon = match summary.outcome() {
+            Outcome::Clean => "✅",
+            Outcome::NoNewFault => "🟡",
+            Outcome::Incomplete => "⚠️",
+            Outcome::Failed => "❌",
         };
         let devices: Vec<String> = self.plan.subjects.iter().map(|subject| subject.device.to_string()).collect();
         let devices = clipped(&devices.join("; "), TEXT_CHARACTERS / 2);
@@ -125,46 +124,45 @@ impl<'a> Markdown<'a> {
                 .into_iter()
                 .chain(present.iter().rev().copied().filter(|status| !matches!(status, Status::Failed | Status::Pass)))
         };
-        let row = |arm: Arm| {
+        let row = |arm: DeviceVariant| {
             let total = |status| self.ops.values().filter_map(|arms| arms.get(&arm)?.get(&status)).sum::<usize>();
-            let names = [&arm.0, &arm.1].map(|name| clipped(name, NAME_CHARACTERS));
-            table_row(names.into_iter().chain(statuses().map(|status| total(status).to_string())))
+            [name(&arm.0), name(&arm.1)].into_iter().chain(statuses().map(|status| total(status).to_string())).collect()
         };
-        let head = table_head(["device", "variant"].into_iter().chain(statuses().map(|status| status.name(self.mode))));
-        Section::new(head, self.arms().into_iter().map(row))
+        let head = ["device", "variant"].into_iter().chain(statuses().map(|status| status.name(self.mode)));
+        table_section("", &Table::new(head, self.arms().into_iter().map(row)))
     }
 
     /// The ops with something to report, worst first, and the rest.
     fn matrix(&self) -> [Section; 2] {
         let (arms, is_one_device) = (self.arms(), self.plan.subjects.len() == 1);
-        let name =
-            |(device, variant): &Arm| if is_one_device { variant.clone() } else { format!("{device} {variant}") };
-        let names: Vec<String> = arms.iter().map(name).collect();
-        let head = table_head(["op"].into_iter().chain(names.iter().map(String::as_str)));
+        let column = |(device, variant): &DeviceVariant| {
+            if is_one_device { name(variant) } else { name(&format!("{device} {variant}")) }
+        };
+        let head: Vec<String> = ["op".to_owned()].into_iter().chain(arms.iter().map(column)).collect();
         let cell = |counts: Option<&Counts>| {
             let counts = counts.into_iter().flatten().rev();
             counts.map(|(status, count)| format!("{}{count}", mark(*status))).collect::<Vec<_>>().join(" ")
         };
-        let row = |(op, cells): &(&String, &HashMap<Arm, Counts>)| {
-            table_row([clipped(op, NAME_CHARACTERS)].into_iter().chain(arms.iter().map(|arm| cell(cells.get(arm)))))
+        let row = |(op, cells): &(&String, &HashMap<DeviceVariant, Counts>)| {
+            [name(op)].into_iter().chain(arms.iter().map(|arm| cell(cells.get(arm)))).collect()
         };
-        let worst = |cells: &HashMap<Arm, Counts>| cells.values().flat_map(Counts::keys).max().copied();
+        let worst = |cells: &HashMap<DeviceVariant, Counts>| cells.values().flat_map(Counts::keys).max().copied();
         let mut ops: Vec<_> = self.ops.iter().collect();
         ops.sort_by_key(|(_, cells)| std::cmp::Reverse(worst(cells)));
         let notable = ops.partition_point(|(_, cells)| worst(cells) > Some(Status::Pass));
         let (shown, folded) = ops.split_at(if ops.len() <= UNFOLDED_OPS { ops.len() } else { notable });
         let title = format!("{} with nothing to report", counted(folded.len(), "op"));
         [
-            Section::new(format!("### Ops\n\n{LEGEND}{head}"), shown.iter().map(row)),
-            Section::new(head, folded.iter().map(row)).folded(&title),
+            table_section(&format!("### Ops\n\n{LEGEND}"), &Table::new(&head, shown.iter().map(row))),
+            table_section("", &Table::new(&head, folded.iter().map(row))).folded(&title),
         ]
     }
 
     /// The ops take turns, so that each shows even where one has thousands.
     fn failures(&self) -> Section {
-        let turn = |turn| self.failures.values().filter_map(move |op: &Failures| op.stories.get(turn)).cloned();
+        let turn = |turn| self.failures.values().filter_map(move |op: &Failures| op.details.get(turn)).cloned();
         let total = self.failures.values().map(|op| op.count).sum();
-        Section::new("### Failures\n\n".to_owned(), (0..STORIES_PER_OP).flat_map(turn)).out_of(total)
+        Section::new("### Failures\n\n".to_owned(), (0..FAILURES_PER_OP).flat_map(turn)).out_of(total)
     }
 }
 
@@ -181,7 +179,7 @@ fn changes(baseline: &Baseline) -> String {
     let mut text = format!("### Against the baseline\n\nRows against {name}: {}.\n\n", baseline.headline());
     let share = (CHANGES_BYTES - text.len()) / baseline.entries.len().max(1);
     for (kind, entries) in &baseline.entries {
-        let items = entries.iter().take(STORIES_PER_OP).map(|entry| {
+        let items = entries.iter().take(FAILURES_PER_OP).map(|entry| {
             let [case, place, detail] =
                 [&entry.case, &entry.place(), &entry.detail].map(|it| clipped(it, TEXT_CHARACTERS));
             format!("- {case} {place}: {detail}\n")
@@ -194,12 +192,6 @@ fn changes(baseline: &Baseline) -> String {
         text += &section.out_of(entries.len()).within(share);
     }
     text
-}
-
-fn by_tensor(summary: &Summary) -> Section {
-    let text = summary.model.to_string();
-    let blocks = text.trim().split_terminator("\n\n").map(escape::markdown_block);
-    Section::new(String::new(), blocks).folded("By tensor")
 }
 
 /// Empty unless the cases are those of a model.
@@ -234,7 +226,7 @@ impl Writer for Markdown<'_> {
     }
 
     fn tail(&mut self, summary: &Summary) -> Result<String> {
-        let heading = Section::new(String::new(), [self.heading(summary)]).within(HEADING_BYTES);
+        let heading = self.heading(summary);
         let ([notable, quiet], changes) = (self.matrix(), summary.baseline.as_ref().map(changes).unwrap_or_default());
         let top = [heading, self.counts().within(COUNTS_BYTES), changes, notable.within(MATRIX_BYTES)].concat();
         let (tensors, findings) = (tensors(summary), findings(self.plan, summary));
@@ -242,12 +234,12 @@ impl Writer for Markdown<'_> {
 
         // What matters less gets what the failures leave.
         let mut room = LIMIT - top.len() - bottom.len();
-        let old = Section::new(String::new(), self.old.stories.clone()).out_of(self.old.count).folded("Still failing");
-        let [failures, model, quiet, old] = [self.failures(), by_tensor(summary), quiet, old].map(|section| {
+        let old = Section::new(String::new(), self.old.details.clone()).out_of(self.old.count).folded("Still failing");
+        let [failures, quiet, old] = [self.failures(), quiet, old].map(|section| {
             let text = section.within(room);
             room -= text.len();
             text
         });
-        Ok([top, quiet, model, failures, old, bottom].concat())
+        Ok([top, quiet, failures, old, bottom].concat())
     }
 }

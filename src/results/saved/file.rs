@@ -1,14 +1,13 @@
-//! One file of results, in any of its layouts.
+//! One file of results, in any of its formats.
 
 use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::cells::{Cells, Header};
-use super::{Gap, Record, row};
+use super::{StoredPlan, json, row};
 use crate::cases::Shard;
 use crate::results::columns::RUN;
 use crate::results::plan::Identity;
@@ -33,22 +32,16 @@ pub struct File {
     /// What the rows say of their run.
     implied: Plan,
     pub entries: Vec<Entry>,
-    pub gaps: Vec<Gap>,
-}
-
-#[derive(Deserialize)]
-struct Document {
-    run: Record,
-    rows: Vec<Map<String, Value>>,
+    pub gaps: Vec<String>,
 }
 
 /// The rows that each line of a table holds: one, or in a matrix one per variant.
-struct Layout {
+struct Columns {
     width: usize,
     parts: Vec<(Option<String>, Header)>,
 }
 
-impl Layout {
+impl Columns {
     fn new(cells: &[String]) -> Result<Self> {
         let (mut common, mut parts) = (Header::new(), Vec::<(Option<String>, Header)>::new());
         for (column, cell) in cells.iter().map(|cell| table::bare(escape::from_spreadsheet(cell))).enumerate() {
@@ -84,7 +77,7 @@ impl Layout {
 
 impl File {
     pub fn read(path: &Path) -> Result<Self> {
-        let (text, name) = (text::read(path)?, path.display().to_string());
+        let (text, name) = (text::read_results(path)?, path.display().to_string());
         ensure!(!text.trim().is_empty(), "{name} is empty");
         let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();
         let is_json = text.trim_start().starts_with('{');
@@ -98,10 +91,10 @@ impl File {
         Ok(file)
     }
 
-    /// The stored plan, with what only the rows tell.
+    /// The stored plan, with what only the rows describe.
     pub fn plan(&self) -> Plan {
         let mut plan = self.plans.first().unwrap_or(&self.implied).clone();
-        plan.adopt(self.plans.iter().chain([&self.implied]).flat_map(|plan| plan.subjects.clone()));
+        self.plans.iter().chain([&self.implied]).for_each(|other| plan.merge(other));
         plan
     }
 
@@ -111,10 +104,8 @@ impl File {
 
     fn read_json(&mut self, text: &str) -> Result<()> {
         let name = self.name.clone();
-        let Document { run, rows } =
-            serde_json::from_str(text).with_context(|| format!("{name} is not what `--output json` writes"))?;
-        self.plans.push(run.into_plan().context(name.clone())?);
-        for (number, members) in (1..).zip(rows) {
+        self.plans.push(json::plan(text).with_context(|| name.clone())?);
+        json::each_row(text, &name, |number, members| {
             let header = members.keys().cloned().zip(0..).collect();
             let cell = |value| match value {
                 Value::Null => String::new(),
@@ -123,9 +114,8 @@ impl File {
             };
             let values: Vec<String> = members.into_values().map(cell).collect();
             let cells = Cells { header: &header, values: &values, has_decimal_commas: false };
-            self.add(&cells, None, number).with_context(|| self.place(number))?;
-        }
-        Ok(())
+            self.add(&cells, None, number).with_context(|| self.place(number))
+        })
     }
 
     fn read_table(&mut self, text: &str) -> Result<()> {
@@ -133,32 +123,39 @@ impl File {
         let table = Table::headed(text).context(name.clone())?.with_context(|| {
             format!("{name} has no header with op_name and op_params; save results with `--output csv` or `json`")
         })?;
-        let (mut rows, mut layout) = (table.rows().peekable(), Layout { width: 0, parts: Vec::new() });
+        let (mut rows, mut columns) = (table.rows().peekable(), Columns { width: 0, parts: Vec::new() });
+        let mut planned_tables = 0;
         while let Some((line, values)) = rows.next() {
             let is_unfinished = rows.peek().is_none() && !text.ends_with('\n');
             // Tables that were joined have a header each.
             let read = match table::case_columns(&values) {
-                Some(_) => Layout::new(&values).map(|new| layout = new),
-                None if is_unfinished && values.len() < layout.width => {
-                    self.gaps.push(Gap::Cut(format!("{name}:{line}: the file is truncated in the middle of this row")));
+                Some(_) => Columns::new(&values).map(|new| {
+                    planned_tables += usize::from(new.parts[0].1.contains_key(RUN));
+                    columns = new;
+                }),
+                None if is_unfinished && values.len() < columns.width => {
+                    self.gaps.push(format!("{name}:{line}: the file is truncated in the middle of this row"));
                     Ok(())
                 }
-                None => self.add_line(&layout, &values, table.delimiter != b',', line),
+                None => self.add_line(&columns, &values, table.delimiter != b',', line),
             };
             read.with_context(|| self.place(line))?;
+        }
+        if self.plans.len() < planned_tables {
+            self.gaps.push(format!("{name} has lost the `{RUN}` cell of its first row, and so may lack any other row"));
         }
         Ok(())
     }
 
-    fn add_line(&mut self, layout: &Layout, values: &[String], has_decimal_commas: bool, line: usize) -> Result<()> {
-        let (count, width) = (values.len(), layout.width);
+    fn add_line(&mut self, columns: &Columns, values: &[String], has_decimal_commas: bool, line: usize) -> Result<()> {
+        let (count, width) = (values.len(), columns.width);
         ensure!(
             values.iter().skip(width).all(|value| value.trim().is_empty()),
             "the row has {count} cells and the header {width}; a cell that holds the delimiter needs quotes"
         );
         let values: Vec<String> = values.iter().map(|value| escape::from_spreadsheet(value).to_owned()).collect();
-        self.add_plan(&Cells { header: &layout.parts[0].1, values: &values, has_decimal_commas }, line)?;
-        for (variant, header) in &layout.parts {
+        self.add_plan(&Cells { header: &columns.parts[0].1, values: &values, has_decimal_commas }, line)?;
+        for (variant, header) in &columns.parts {
             let cells = Cells { header, values: &values, has_decimal_commas };
             // In a matrix, a device may lack a variant that another has.
             if variant.is_none() || cells.word("verdict").or(cells.word("supported")).is_some() {
@@ -169,7 +166,7 @@ impl File {
     }
 
     fn add_plan(&mut self, cells: &Cells, line: usize) -> Result<()> {
-        match cells.word(RUN).map(serde_json::from_str::<Record>) {
+        match cells.word(RUN).map(serde_json::from_str::<StoredPlan>) {
             Some(Ok(record)) => self.plans.push(record.into_plan()?),
             Some(Err(error)) => {
                 log(format!("warning: {}: the `{RUN}` cell is damaged, and is left out: {error}\n", self.place(line)));

@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::Saved;
 use super::file::{Entry, File};
-use super::{Gap, Saved};
 use crate::cases::{Scope, Shard};
 use crate::results::{Mode, Plan, log};
 use crate::util::text::counted;
 
-pub fn join(mut files: Vec<File>) -> Result<Saved> {
+pub fn join(files: Vec<File>) -> Result<Saved> {
     let first = files.first().context("no file of results is given")?;
     let mode = first.mode;
     if let Some(other) = files.iter().find(|file| file.mode != mode) {
         bail!("{} is from `{}`, and {} from `{}`", first.name, mode.name(), other.name, other.mode.name());
     }
-    let mut gaps: Vec<Gap> = files.iter_mut().flat_map(|file| file.gaps.drain(..)).collect();
+    let mut gaps: Vec<String> = files.iter().flat_map(|file| file.gaps.clone()).collect();
     let is_sharded = files.iter().flat_map(|file| &file.entries).any(|entry| entry.shard.is_some());
     let mut plan = if is_sharded { of_shards(&files, &mut gaps) } else { of_runs(&files, &mut gaps) }?;
     plan.time = files.iter().filter_map(|file| file.modified).max();
@@ -51,7 +51,7 @@ fn refuse_doubles(files: &[File], is_sharded: bool) -> Result<()> {
     Ok(())
 }
 
-fn of_runs(files: &[File], gaps: &mut Vec<Gap>) -> Result<Plan> {
+fn of_runs(files: &[File], gaps: &mut Vec<String>) -> Result<Plan> {
     let mut plan = Plan { rows: 0, ..files[0].plan() };
     for file in files {
         let (own, found) = (file.plan(), file.entries.len());
@@ -64,10 +64,11 @@ fn of_runs(files: &[File], gaps: &mut Vec<Gap>) -> Result<Plan> {
         );
         let planned = file.plans.iter().map(|plan| plan.rows).fold(0, usize::saturating_add);
         if found < planned {
-            gaps.push(Gap::Rows(format!("{} holds {found} rows, and its run has at least {planned}", file.name)));
+            gaps.push(format!("{} holds {}, and its run has at least {planned}", file.name, counted(found, "row")));
         }
-        plan.rows = plan.rows.saturating_add(planned.max(found));
-        plan.adopt(own.subjects);
+        // A row that is known to be lost stays in the count, so what is written from here cannot pass for whole.
+        plan.rows = plan.rows.saturating_add(planned.max(found + usize::from(!file.gaps.is_empty())));
+        plan.merge(&own);
     }
     if files.iter().flat_map(|file| &file.plans).any(|other| other.scope != plan.scope) {
         let mut ops: Vec<_> = files.iter().flat_map(|file| &file.entries).map(|entry| entry.row.op.clone()).collect();
@@ -93,7 +94,9 @@ fn shard_plans(files: &[File]) -> Result<BTreeMap<u16, (&File, &Plan)>> {
                     bail!("{one} and {other} are shards of different runs: they differ in {difference}");
                 }
                 if !first.is_on_like_devices(plan) {
-                    log(format!("warning: {one} and {other} ran on different devices, drivers or libraries\n"));
+                    log(format!(
+                        "warning: {one} and {other} differ in their devices, GGML_ variables, drivers or libraries\n"
+                    ));
                 }
             }
             if let Some((other, _)) = plans.insert(shard.index, (file, plan)) {
@@ -104,7 +107,7 @@ fn shard_plans(files: &[File]) -> Result<BTreeMap<u16, (&File, &Plan)>> {
     Ok(plans)
 }
 
-fn of_shards(files: &[File], gaps: &mut Vec<Gap>) -> Result<Plan> {
+fn of_shards(files: &[File], gaps: &mut Vec<String>) -> Result<Plan> {
     let (plans, mut found) = (shard_plans(files)?, HashMap::<Shard, usize>::new());
     for (file, entry) in files.iter().flat_map(|file| file.entries.iter().map(move |entry| (file, entry))) {
         let shard = entry.shard.expect("`shard_plans` has checked");
@@ -120,9 +123,7 @@ fn of_shards(files: &[File], gaps: &mut Vec<Gap>) -> Result<Plan> {
         let (name, found) = (&file.name, found.get(&shard).copied().unwrap_or(0));
         ensure!(found <= planned, "{name} holds {} of shard {shard}, which has {planned}", counted(found, "row"));
         if found < planned {
-            gaps.push(Gap::Shards(format!(
-                "{name} is truncated: it holds {found} of the {planned} rows of shard {shard}"
-            )));
+            gaps.push(format!("{name} is truncated: it holds {found} of the {planned} rows of shard {shard}"));
         }
     }
 
@@ -131,8 +132,8 @@ fn of_shards(files: &[File], gaps: &mut Vec<Gap>) -> Result<Plan> {
     let missing: Vec<String> = (1..=count).filter(|it| !plans.contains_key(it)).map(|it| it.to_string()).collect();
     match missing.as_slice() {
         [] => {}
-        [one] => gaps.push(Gap::Shards(format!("shard {one} of {count} is missing"))),
-        several => gaps.push(Gap::Shards(format!("shards {} of {count} are missing", several.join(", ")))),
+        [one] => gaps.push(format!("shard {one} of {count} is missing")),
+        several => gaps.push(format!("shards {} of {count} are missing", several.join(", "))),
     }
     // A lone shard stays one, so that it can still be merged after a change of format.
     let is_lone = plans.len() == 1 && count > 1;
@@ -141,6 +142,6 @@ fn of_shards(files: &[File], gaps: &mut Vec<Gap>) -> Result<Plan> {
     let lacking = first.scope.cases.saturating_sub(total(|plan| plan.cases));
     let whole = Plan { shard: None, rows: total(|plan| plan.rows).saturating_add(lacking), ..Plan::clone(first) };
     let mut plan = if is_lone { Plan::clone(first) } else { whole };
-    plan.adopt(files.iter().flat_map(|file| file.plan().subjects));
+    files.iter().for_each(|file| plan.merge(&file.plan()));
     Ok(plan)
 }

@@ -3,10 +3,10 @@
 mod cells;
 mod file;
 mod join;
+mod json;
 mod row;
 
 use std::collections::HashMap;
-use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -23,15 +23,15 @@ const FORMAT: u32 = 1;
 
 /// The plan as it is stored.
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct StoredPlan {
     format: u32,
     #[serde(flatten)]
     plan: Plan,
 }
 
-impl Record {
+impl StoredPlan {
     pub fn new(plan: &Plan) -> Self {
-        Self { format: FORMAT, plan: plan.clone() }
+        Self { format: FORMAT, plan: plan.published() }
     }
 
     pub fn to_json(&self) -> Result<String> {
@@ -52,35 +52,21 @@ impl Record {
     }
 }
 
-/// What saved results lack, with a message.
-pub enum Gap {
-    /// A file ends in the middle of a row.
-    Cut(String),
-    /// A shard, or rows of one.
-    Shards(String),
-    /// Rows of a run that had no shards, which someone may have left out on purpose.
-    Rows(String),
-}
-
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (Self::Cut(message) | Self::Shards(message) | Self::Rows(message)) = self;
-        f.write_str(message)
-    }
-}
-
 /// The results of one run, or of several put together.
 pub struct Saved {
     pub mode: Mode,
     pub plan: Plan,
     /// The rows of a case are adjacent, and so are those of a device among them.
     pub rows: Vec<Row>,
-    pub gaps: Vec<Gap>,
+    /// What the files lack, each as a sentence.
+    pub gaps: Vec<String>,
 }
 
 impl Saved {
     pub fn read_all(paths: &[PathBuf]) -> Result<Self> {
         let mut saved = join::join(paths.iter().map(|path| File::read(path)).collect::<Result<_>>()?)?;
+        saved.rows.iter_mut().for_each(|row| saved.plan.redact_row(row));
+        saved.plan.redact();
         saved.complete()?;
         Ok(saved)
     }

@@ -9,8 +9,9 @@ use super::cells::Cells;
 use crate::backends::cuda::Trace;
 use crate::cases::Shard;
 use crate::numerics::judge::{Metrics, Verdict, Witness};
+use crate::results::columns::UNTESTED;
 use crate::results::plan::own_command;
-use crate::results::{Effect, Mode, Row, Timing};
+use crate::results::{Effect, Mode, Row, Timing, Untested};
 
 pub fn mode(cells: &Cells) -> Result<Mode> {
     // A matrix does not name its mode.
@@ -96,7 +97,7 @@ pub fn read(cells: &Cells, mode: Mode) -> Result<Row> {
     let (reason, witness) = witness(message).map_or((message, None), |(reason, witness)| (reason, Some(witness)));
     let effects = [Effect::Verified, Effect::Unverified, Effect::None];
     Ok(Row {
-        untested: None,
+        untested: cells.choice(UNTESTED, &Untested::ALL, Untested::name)?,
         device: cells.required("backend_name")?.to_owned(),
         backend: text("backend_reg_name"),
         op: cells.required("op_name")?.to_ascii_uppercase(),

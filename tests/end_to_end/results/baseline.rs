@@ -5,6 +5,7 @@ use crate::command::Row;
 
 crate::tests![
     only_regressions_fail_the_run,
+    compare_finds_the_same_regressions,
     a_run_is_set_against_its_baseline,
     missing_cases_are_told_from_unselected_ones,
     a_baseline_survives_a_spreadsheet,
@@ -20,7 +21,7 @@ fn judged(verdict: &str, changes: &[(&str, &str)]) -> Row {
 
 fn only_regressions_fail_the_run() {
     let other_seed: &[_] = &[("seed", "1")];
-    let steps: [(&str, &str, &[_], &str, i32); 17] = [
+    let steps: [(&str, &str, &[_], &str, i32); 21] = [
         ("pass", "pass", &[], "same", 0),
         ("pass", "fail", &[], "new failure", 1),
         ("pass", "range", &[], "new failure", 1),
@@ -30,22 +31,53 @@ fn only_regressions_fail_the_run() {
         ("fail/cause", "fail", &[], "new failure", 1),
         ("fail", "crash", &[], "new failure", 1),
         ("unsupported", "fail", &[], "new failure", 1),
+        ("unsupported", "fail/cause", &[], "new failure", 1),
+        ("unsupported", "crash/cause", &[], "new failure", 1),
+        ("timeout", "unsupported", &[], "fixed", 0),
+        ("crash/cause", "fail", &[], "new failure", 1),
         ("pass", "unsupported", &[], "support lost", 1),
         ("crash", "unsupported", &[], "fixed", 0),
         ("fail", "pass", &[], "fixed", 0),
         ("fail", "fail", &[], "still failing", 0),
         ("unsupported", "pass", &[], "support gained", 0),
         ("pass", "inconclusive", &[], "no longer judged", 0),
-        ("pass", "pass", &[("nmse", "5e-7")], "error grew", 0),
+        ("pass", "pass", &[("nmse", "5e-7")], "error grew", 1),
         ("pass", "pass", &[("nmse", "3e-7")], "same", 0),
     ];
     let folder = Folder::new();
     for (old, new, changes, change, status) in steps {
-        folder.save("old.csv", [judged(old, &[])]);
-        folder.save("new.csv", [judged(new, changes)]);
+        folder.save("old.csv", [judged(old, &[]), row("MUL", "n=1", &[])]);
+        folder.save("new.csv", [judged(new, changes), row("MUL", "n=1", &[])]);
         let run = folder.run("report new.csv --baseline old.csv --output csv");
-        assert_eq!((run.column("change"), run.code), (vec![change.to_owned()], Some(status)), "{old} -> {new}");
+        assert_eq!((&*run.column("change")[0], run.code), (change, Some(status)), "{old} -> {new}");
     }
+    folder.save("old.csv", [judged("pass", &[("nmse", "8.9e-16")])]);
+    folder.save("new.csv", [judged("pass", &[("nmse", "3.6e-15")])]);
+    assert_holds(&folder.run("report new.csv --baseline old.csv").exits(0).out, &["old.csv: 1 unchanged\n"]);
+}
+
+fn compare_finds_the_same_regressions() {
+    let folder = Folder::new();
+    let states = ["pass", "pass/", "range", "fail", "fail/cause", "crash", "crash/cause", "timeout", "unsupported"];
+    for (index, state) in states.into_iter().enumerate() {
+        let (verdict, known) = state.split_once('/').unwrap_or((state, ""));
+        // The second pass has a far greater error.
+        let (nmse, hash) = (if state == "pass/" { "1e-4" } else { "1e-7" }, format!("xxh3:{index:016x}"));
+        let mut cells = vec![("verdict", verdict), ("known", known), ("nmse", nmse), ("output_hash", &hash)];
+        if !matches!(verdict, "pass" | "range" | "fail") {
+            cells.extend(["nmse", "budget_used", "nan_mismatch", "output_hash"].map(|name| (name, "")));
+        }
+        let steady = row("SQRT", "type=f32", &[("output_hash", "xxh3:0000000000000000")]);
+        folder.save(&format!("{index}.csv"), [row("SQR", "type=f32", &cells), steady]);
+    }
+    let mut regressions = 0;
+    for (old, new) in (0..states.len()).flat_map(|old| (0..states.len()).map(move |new| (old, new))) {
+        let against = folder.run(&format!("report {new}.csv --baseline {old}.csv")).code;
+        let compared = folder.run(&format!("compare --results {old}.csv --results {new}.csv")).code;
+        assert_eq!(against, compared, "{} -> {}", states[old], states[new]);
+        regressions += against.unwrap();
+    }
+    assert_eq!(regressions, 37);
 }
 
 fn a_run_is_set_against_its_baseline() {
@@ -94,9 +126,9 @@ fn a_baseline_that_could_show_nothing_is_refused() {
     folder.run(&flags).refuses(&["--baseline", "cannot read old.csv"]);
     folder.save("old.csv", [row("ADD", "n=1", &[]), row("ADD", "n=2", &[])]);
     folder.run(&flags).refuses(&["no device and variant in common", "CUDA0/default", "CPU/default"]);
-    let whole = folder.read("old.csv");
+    let whole = folder.read("old.csv").replace("CUDA0", "CPU");
     folder.write("old.csv", &whole[..whole.len() - 20]);
-    folder.run(&flags).refuses(&["old.csv:3", "truncated"]);
+    folder.run(&flags).exits(2).says(&["old.csv:3", "truncated"]);
 }
 
 /// It spells ids its own way, and repeats some.

@@ -4,7 +4,9 @@ pub mod baseline;
 mod browser;
 pub mod files;
 pub mod formats;
+pub mod gaps;
 pub mod page;
+pub mod privacy;
 pub mod shards;
 
 use std::fs;
@@ -17,6 +19,8 @@ use crate::command::{Row, Run, command};
 pub use browser::is_present as has_browser;
 
 const ONE_ARM: &str = "-b CPU --variant default";
+
+const FORMATS: [&str; 9] = ["console", "csv", "matrix", "json", "markdown", "html", "junit", "sql", "support"];
 
 /// Markup of every format, as a backend, a model or a user might write it.
 const MARKUP: &str = "=1+1 </script><img src=x onerror=alert(1)> ]]> {{data}} '); DROP TABLE t; -- \"a\" | ``` [x](y) @all \
@@ -96,6 +100,7 @@ fn row(op: &str, params: &str, changes: &[(&str, &str)]) -> Row {
         ("nan_mismatch", "0"),
         ("seed", "0"),
         ("drift", ""),
+        ("untested", ""),
     ];
     usual.iter().chain(changes).map(|(name, value)| (name.to_string(), value.to_string())).collect()
 }

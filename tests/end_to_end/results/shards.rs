@@ -42,8 +42,8 @@ fn shards_share_out_the_cases_and_their_cost() {
     assert!(dealt.into_iter().eq(whole.lines().collect::<BTreeSet<_>>()));
     assert_eq!(shards[1], list("-o ADD,MUL_MAT --suite quick --shard 2/3 -j 1 --seed 9"));
 
-    let one_is_dear = "-o SQR(),MUL_MAT(m=1024,n=1024,k=1024),SQRT(),ADD()";
-    assert_eq!([1, 2].map(|index| list(&format!("{one_is_dear} --shard {index}/2")).lines().count()), [1, 3]);
+    let one_is_costly = "-o SQR(),MUL_MAT(m=1024,n=1024,k=1024),SQRT(),ADD()";
+    assert_eq!([1, 2].map(|index| list(&format!("{one_is_costly} --shard {index}/2")).lines().count()), [1, 3]);
     run("--shard 0/2").refuses(&["I from 1 to N"]);
     run("-o SQR() --shard 1/2").refuses(&["too many"]);
 }
@@ -51,14 +51,14 @@ fn shards_share_out_the_cases_and_their_cost() {
 fn a_missing_short_or_foreign_shard_is_an_error() {
     let folder = Folder::new();
     let flags = run_shards(&folder);
-    folder.run("report 1.csv 3.csv").refuses(&["shard 2 of 3 is missing"]);
+    folder.run("report 1.csv 3.csv").exits(2).says(&["shard 2 of 3 is missing"]);
     folder.run("report 1.csv 2.csv 3.csv 1.csv").refuses(&["shard 1 of 3 is given twice"]);
     // What --partial wrote does not pass for a whole run later.
     assert_holds(&folder.run("report 1.csv 3.csv --partial --output-file part.csv").exits(0).out, &["incomplete"]);
-    assert_holds(&folder.run("report part.csv").exits(2).err, &["holds 16 rows, and its run has at least 20"]);
+    assert_holds(&folder.run("report part.csv").exits(2).out, &["holds 16 rows, and its run has at least 20"]);
 
     folder.save("short.csv", folder.rows("2.csv").into_iter().take(7));
-    folder.run("report 1.csv short.csv 3.csv").refuses(&["short.csv is truncated", "7 of the 8 rows"]);
+    folder.run("report 1.csv short.csv 3.csv").exits(2).says(&["short.csv is truncated", "7 of the 8 rows"]);
     folder.run(&format!("{flags} --shard 2/3 --seed 1 --output-file other.csv")).exits(0);
     folder.run("report 1.csv other.csv 3.csv").refuses(&["different runs", "the seed"]);
     let mut rows = folder.rows("2.csv");
@@ -85,7 +85,10 @@ fn the_nightly_merge_fails_on_regressions_and_gaps() {
     std::fs::remove_file(folder.path("2.csv")).unwrap();
     merge("third").exits(2);
     assert_holds(&folder.read("third/report.md"), &["shard 2 of 3 is missing"]);
-    assert!(!folder.path("third/results.csv").exists());
+    assert_holds(&folder.read("third/junit.xml"), &["<error message=\"incomplete"]);
+    // `accept` lets status 1 make a new baseline, which must be whole.
+    folder.write("1.csv", folder.read("1.csv").replacen(",pass,", ",fail,", 1));
+    merge("fourth").exits(2);
 }
 
 fn no_fork_can_start_a_job_on_a_gpu_runner() {

@@ -1,20 +1,12 @@
-//! The rule: what became of one case, from the baseline's row to a candidate's.
+//! How `compare` names what became of one case. `results::regression` decides what is worse.
 
 use std::cmp::Ordering;
 
 use anyhow::{Result, ensure};
 use serde::{Serialize, Serializer};
-use statrs::distribution::{ContinuousCDF, FisherSnedecor};
 
-use crate::numerics::judge::Verdict;
 use crate::results::Row;
-
-pub const DEFAULT_MARGIN: f64 = 2.0;
-
-/// A relative RMS error of four units in f32's last place. Below it, which arm is closer is luck.
-const NEGLIGIBLE_ERROR: f64 = 4.0 * f32::EPSILON as f64;
-/// How seldom two equally good arms may differ by enough to count.
-const CHANCE: f64 = 1e-4;
+use crate::results::regression::{Rule, Transition, error, have_same_bits};
 
 pub fn check_margin(margin: f64) -> Result<f64> {
     ensure!(margin >= 1.0, "the margin is a factor on the error, and must be at least 1");
@@ -36,11 +28,28 @@ pub enum Change {
     Regressed,
     /// By both.
     Unsupported,
-    /// One has no row, or no memory for the case.
+    /// One arm has no row, or did not test the case.
     NotCompared,
 }
 
 impl Change {
+    pub fn between(baseline: Option<&Row>, candidate: Option<&Row>, rule: Rule) -> Self {
+        let both = |holds: fn(&Row, &Row) -> bool| baseline.zip(candidate).is_some_and(|(a, b)| holds(a, b));
+        match rule.transition(baseline, candidate) {
+            Transition::NotCompared => Self::NotCompared,
+            Transition::BothDeclined => Self::Unsupported,
+            Transition::Improved => Self::Improved,
+            Transition::SupportGained => Self::SupportGained,
+            Transition::SupportLost => Self::SupportLost,
+            Transition::ErrorGrew => Self::ErrorGrew,
+            Transition::Worsened => Self::Regressed,
+            Transition::Alike if both(have_same_bits) => Self::Identical,
+            Transition::Alike if both(|a, b| a.output_hash.or(b.output_hash).is_none()) => Self::SameFailure,
+            Transition::Alike if rule.may_vary => Self::Unrepeatable,
+            Transition::Alike => Self::Different,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Identical => "identical",
@@ -76,89 +85,12 @@ impl Serialize for Change {
     }
 }
 
-/// What decides for one case.
-#[derive(Clone, Copy)]
-pub struct Rule {
-    pub margin: f64,
-    pub strict: bool,
-    /// Of the result.
-    pub elements: usize,
-    /// Whether the backend is known to give other bits from run to run.
-    pub may_vary: bool,
-}
-
-/// A fault that a finding explains is milder than a new one of its kind.
-pub fn severity(row: &Row) -> u8 {
-    let is_new = u8::from(row.known.is_none());
-    match row.verdict {
-        Verdict::Pass | Verdict::Inconclusive | Verdict::Unsupported => 0,
-        Verdict::Range => 1,
-        Verdict::Fail => 2 + is_new,
-        Verdict::Crash | Verdict::Timeout => 4 + is_new,
-    }
-}
-
-/// The wrong NaNs and infinities, then the NMSE of the other elements.
-fn error(row: &Row) -> Option<(usize, f64)> {
-    row.metrics.map(|metrics| (metrics.nan_mismatch + metrics.inf_mismatch, metrics.nmse.unwrap_or(0.0)))
-}
-
 /// `Less` if the candidate is closer to the reference.
 pub fn distance(baseline: &Row, candidate: &Row) -> Option<Ordering> {
     let (before, after) = (error(baseline)?, error(candidate)?);
     // Recorded arms keep three digits.
     let is_tied = before.0 == after.0 && (after.1 - before.1).abs() <= 0.01 * before.1;
     if is_tied { Some(Ordering::Equal) } else { after.partial_cmp(&before) }
-}
-
-impl Rule {
-    pub fn change(self, baseline: Option<&Row>, candidate: Option<&Row>) -> Change {
-        let has_run = |row: &&Row| row.verdict != Verdict::Inconclusive || row.output_hash.is_some();
-        let (Some(before), Some(after)) = (baseline.filter(has_run), candidate.filter(has_run)) else {
-            return Change::NotCompared;
-        };
-        match (before.verdict == Verdict::Unsupported, after.verdict == Verdict::Unsupported) {
-            (true, true) => Change::Unsupported,
-            (true, false) if after.fails_run(self.strict) => Change::Regressed,
-            (true, false) => Change::SupportGained,
-            (false, true) if before.output_hash.is_none() => Change::Improved,
-            (false, true) => Change::SupportLost,
-            (false, false) => self.change_of_result(before, after),
-        }
-    }
-
-    fn change_of_result(self, before: &Row, after: &Row) -> Change {
-        let has_same_bits = before.output_hash.is_some() && before.output_hash == after.output_hash;
-        // The size of a fault that varies says nothing.
-        let is_measurable = !(self.may_vary && before.is_fault());
-        match severity(after).cmp(&severity(before)) {
-            // A finding may be entered for one of the builds only.
-            _ if has_same_bits && before.reason == after.reason => Change::Identical,
-            Ordering::Greater => Change::Regressed,
-            Ordering::Less if is_measurable => Change::Improved,
-            _ if has_same_bits => Change::Identical,
-            _ if before.output_hash.is_none() && after.output_hash.is_none() => Change::SameFailure,
-            _ if is_measurable && self.has_error_grown(before, after) => Change::ErrorGrew,
-            _ if self.may_vary => Change::Unrepeatable,
-            _ => Change::Different,
-        }
-    }
-
-    fn has_error_grown(self, before: &Row, after: &Row) -> bool {
-        let (Some((lost_before, before)), Some((lost_after, after))) = (error(before), error(after)) else {
-            return false;
-        };
-        // An arm that loses fewer elements has its NMSE over more, and harder, ones.
-        lost_after as f64 > self.margin * lost_before as f64
-            || (lost_after >= lost_before && self.is_beyond_margin(after / before.max(NEGLIGIBLE_ERROR.powi(2))))
-    }
-
-    /// Two sums of a few squared errors differ widely by chance alone, as the F distribution says.
-    fn is_beyond_margin(self, nmse_ratio: f64) -> bool {
-        let freedom = self.elements.clamp(1, 1 << 16) as f64;
-        let by_chance = FisherSnedecor::new(freedom, freedom).expect("the degrees of freedom are positive");
-        nmse_ratio > self.margin.powi(2) && (nmse_ratio.is_infinite() || by_chance.sf(nmse_ratio) < CHANCE)
-    }
 }
 
 #[cfg(test)]

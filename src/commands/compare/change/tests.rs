@@ -1,8 +1,9 @@
 use super::Change::*;
 use super::*;
 use crate::results::Saved;
+use crate::results::regression::DEFAULT_MARGIN;
 
-const RULE: Rule = Rule { margin: DEFAULT_MARGIN, strict: false, elements: 1024, may_vary: false };
+const RULE: Rule = Rule { margin: DEFAULT_MARGIN, strict: false, same_inputs: true, elements: 1024, may_vary: false };
 
 /// From `verdict,known,output_hash,nmse,nan_mismatch,error_message`, of which the last may be left out.
 fn row(cells: &str) -> Row {
@@ -16,7 +17,7 @@ fn row(cells: &str) -> Row {
 #[track_caller]
 fn expect(rule: Rule, changes: &[(&str, &str, Change)]) {
     for (before, after, change) in changes {
-        assert_eq!(rule.change(Some(&row(before)), Some(&row(after))), *change, "from {before} to {after}");
+        assert_eq!(Change::between(Some(&row(before)), Some(&row(after)), rule), *change, "from {before} to {after}");
     }
 }
 
@@ -31,6 +32,7 @@ fn a_verdict_counts_before_the_bits() {
         ("fail,old,#1,1e-3", "fail,,#2,1e-3", Regressed),
         ("fail,,#1,1e-3", "pass,,#2,1e-8", Improved),
         ("fail,,#1,1e-3", "crash,old", Regressed),
+        ("crash,old", "fail,,#1,1e-3", Regressed),
         ("crash", "crash", SameFailure),
         ("inconclusive", "pass,,#1,0", NotCompared),
     ];
@@ -42,13 +44,16 @@ fn support_is_gained_only_by_a_result_that_stands() {
     let changes = [
         ("unsupported", "unsupported", Unsupported),
         ("unsupported", "pass,,#1,0", SupportGained),
-        ("unsupported", "fail,old,#1,1", SupportGained),
+        ("unsupported", "range,,#1,1", SupportGained),
+        ("unsupported", "fail,old,#1,1", Regressed),
+        ("unsupported", "crash,old", Regressed),
+        ("timeout", "unsupported", Improved),
         ("unsupported", "crash", Regressed),
         ("fail,old,#1,1e-3", "unsupported", SupportLost),
         ("crash", "unsupported", Improved),
     ];
     expect(RULE, &changes);
-    expect(Rule { strict: true, ..RULE }, &[("unsupported", "fail,old,#1,1", Regressed)]);
+    expect(Rule { strict: true, ..RULE }, &[("unsupported", "range,,#1,1", Regressed)]);
 }
 
 #[test]

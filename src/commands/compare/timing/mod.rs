@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 
 use super::ArmSource;
 use super::shared::{self, ArmInfo, Heading};
-use crate::cases::{Case, Setup};
+use crate::cases::{Selected, Setup};
 use crate::results::Row;
 use crate::runner;
 use crate::runner::Settings;
@@ -30,14 +30,18 @@ impl Entry {
 }
 
 pub struct Timings {
-    heading: Heading,
+    pub heading: Heading,
     rounds: usize,
     entries: Vec<Entry>,
-    pub has_failed: bool,
+    /// Rows that fail the run.
+    pub failed: usize,
+    /// Rows that overflowed, or that are wrong for a known reason.
+    tolerated: usize,
 }
 
 impl Timings {
-    pub fn run(settings: &Settings, sources: Vec<ArmSource>, cases: Vec<Case>, rounds: usize) -> Result<Self> {
+    pub fn run(settings: &Settings, sources: Vec<ArmSource>, selected: Selected, rounds: usize) -> Result<Self> {
+        let Selected { cases, gaps } = selected;
         ensure!(sources.iter().all(|source| source.record.is_none()), "a recorded arm cannot be timed");
         let setups: Vec<Setup> = sources.iter().chain(&sources[..1]).map(|source| source.setup.clone()).collect();
         let lineup = Arc::new(shared::start(settings, &setups)?);
@@ -47,12 +51,19 @@ impl Timings {
         let entries = shared::each_case("timing", cases, 1, move |case| working.time(case, rounds).map(Entry))?;
 
         let arm = |(source, subject): (ArmSource, _)| ArmInfo { setup: source.setup, results: None, subject };
-        let mut heading = Heading::new(settings, sources.into_iter().zip(lineup.subjects()).map(arm).collect());
+        let mut heading = Heading::new(settings, sources.into_iter().zip(lineup.subjects()).map(arm).collect(), gaps);
         heading.warnings.extend(lineup.idle_switches(&setups));
-        heading.warnings.extend(runner::interrupted().then(|| "the run was interrupted".to_owned()));
-        let has_failed = entries.iter().flat_map(|entry| &entry.0).any(|(row, _)| row.fails_run(settings.strict));
-        let is_timed = |entry: &Entry| (1..heading.arms.len()).any(|arm| entry.times(arm).is_some());
-        ensure!(has_failed || entries.iter().any(is_timed), "no case ran on two arms. `support` gives the reasons");
-        Ok(Self { heading, rounds, entries, has_failed })
+        let arms = heading.arms.len();
+        heading.add_untested(
+            entries.iter().flat_map(|entry| entry.0[..arms].iter().map(|(row, _)| Some(row)).enumerate()),
+        );
+        let rows = || entries.iter().flat_map(|entry| &entry.0).map(|(row, _)| row);
+        let failed = rows().filter(|row| row.fails_run(settings.strict)).count();
+        let tolerated = rows().filter(|row| row.fails_alone(true)).count() - failed;
+        let is_timed = |entry: &Entry| (1..arms).any(|arm| entry.times(arm).is_some());
+        heading.gaps.extend((!entries.iter().any(is_timed)).then(|| "no case was timed on two arms".to_owned()));
+        heading.gaps.extend(runner::interrupted().then(|| "the run was interrupted".to_owned()));
+        heading.redact();
+        Ok(Self { heading, rounds, entries, failed, tolerated })
     }
 }

@@ -11,6 +11,7 @@ use crate::commands::compare::export;
 use crate::commands::compare::export::{Cells, real};
 use crate::results::Row;
 use crate::results::page::Page;
+use crate::util::text::counted;
 
 const NOT_TIMED: &str = "not timed";
 
@@ -61,15 +62,26 @@ impl Timings {
         page.item(format!("times are microseconds a run, as mean ± SD over {} rounds", self.rounds));
         for arm in self.candidates() {
             let counts = self.counts(arm);
-            let told: Vec<_> = counts.iter().map(|(claim, count)| format!("{count} {claim}")).collect();
-            page.heading(format!("{} against {}: {}", self.heading.name(arm), self.heading.name(0), told.join(", ")));
+            let claims: Vec<_> = counts.iter().map(|(claim, count)| format!("{count} {claim}")).collect();
+            page.heading(format!("{} against {}: {}", self.heading.name(arm), self.heading.name(0), claims.join(", ")));
             let header = ["baseline", "candidate", "baseline", "rate", "change (95 %)", "drift", "claim", "case"];
             page.table(&header, self.entries.iter().map(|entry| self.line(entry, arm)).collect());
             if counts.contains_key(Claim::Drifted.name()) {
                 page.item("where the baseline drifted, the times support no claim; try again on a quieter machine");
             }
         }
+        self.heading.show_result(&mut page, &self.result());
         page
+    }
+
+    fn result(&self) -> String {
+        let tolerated = format!("{} wrong for known reasons or overflowed", counted(self.tolerated, "row"));
+        match (self.failed, self.tolerated) {
+            (0, 0) => "no fault".to_owned(),
+            (0, _) => format!("no new fault, {tolerated}"),
+            (failed, 0) => format!("FAILED in {}", counted(failed, "row")),
+            (failed, _) => format!("FAILED in {}, with {tolerated}", counted(failed, "row")),
+        }
     }
 
     fn cells(&self, entry: &Entry, arm: usize) -> Cells {
@@ -112,6 +124,8 @@ impl Timings {
     pub fn json(&self) -> Result<String> {
         let candidate = |arm| json!({ "arm": self.heading.name(arm), "counts": self.counts(arm) });
         let candidates: Vec<_> = self.candidates().map(candidate).collect();
-        export::to_json(&self.heading, &json!({ "rounds": self.rounds, "candidates": candidates }), self.rows())
+        let (result, gaps) = (self.result(), &self.heading.gaps);
+        let summary = json!({ "result": result, "incomplete": gaps, "rounds": self.rounds, "candidates": candidates });
+        export::to_json(&self.heading, &summary, self.rows())
     }
 }
