@@ -63,7 +63,7 @@ def expert_products() -> Iterator[Vector]:
         yield v.expect(mul_mat_id(v.random(type_a, [k, 2, 5]), b, ids))
 
     v = Vector("MUL_MAT_ID(n_mats=3,n_used=2,m=2,n=3,k=3,bad_ids=1)")
-    ids = v.indices("i32", [[-1, 2, 0], [1, 0, 2], [2, 3, 1]])[0, 0, :, :2]
+    ids = v.indices("i32", [[-2, 2, 0], [1, 0, 2], [2, 3, 1]])[0, 0, :, :2]
     b, experts = v.random("f32", [3, 2, 3]), v.random("f32", [3, 2, 3])
     yield v.expect(np.where((ids == ids % 3)[..., np.newaxis], mul_mat_id(experts, b, ids % 3), np.nan))
 

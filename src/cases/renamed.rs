@@ -21,6 +21,7 @@ struct File {
 struct Change {
     ops: Vec<String>,
     has: String,
+    above: String,
     drop: String,
     imply: String,
     op: Option<String>,
@@ -47,14 +48,20 @@ impl<'a> Parts<'a> {
     pub fn translated(op: &'a str, params: &'a str) -> Self {
         let mut parts = Self { op, params: assignments(params).map(|(name, value)| (name, value.into())).collect() };
         for change in CHANGES.get(&op.to_ascii_uppercase()).into_iter().flatten() {
-            if assignments(&change.has).all(|(name, value)| parts.has(name, value)) {
+            if assignments(&change.has).all(|(name, value)| parts.has(name, value))
+                && assignments(&change.above).all(|(name, limit)| parts.is_above(name, limit))
+            {
                 parts.apply(change);
             }
         }
         parts
     }
 
+    /// `ne[3]` is an item of a list.
     fn get(&self, name: &str) -> Option<&str> {
+        if let Some((list, index)) = name.strip_suffix(']').and_then(|name| name.split_once('[')) {
+            return split_list(self.get(list)?.strip_prefix('[')?.strip_suffix(']')?).nth(index.parse().ok()?);
+        }
         self.params.iter().find(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_ref())
     }
 
@@ -62,9 +69,15 @@ impl<'a> Parts<'a> {
         self.get(name).is_some_and(|value| wanted.is_empty() || value.eq_ignore_ascii_case(&self.expand(wanted)))
     }
 
+    fn is_above(&self, name: &str, limit: &str) -> bool {
+        let number = |text: &str| text.parse::<f64>().ok();
+        self.get(name).and_then(number).zip(number(&self.expand(limit))).is_some_and(|(value, limit)| value > limit)
+    }
+
     /// Fills in `$name` and `3*$name`. What cannot be multiplied stays as it is, and is refused as a value later.
     fn expand(&self, text: &'a str) -> Cow<'a, str> {
-        static REFERENCE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:(\d+)\*)?\$(\w+)").expect("it is valid"));
+        static REFERENCE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"(?:(\d+)\*)?\$(\w+(?:\[\d\])?)").expect("it is valid"));
         REFERENCE.replace_all(text, |found: &Captures| {
             let value = self.get(&found[2]).unwrap_or_default();
             let product = || found.get(1)?.as_str().parse::<i64>().ok()?.checked_mul(value.parse().ok()?);

@@ -24,6 +24,7 @@ declare! {
     }
     setters {
         ggml_flash_attn_ext_add_sinks(Tensor, Tensor) -> ();
+        ggml_flash_attn_ext_set_n_kv_max(Tensor, i32) -> ();
         ggml_flash_attn_ext_set_prec(Tensor, i32) -> ();
         ggml_mul_mat_set_hint(Tensor, i32) -> ();
         ggml_mul_mat_set_prec(Tensor, i32) -> ();
@@ -188,5 +189,12 @@ declare! {
         ggml_conv_3d_as_one_op = ggml_conv_3d(Tensor, Tensor, i32, i32, i32, i32, i32, i32, i32, i32, i32, i32, i32, i32);
         /// Before June 2026.
         ggml_gated_delta_net_without_snapshots = ggml_gated_delta_net(Tensor, Tensor, Tensor, Tensor, Tensor, Tensor);
+        ggml_flash_attn_ext_rows = ggml_flash_attn_ext_rows(Tensor, Tensor, Tensor, Tensor, Tensor, f32, f32, f32);
+        ggml_sigmoid_back = ggml_sigmoid_back(Tensor, Tensor);
+        ggml_sleep = ggml_sleep(Tensor, i32);
+        ggml_top_k_mask = ggml_top_k_mask(Tensor, Tensor, Option<Tensor>, Option<Tensor>, Option<Tensor>);
+    }
+    setters_elsewhere {
+        ggml_rope_set_truncate(Tensor, bool) -> Tensor;
     }
 }

@@ -110,13 +110,15 @@ macro_rules! arguments {
 }
 arguments!(A B C D E F G H I J K L M N O P);
 
-/// Declares the table. An entry of `elsewhere` is a constructor that the bundled build lacks, or has with other arguments.
+/// Declares the table. An entry of `elsewhere` is a constructor that the bundled build lacks, or has with other arguments,
+/// and one of `setters_elsewhere` such a setter.
 macro_rules! declare {
     (
         functions { $($function:ident($($taken:ty),*) $(-> $given:ty)?;)* }
         setters { $($setter:ident($($set:ty),*) -> $status:ty;)* }
         constructors { $($constructor:ident($($argument:ty),*);)* }
         elsewhere { $($(#[$note:meta])* $alias:ident = $name:ident($($other:ty),*);)* }
+        setters_elsewhere { $($newer:ident($($changed:ty),*) -> $answer:ty;)* }
     ) => {
         $(pub const $function: Function<unsafe extern "C" fn($($taken),*) $(-> $given)?> =
             Function(symbol!($function), PhantomData);)*
@@ -124,6 +126,8 @@ macro_rules! declare {
         $(pub const $constructor: Constructor<($($argument,)*)> = Constructor(symbol!($constructor), PhantomData);)*
         $($(#[$note])* pub const $alias: Constructor<($($other,)*)> =
             Constructor(Symbol { name: stringify!($name), bundled: std::ptr::null() }, PhantomData);)*
+        $(pub const $newer: Setter<($($changed,)*), $answer> =
+            Setter(Symbol { name: stringify!($newer), bundled: std::ptr::null() }, PhantomData);)*
 
         #[cfg(all(test, feature = "bundled"))]
         #[test]

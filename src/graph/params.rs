@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::graph::inputs::Signal;
-use crate::numerics::precision::Requests;
+use crate::numerics::precision::{Precision, Requests};
 use crate::tensor::{Shape, Type};
 use crate::util::text::{split_list, unknown};
 
@@ -227,15 +227,15 @@ impl Params {
         Ok(Signal { amax: *amax, dist: self.word("dist").parse()? })
     }
 
-    /// Whether the precision parameter `name` asks for F32.
-    pub fn requires_f32(&self, name: &str) -> Result<bool> {
-        self.choice(name, &[("def", false), ("f32", true)])
-    }
-
     pub fn requests(&self) -> Result<Requests> {
         Ok(Requests {
-            f32_accumulator: self.requires_f32("prec_acc")?,
-            f32_activations: self.requires_f32("prec_src")?,
+            accumulator: self.choice("prec_acc", Precision::FOR_SUMS)?,
+            activations: self.choice("prec_src", Precision::FOR_ACTIVATIONS)?,
         })
+    }
+
+    /// A flag that only some forms, or some ops of a family, have.
+    pub fn is_set(&self, name: &str) -> Result<bool> {
+        if self.has(name) { self.flag(name) } else { Ok(false) }
     }
 }

@@ -212,7 +212,7 @@ impl Arm {
         if let Some(reason) = graph.breach.clone() {
             return Err(Stop::unsupported(reason));
         }
-        match graph.needs.filter(|promise| !self.profile.promises.contains(promise)) {
+        match graph.needs.filter(|promise| !self.profile.keeps(*promise, &self.crew.device)) {
             Some(promise) => {
                 Err(Stop::unsupported(format!("profile {} does not promise {}", self.profile.name, promise.describe())))
             }

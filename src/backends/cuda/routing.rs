@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 /// The position of a slot whose id is out of range.
-const NOWHERE: i32 = -1;
+const NOWHERE: i32 = -2;
+/// The id, and the position, of a slot without an expert.
+const SKIPPED: i32 = -1;
 
 #[derive(Debug, PartialEq)]
 pub struct Routing {
@@ -22,7 +24,8 @@ impl Routing {
         let mut sorted: Vec<(usize, usize)> = ids.iter().enumerate().filter_map(valid).collect();
         sorted.sort_unstable();
 
-        let mut routing = Self { picks: Vec::new(), positions: vec![NOWHERE; ids.len()], groups: Vec::new() };
+        let positions = ids.iter().map(|&id| if id == SKIPPED { SKIPPED } else { NOWHERE }).collect();
+        let mut routing = Self { picks: Vec::new(), positions, groups: Vec::new() };
         for group in sorted.chunk_by(|a, b| a.0 == b.0) {
             let start = routing.picks.len();
             routing.groups.push((group[0].0, start..start + group.len()));
@@ -55,7 +58,7 @@ mod tests {
     #[test]
     fn ids_out_of_range_go_nowhere() {
         let routing = Routing::new(&[-1, 2, 4, i32::MIN], 4, 2, 2);
-        let positions = vec![NOWHERE, 0, NOWHERE, NOWHERE];
+        let positions = vec![SKIPPED, 0, NOWHERE, NOWHERE];
         assert_eq!(routing, Routing { picks: vec![1], positions, groups: vec![(2, 0..1)] });
     }
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use crate::cases::{Case, Selector};
 use crate::ggml::Device;
-use crate::numerics::precision::{Arithmetic, Condition, Environment, Profile, Requests};
+use crate::numerics::precision::{Arithmetic, Condition, Environment, Ignored, Profile};
 use crate::util::data;
 use crate::util::data::Located;
 use crate::util::text::unknown;
@@ -67,7 +67,7 @@ enum Symptom {
     /// The backend takes these paths of its profile although the case's requests forbid them.
     Paths {
         names: Vec<String>,
-        despite: Requests,
+        despite: Ignored,
     },
     Defect(String),
     Crash(Regex),
@@ -135,9 +135,9 @@ impl Finding {
             _ if entry.hangs => bail!("`hangs` goes with no other symptom"),
             (false, false, None, None, None) => Symptom::Paths {
                 names: entry.paths,
-                despite: Requests {
-                    f32_accumulator: entry.despite.contains(&Request::PrecAcc),
-                    f32_activations: entry.despite.contains(&Request::PrecSrc),
+                despite: Ignored {
+                    accumulator: entry.despite.contains(&Request::PrecAcc),
+                    activations: entry.despite.contains(&Request::PrecSrc),
                 },
             },
             (true, true, Some(defect), None, None) => Symptom::Defect(defect),

@@ -6,7 +6,7 @@ use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, Input, NodeId, Oracle};
 use crate::numerics::budget::{Allowance, Budget};
 use crate::numerics::judge::{Expectation, Judgement};
-use crate::numerics::precision::{Accumulator, Arithmetic, Int8, Mix, Path, Requests};
+use crate::numerics::precision::{Accumulator, Arithmetic, Ignored, Int8, Mix, Path, Requests};
 use crate::runner::Evidence;
 use crate::tensor::formats::Float;
 use crate::tensor::{Operand, Type};
@@ -71,7 +71,7 @@ impl Narrowing {
 
 /// Plain f32 with the backend's library functions, but for `narrowings`, which no request forbids.
 fn arithmetic(base: &Arithmetic, narrowings: &[Narrowing]) -> Arithmetic {
-    let mut path = Path { ignores: Requests { f32_accumulator: true, f32_activations: true }, ..Path::default() };
+    let mut path = Path { ignores: Ignored { accumulator: true, activations: true }, ..Path::default() };
     let mut accumulator = None;
     let int8 = |block, scale, block_sum: Option<Float>| {
         Some(Int8 {

@@ -57,7 +57,7 @@ impl Extremes {
 impl Conversion {
     /// Whether two paths convert a column in the same way.
     pub fn is_shared(one: &Dot, other: &Dot) -> bool {
-        let key = |dot: &Dot| (dot.activations, dot.int8, dot.fp4_block, dot.flushes_subnormals);
+        let key = |dot: &Dot| (dot.activations, dot.int8, dot.fp4_block, dot.fp8, dot.flushes_subnormals);
         key(one) == key(other)
     }
 
@@ -65,6 +65,7 @@ impl Conversion {
         match (&dot.int8, dot.fp4_block) {
             (Some(int8), _) => Self::to_int8(dot, int8, least_weight_step, values),
             (None, Some(block)) => Self::to_fp4(block.get(), values),
+            (None, None) if dot.fp8 => Self::to_fp8(values),
             (None, None) => Self::to_float(dot, values, extremes),
         }
     }
@@ -93,6 +94,13 @@ impl Conversion {
             noise.extend(block.iter().map(|value| deviation(value.abs())));
         }
         Self { noise: Moments::of(&noise), lost: Moments::default(), lost_sum: 0.0, overflows: false }
+    }
+
+    /// E4M3 has three fraction bits, and steps of 2^-9 near zero. The scale puts the peak at 448.
+    fn to_fp8(values: &[f64]) -> Self {
+        let least_error = simd::peak(values) / 448.0 / 1024.0;
+        let noise = Moments::of_changed(values, |value| (value.abs() / 16.0).max(least_error) / 3f64.sqrt());
+        Self { noise, lost: Moments::default(), lost_sum: 0.0, overflows: false }
     }
 
     fn to_int8(dot: &Dot, int8: &Int8, least_weight_step: f64, values: &[f64]) -> Self {

@@ -2,16 +2,9 @@
 
 use serde::Deserialize;
 
-use super::Condition;
+use super::{Condition, Ignored, Precision, Requests};
 use crate::tensor::Type;
 use crate::tensor::formats::Float;
-
-/// A case's precision requests, or those that a path is known to ignore.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Requests {
-    pub f32_accumulator: bool,
-    pub f32_activations: bool,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -58,14 +51,16 @@ pub struct Dot {
     pub int8: Option<Int8>,
     /// Activations become 4-bit floats, this many to a scale.
     pub fp4_block: Option<std::num::NonZeroUsize>,
+    /// Activations become E4M3 floats, under one scale.
+    pub fp8: bool,
     pub truncates_operands: bool,
     pub flushes_subnormals: bool,
     pub accumulator: Accumulator,
 }
 
 impl Dot {
-    fn is_quantised(&self) -> bool {
-        self.int8.is_some() || self.fp4_block.is_some()
+    pub(super) fn is_quantised(&self) -> bool {
+        self.int8.is_some() || self.fp8 || self.fp4_block.is_some()
     }
 }
 
@@ -96,6 +91,8 @@ pub struct Path {
     /// Attention's V types that can take this path.
     #[serde(default)]
     pub value_types: Vec<Type>,
+    /// Only a node with this request for its sums takes the path.
+    pub prec_acc: Option<Precision>,
     /// The path exists if any of these holds, or if there are none.
     #[serde(default)]
     pub when: Vec<Condition>,
@@ -107,7 +104,7 @@ pub struct Path {
     pub mix: Mix,
     /// Set by a known finding, never by a profile.
     #[serde(skip)]
-    pub ignores: Requests,
+    pub ignores: Ignored,
 }
 
 /// An empty list stands for all types.
@@ -117,11 +114,11 @@ fn lists(types: &[Type], ty: Type) -> bool {
 
 impl Path {
     fn serves(&self, ty: Type, requests: Requests) -> bool {
-        let wide_sums = self.dot.accumulator.format == Float::F32 && self.mix.accumulator.format == Float::F32;
-        let wide_activations = !self.dot.is_quantised() && matches!(self.dot.activations, Float::F32 | Float::Tf32);
+        let sums = [self.dot.accumulator, self.mix.accumulator];
         lists(&self.types, ty)
-            && (wide_sums || !requests.f32_accumulator || self.ignores.f32_accumulator)
-            && (wide_activations || !requests.f32_activations || self.ignores.f32_activations)
+            && self.prec_acc.is_none_or(|request| request == requests.accumulator)
+            && (self.ignores.accumulator || sums.iter().all(|sums| requests.accumulator.permits_sums(sums.format)))
+            && (self.ignores.activations || requests.activations.permits_activations(&self.dot))
     }
 }
 
@@ -170,9 +167,9 @@ impl Arithmetic {
     /// The dot products permitted for these operands. Plain f32 always is.
     pub fn dots_between(&self, weights: Type, activations: Type, requests: Requests) -> Vec<Dot> {
         let permits = |path: &&Path| {
-            // A request for F32 activations forbids narrowing them, not keeping the format in which they are stored.
+            // A request forbids narrowing the activations, not keeping the format in which they are stored.
             let narrows = path.dot.is_quantised() || activations.float() != Some(path.dot.activations);
-            let requests = Requests { f32_activations: requests.f32_activations && narrows, ..requests };
+            let requests = if narrows { requests } else { Requests { activations: Precision::Def, ..requests } };
             path.serves(weights, requests) && lists(&path.activation_types, activations)
         };
         self.products.iter().filter(permits).map(|path| path.dot).chain([Dot::default()]).collect()

@@ -2,13 +2,15 @@
 
 mod arithmetic;
 mod profile;
+mod requests;
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-pub use arithmetic::{Accumulator, Arithmetic, Dot, Functions, Int8, Mix, Path, Requests};
+pub use arithmetic::{Accumulator, Arithmetic, Dot, Functions, Int8, Mix, Path};
 pub use profile::{Profile, Promise};
+pub use requests::{Ignored, Precision, Requests};
 
 use crate::ggml::Device;
 

@@ -4,20 +4,23 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::{Accumulator, Arithmetic, Condition, Environment, Functions, Path};
-use crate::ggml::Device;
+use crate::ggml::{Device, Source};
 use crate::util::data;
 
-/// Behaviour outside ggml's contract. Cases that rely on one go only to targets that promise it.
+/// Behaviour that no node shows, and that not every target has. Cases that rely on one go only to those that do.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Promise {
     NanForInvalidExpert,
+    /// A token may have the expert id -1, or one id twice.
+    LooseExpertIds,
 }
 
 impl Promise {
     pub fn describe(self) -> &'static str {
         match self {
             Self::NanForInvalidExpert => "NaN for an expert id out of range",
+            Self::LooseExpertIds => "skipped or repeated experts, which ggml has from 1.0.0 on",
         }
     }
 }
@@ -30,7 +33,7 @@ pub struct Profile {
     #[serde(default)]
     backends: Vec<String>,
     #[serde(default)]
-    pub promises: Vec<Promise>,
+    promises: Vec<Promise>,
     /// Ops whose bits may differ from run to run, each with the reason.
     #[serde(default)]
     pub unrepeatable: std::collections::BTreeMap<String, String>,
@@ -66,6 +69,12 @@ impl Profile {
         let valid = errors.iter().all(|error| error.is_finite() && *error >= 0.0);
         ensure!(valid, "{}: the errors under [functions] must be finite and not negative", path.display());
         Ok(profile)
+    }
+
+    pub fn keeps(&self, promise: Promise, device: &Device) -> bool {
+        // No symbol came with those ids. This one is the newest of ggml 1.0.0.
+        let is_recent = || matches!(&device.source, Source::Libraries(build) if build.contain("ggml_sigmoid_back\0"));
+        self.promises.contains(&promise) || (promise == Promise::LooseExpertIds && is_recent())
     }
 
     pub fn path_names(&self) -> impl Iterator<Item = &str> {

@@ -1,4 +1,4 @@
-//! ADD_ID: `result[i, slot, token] = a[i, slot, token] + biases[i, ids[slot, token]]`.
+//! ADD_ID: `result[i, slot, token] = a[i, slot, token] + biases[i, ids[slot, token]]`. An id of -1 adds nothing.
 
 use anyhow::Result;
 
@@ -8,13 +8,13 @@ use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::{Fill, Signal, indices};
 use crate::graph::{Graph, Op, Params, RawNode, Reference};
 use crate::ops::Definition;
-use crate::ops::products::mul_mat_id::expert_ids;
+use crate::ops::products::mul_mat_id::{SKIPPED, expert_ids};
 use crate::tensor::{Layout, Operand, Type};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "ADD_ID",
     forms: &["type_a=f32,type_b=f32,n_embd=128,n_experts=16,n_experts_used=8,n_token=10"],
-    extras: "",
+    extras: "skip=0",
     read: Some(read),
     build,
 }];
@@ -24,7 +24,7 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let a = graph.input("a", params.float_type("type_a")?, [width, used, tokens, 1], params.signal()?.fill())?;
     let biases =
         graph.input("biases", params.float_type("type_b")?, [width, experts, 1, 1], Fill::uniform(-1.0, 1.0))?;
-    let ids = expert_ids(graph, experts, used, tokens, false)?;
+    let ids = expert_ids(params, graph, experts, used, tokens)?;
     graph.map(AddId, &[a, biases, ids], false).map(drop)
 }
 
@@ -56,6 +56,12 @@ impl Op for AddId {
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
-        Binary::Add.reference_with(sources, sources[2].values().iter().map(|&id| id as usize).collect())
+        let (ids, width) = (sources[2].values(), sources[0].shape()[0]);
+        // A skipped slot is given the first bias, which is then taken back.
+        let mut sum = Binary::Add.reference_with(sources, ids.iter().map(|&id| id as usize).collect());
+        for (row, _) in ids.iter().enumerate().filter(|(_, id)| **id == SKIPPED) {
+            sources[0].read_rows(row, &mut sum.values[row * width..][..width]);
+        }
+        sum
     }
 }

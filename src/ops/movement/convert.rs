@@ -5,6 +5,7 @@ use anyhow::Result;
 use crate::graph::inputs::{Distribution, Fill, Signal};
 use crate::graph::{Graph, NodeId, Params, Reference};
 use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING, quantise};
+use crate::tensor::formats::fp8;
 use crate::tensor::{Operand, Type};
 
 /// Data to be copied. By default it reaches all of a type's codes.
@@ -33,7 +34,7 @@ pub fn reference(mut values: Vec<f64>, from: Type, to: Type) -> Reference {
     if let Some(format) = to.block_format() {
         return Reference::new(values, move |context| quantise::budget(format, context.result));
     }
-    if from.block_format().is_some() {
+    if from.block_format().is_some() && to != Type::F8_E4M3 {
         return Reference::new(values, |context| {
             Budget::bounds(context.result.iter().map(|value| F32_ROUNDING * value.abs()))
         });
@@ -42,6 +43,8 @@ pub fn reference(mut values: Vec<f64>, from: Type, to: Type) -> Reference {
         // Adding zero turns the -0 of a truncated fraction into the integer 0.
         *value = if to.is_integer() {
             value.trunc() + 0.0
+        } else if to == Type::F8_E4M3 {
+            fp8::round(*value)
         } else {
             to.float().map_or(*value, |format| format.round(*value))
         };
@@ -56,6 +59,17 @@ pub fn whole(source: &Operand, to: Type) -> Reference {
 }
 
 fn inexact(values: Vec<f64>, to: Type) -> Reference {
+    if to == Type::F8_E4M3 {
+        let nearest = values.iter().map(|&value| fp8::round(value)).collect();
+        return Reference::new(nearest, move |context| {
+            let allowance = |(index, (value, nearest)): (usize, (&f64, &f64))| {
+                let error = context.budgets[0].at(index);
+                let ends = [value - error.reach(), value + error.reach()].map(|end| (fp8::round(end) - nearest).abs());
+                Allowance { overflows: error.overflows, ..Allowance::bound(ends[0].max(ends[1])) }
+            };
+            values.iter().zip(context.result).enumerate().map(allowance).collect()
+        });
+    }
     Reference::new(values, move |context| {
         let (inherited, count) = (context.budgets[0], context.result.len());
         let Some(format) = to.block_format() else { return (0..count).map(|index| inherited.at(index)).collect() };

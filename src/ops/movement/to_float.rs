@@ -56,7 +56,7 @@ impl Op for ToFloat {
     }
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
-        let is_exact = self.0.float().is_some();
+        let is_exact = self.0.block_format().is_none();
         Reference::new(sources[0].values().into_owned(), move |context| match is_exact {
             true => Budget::Exact,
             false => context.result.iter().map(|value| Allowance::bound(F32_ROUNDING * value.abs())).collect(),

@@ -1,5 +1,6 @@
 //! MUL_MAT_ID: `result[i, slot, token] = Σ_k experts[k, i, ids[slot, token]] · b[k, slot, token]`.
-//! If `b` has one slot, all slots share it. MUL_MAT_ID_FUSION sums several of these and weights the slots.
+//! If `b` has one slot, all slots share it. An id of -1 skips its slot, whose result is zero.
+//! MUL_MAT_ID_FUSION sums several of these and weights the slots.
 
 use anyhow::{Result, ensure};
 
@@ -15,7 +16,10 @@ use crate::ops::Definition;
 use crate::ops::elementwise::binary::Binary;
 use crate::tensor::{Layout, Operand, Type};
 
-const EXTRAS: &str = "prec_acc=def,prec_src=def,bad_ids=0";
+const EXTRAS: &str = "prec_acc=def,prec_src=def,bad_ids=0,m_v=0,ids_offset=0,skip=0,dup=0";
+
+/// The id of a slot without an expert.
+pub const SKIPPED: f64 = -1.0;
 
 pub const CASES: &[Definition] = &[
     Definition {
@@ -37,14 +41,22 @@ pub const CASES: &[Definition] = &[
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let (type_a, signal) = (params.real_type("type_a")?, params.signal()?);
     let [experts, used, m, tokens, k] = params.sizes(["n_mats", "n_used", "m", "n", "k"])?;
-    let ids = expert_ids(graph, experts, used, tokens, params.flag("bad_ids")?)?;
+    let ids = expert_ids(params, graph, experts, used, tokens)?;
+    let stored_m = params.size("m_v")?;
+    ensure!(stored_m == 0 || stored_m >= m, "`m_v` must be 0, or at least `m`");
     let slots = if params.flag("b")? { 1 } else { used };
     let b =
         graph.input("b", params.float_type("type_b")?, [k, slots, tokens, 1], product::activations(signal, type_a))?;
 
     let op = MulMatId { requests: params.requests()? };
     let project = |graph: &mut Graph| {
-        let weights = graph.input("experts", type_a, [k, m, experts, 1], signal.weights())?;
+        let weights = graph.input_within(
+            "experts",
+            type_a,
+            [k, m, experts, 1],
+            [k, m.max(stored_m), experts, 1],
+            signal.weights(),
+        )?;
         op.apply(graph, weights, b, ids)
     };
     let mut sum = project(graph)?;
@@ -62,20 +74,37 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
 }
 
 /// Each token's experts: the start of a ranking of all of them, as a model's top-k gives it.
-/// With `spoil`, every other token has one id out of range.
-pub fn expert_ids(graph: &mut Graph, experts: usize, used: usize, tokens: usize, spoil: bool) -> Result<NodeId> {
+/// With `bad_ids`, every other token has one id out of range. With `skip`, a third of the slots and a quarter of the
+/// tokens have no expert. With `dup`, most slots have the first. With `ids_offset`, the first id is not used.
+pub fn expert_ids(params: &Params, graph: &mut Graph, experts: usize, used: usize, tokens: usize) -> Result<NodeId> {
     ensure!(used <= experts, "more experts are used than there are");
-    if spoil {
-        graph.needs = Some(Promise::NanForInvalidExpert);
+    let (spoil, skip, repeat) = (params.is_set("bad_ids")?, params.is_set("skip")?, params.is_set("dup")?);
+    let unused = usize::from(params.is_set("ids_offset")?);
+    ensure!(!(spoil && (skip || repeat)), "`bad_ids` does not go with `skip` or `dup`");
+    if spoil || skip || repeat {
+        graph.needs = Some(if spoil { Promise::NanForInvalidExpert } else { Promise::LooseExpertIds });
     }
     let fill = Fill::rows(move |row, ids| {
+        let (token, ids) = (row.index[0], &mut ids[unused..]);
         indices::draw_distinct(row.rng, experts, ids);
-        if spoil && row.index[0] % 2 == 0 {
+        for (slot, id) in ids.iter_mut().enumerate() {
+            if skip && (token % 4 == 3 || (token + slot) % 3 == 1) {
+                *id = SKIPPED;
+            } else if repeat && indices::below(row.rng, 4) > 0 {
+                *id = 0.0;
+            }
+        }
+        if spoil && token % 2 == 0 {
             let invalid = [-1.0, experts as f64, f64::from(i32::MAX), f64::from(i32::MIN)];
             ids[indices::below(row.rng, used)] = invalid[indices::below(row.rng, invalid.len())];
         }
     });
-    graph.input_within("ids", Type::I32, [used, tokens, 1, 1], [experts, tokens, 1, 1], fill)
+    let ranking = graph.input("ids", Type::I32, [unused + experts, tokens, 1, 1], fill)?;
+    if used == unused + experts {
+        Ok(ranking)
+    } else {
+        graph.window(ranking, [used, tokens, 1, 1], Type::I32.bytes_for(unused))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -118,7 +147,7 @@ impl Op for MulMatId {
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         let node = ggml.node(ggml_mul_mat_id, (sources[0], sources[1], sources[2]))?;
-        product::request_precision(ggml, node, self.requests)
+        product::request_precision(ggml, node, self.requests, None)
     }
 
     /// Exact for one token. With more, experts that are chosen twice count twice.
@@ -138,9 +167,11 @@ impl Op for MulMatId {
                 .contains(&id)
                 .then_some(Pair { matrix: id as usize, activations: token * slots + slot % slots })
         };
-        let Reference { values, model } =
-            product::reference(sources, sources[2].values().iter().enumerate().map(pair).collect(), self.requests);
+        let ids = sources[2].values();
+        let Reference { mut values, model } =
+            product::reference(sources, ids.iter().enumerate().map(pair).collect(), self.requests);
         let width = result.ne[0];
+        values.chunks_mut(width).zip(&*ids).filter(|(_, id)| **id == SKIPPED).for_each(|(slot, _)| slot.fill(0.0));
         Reference::new(values, move |context| {
             let mut budget = model(context);
             if context.arithmetic.has_defect("rows-spill-into-next-slot") {

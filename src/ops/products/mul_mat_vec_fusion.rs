@@ -3,7 +3,7 @@
 //! Each lane, gate and up, is `weights · x`, times a scale, plus a bias. A GLU joins them. A dense layer
 //! then adds another bias; a mixture of experts weights each slot. Here `m` counts tokens and `n` outputs.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::mul_mat::MulMat;
 use super::mul_mat_id::{MulMatId, expert_ids};
@@ -23,22 +23,25 @@ pub const CASES: &[Definition] = &[Definition {
     forms: &[
         "type=f32,glu_op=2,m=1,n=32,k=256,use_id=0,n_mats=16,n_used=8,b=0,with_bias=0,with_gate=1,with_lane_scale=0,batch_dims=[1,1]",
     ],
-    extras: product::REQUESTS,
+    extras: "prec_acc=def,prec_src=def,skip=0",
     read: None,
     build,
 }];
 
 /// The gates in the order of `glu_op`.
-const GATES: [Gate; 6] = [
+const GATES: [Gate; 7] = [
     Gate::Reglu,
     Gate::Geglu,
     Gate::Swiglu,
     Gate::SwigluOai { alpha: 1.702, limit: 7.0 },
     Gate::GegluErf,
     Gate::GegluQuick,
+    Gate::SwigluClamp { limit: 10.0 },
 ];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let can_skip = params.flag("use_id")? && !params.flag("with_lane_scale")?;
+    ensure!(can_skip || !params.flag("skip")?, "`skip` needs `use_id`, and does not go with `with_lane_scale`");
     if params.flag("use_id")? { mixture(params, graph) } else { dense(params, graph) }
 }
 
@@ -47,7 +50,7 @@ fn factor(graph: &mut Graph, name: &'static str, shape: Shape) -> Result<NodeId>
 }
 
 fn gated(params: &Params, graph: &mut Graph, lane: impl Fn(&mut Graph) -> Result<NodeId>) -> Result<NodeId> {
-    let gate = GATES.get(params.size("glu_op")?).context("`glu_op` must be from 0 to 5")?;
+    let gate = GATES.get(params.size("glu_op")?).context("`glu_op` must be from 0 to 6")?;
     let up = lane(graph)?;
     if !params.flag("with_gate")? {
         return Ok(up);
@@ -79,7 +82,7 @@ fn dense(params: &Params, graph: &mut Graph) -> Result<()> {
 fn mixture(params: &Params, graph: &mut Graph) -> Result<()> {
     let (ty, signal) = (params.real_type("type")?, params.signal()?);
     let [tokens, outputs, k, experts, used] = params.sizes(["m", "n", "k", "n_mats", "n_used"])?;
-    let ids = expert_ids(graph, experts, used, tokens, false)?;
+    let ids = expert_ids(params, graph, experts, used, tokens)?;
     let slots = if params.flag("b")? { 1 } else { used };
     let x = graph.input("x", Type::F32, [k, slots, tokens, 1], product::activations(signal, ty))?;
     let joined = gated(params, graph, |graph| {

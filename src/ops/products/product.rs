@@ -2,32 +2,32 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
 use crate::ggml::functions::*;
-use crate::ggml::{Builder, PRECISION_F32, Tensor};
+use crate::ggml::{Builder, Setter, Tensor};
 use crate::graph::inputs::{Distribution, Fill, Signal, probes};
 use crate::graph::{Context, OpParams, RawNode, Reference};
 use crate::numerics::budget::dot::{Activations, WeightRow, WeightRows};
 use crate::numerics::budget::{Allowance, Budget};
-use crate::numerics::precision::Requests;
+use crate::numerics::precision::{Precision, Requests};
 use crate::tensor::formats::Group;
 use crate::tensor::{Layout, Operand, Type};
 
-pub const REQUESTS: &str = "prec_acc=def,prec_src=def";
-
 /// MUL_MAT and MUL_MAT_ID keep the request for their sums in slot 0, and that for their activations in slot 3.
 pub fn op_params(requests: Requests) -> OpParams {
-    let precision = |is_requested| if is_requested { PRECISION_F32 } else { 0 };
-    OpParams::integers([precision(requests.f32_accumulator), 0, 0, precision(requests.f32_activations)])
+    OpParams::integers([requests.accumulator as i32, 0, 0, requests.activations as i32])
 }
 
 pub fn requests(node: &RawNode) -> Requests {
     let [sums, _, _, activations] = node.integers(0);
-    Requests { f32_accumulator: sums == PRECISION_F32, f32_activations: activations == PRECISION_F32 }
+    Requests {
+        accumulator: Precision::among(Precision::FOR_SUMS, sums),
+        activations: Precision::among(Precision::FOR_ACTIVATIONS, activations),
+    }
 }
 
 /// Whether a product can take these weights and activations.
@@ -35,12 +35,23 @@ pub fn can_multiply(weights: Layout, activations: Layout) -> bool {
     !weights.ty.is_integer() && activations.ty.float().is_some() && weights.ne[0] == activations.ne[0]
 }
 
-pub fn request_precision(ggml: &Builder, node: Tensor, requests: Requests) -> Result<Tensor> {
-    if requests.f32_accumulator {
-        ggml.set(ggml_prec_set_acc, (node, PRECISION_F32))?;
+/// `older` is the op's own setter, which knows only F32, in builds that lack the common one.
+pub fn request_precision(
+    ggml: &Builder,
+    node: Tensor,
+    Requests { accumulator, activations }: Requests,
+    older: Option<Setter<(Tensor, i32), ()>>,
+) -> Result<Tensor> {
+    match older.filter(|_| !ggml.has(ggml_prec_set_acc)) {
+        _ if accumulator == Precision::Def => {}
+        Some(older) => {
+            ensure!(accumulator == Precision::F32, "the build lacks requests for sums other than F32");
+            ggml.set(older, (node, accumulator as i32))?;
+        }
+        None => ggml.set(ggml_prec_set_acc, (node, accumulator as i32))?,
     }
-    if requests.f32_activations {
-        ggml.set(ggml_prec_set_src, (node, PRECISION_F32, 1))?;
+    if activations != Precision::Def {
+        ggml.set(ggml_prec_set_src, (node, activations as i32, 1))?;
     }
     Ok(node)
 }

@@ -6,6 +6,7 @@ mod block;
 mod codebook;
 mod codes;
 mod float;
+pub mod fp8;
 #[cfg(test)]
 mod golden;
 mod halves;
@@ -29,6 +30,8 @@ enum Encoding {
     Float(Float),
     /// No backend computes in f64, so it is a type to store and not a [`Float`].
     Double,
+    /// A type to store too: no op takes its operands or gives its result in it, but for products and copies.
+    Fp8,
     Integer {
         bytes: usize,
     },
@@ -53,6 +56,7 @@ static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
         ("i8", 24, Integer { bytes: 1 }),
         ("i16", 25, Integer { bytes: 2 }),
         ("f64", 28, Encoding::Double),
+        ("f8_e4m3", 43, Encoding::Fp8),
         ("q4_0", 2, block(layouts::q4_0())),
         ("q4_1", 3, block(layouts::q4_1())),
         ("q5_0", 6, block(layouts::q5_0())),
@@ -92,6 +96,7 @@ impl Type {
     pub const F32: Self = Self(0);
     pub const F16: Self = Self(1);
     pub const I32: Self = Self(3);
+    pub const F8_E4M3: Self = Self(8);
 
     pub fn all() -> impl Iterator<Item = Self> {
         (0..DEFINITIONS.len()).map(Self)
@@ -137,6 +142,7 @@ impl Type {
             Encoding::Float(Float::F32 | Float::Tf32) => 4,
             Encoding::Float(Float::F16 | Float::Bf16) => 2,
             Encoding::Double => 8,
+            Encoding::Fp8 => 1,
             Encoding::Integer { bytes } => *bytes,
             Encoding::Block(format) => format.bytes,
         }
@@ -159,6 +165,7 @@ impl Type {
             }
             Encoding::Float(_) => each(bytes, values, |bytes| f32::from_le_bytes(bytes).into()),
             Encoding::Double => each(bytes, values, f64::from_le_bytes),
+            Encoding::Fp8 => each(bytes, values, fp8::decode),
             Encoding::Integer { bytes: 1 } => each(bytes, values, |bytes| i8::from_le_bytes(bytes).into()),
             Encoding::Integer { bytes: 2 } => each(bytes, values, |bytes| i16::from_le_bytes(bytes).into()),
             Encoding::Integer { bytes: 4 } => each(bytes, values, |bytes| i32::from_le_bytes(bytes).into()),
@@ -184,6 +191,7 @@ impl Type {
             Encoding::Float(Float::Bf16) => each(values, bytes, |value| halves::to_bf16(saturate(value, Float::Bf16))),
             Encoding::Float(_) => each(values, bytes, |value| saturate(value, Float::F32).to_le_bytes()),
             Encoding::Double => each(values, bytes, f64::to_le_bytes),
+            Encoding::Fp8 => each(values, bytes, fp8::encode),
             Encoding::Integer { bytes: 1 } => each(values, bytes, |value| (value as i64 as i8).to_le_bytes()),
             Encoding::Integer { bytes: 2 } => each(values, bytes, |value| (value as i64 as i16).to_le_bytes()),
             Encoding::Integer { bytes: 4 } => each(values, bytes, |value| (value as i32).to_le_bytes()),
@@ -234,7 +242,7 @@ mod tests {
 
     #[test]
     fn constants_name_their_types() {
-        assert_eq!([Type::F32, Type::F16, Type::I32].map(Type::name), ["f32", "f16", "i32"]);
+        assert_eq!([Type::F32, Type::F16, Type::I32, Type::F8_E4M3].map(Type::name), ["f32", "f16", "i32", "f8_e4m3"]);
     }
 
     #[test]

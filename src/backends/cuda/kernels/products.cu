@@ -14,11 +14,11 @@ template <class Type> INLINE void unpack(const Tensor &source, const int *picks,
     }
 }
 
-// Row r of the result is row `positions[r]` of `sorted`, or NaN if that is negative.
+// Row r of the result is row `positions[r]` of `sorted`, or zero if that is -1, or NaN if it is less.
 KERNEL scatter(const float *sorted, const int *positions, i64 width, i64 rows, float *result) {
     FOR_EACH(i, rows * width) {
         const i64 position = positions[i / width];
-        result[i] = position < 0 ? not_a_number() : sorted[position * width + i % width];
+        result[i] = position == -1 ? 0.0f : position < 0 ? not_a_number() : sorted[position * width + i % width];
     }
 }
 
@@ -50,7 +50,7 @@ INLINE void single_token(const Tensor &experts, const Tensor &activations, const
 
     const int expert = ids.integer({slot, 0, 0, 0});
     if (expert < 0 || expert >= experts.ne[2]) {
-        if (stores) outputs[lane] = not_a_number();
+        if (stores) outputs[lane] = expert == -1 ? 0.0f : not_a_number();
         return;
     }
 

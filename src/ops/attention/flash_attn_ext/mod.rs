@@ -2,25 +2,29 @@
 //! Consecutive query heads share a head of keys and values, and the mask repeats along heads and
 //! sequences. The result is `[channel, head, query, sequence]`. A query that sees no key gives zeros, as in ggml's
 //! CPU backend.
+//!
+//! With a list of rows, all sequences share one cache, and each column of a sequence's mask stands for the row that
+//! its list names. `n_kv_max` only promises that no query sees more keys than that, so the result is the same.
 
 mod hidden;
 mod inputs;
 mod seen;
+mod sparse;
 
 use anyhow::Result;
 use rayon::prelude::*;
 
 use super::masks::{self, Slope, softmax};
 use crate::ggml::functions::*;
-use crate::ggml::{Builder, PRECISION_F32, Tensor};
+use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::{Fill, Signal};
 use crate::graph::{Context, LegacyPadding, Op, OpParams, RawNode, Reference};
 use crate::numerics::budget::attention::{Channel, Channels, Logits, Query, Weighting};
 use crate::numerics::budget::dot::{Activations, WeightRow};
 use crate::numerics::budget::{Allowance, Budget, Moments};
-use crate::numerics::precision::Requests;
+use crate::numerics::precision::{Precision, Requests};
 use crate::ops::Definition;
-use crate::ops::products::product::{mix_rows, multiply_rows};
+use crate::ops::products::product::{mix_rows, multiply_rows, request_precision};
 use crate::tensor::{Layout, Operand, Type, row_index, row_number};
 use crate::util::simd;
 use crate::util::simd::tuned;
@@ -30,7 +34,7 @@ pub const CASES: &[Definition] = &[Definition {
     name: "FLASH_ATTN_EXT",
     forms: &["hsk=128,hsv=128,nh=4,nr23=[1,1],kv=256,nb=8,mask=1,sinks=0,max_bias=0.0,logit_softcap=0.0,prec=f32,\
               type_K=f16,type_V=f16,permute=[0,1,2,3],kv_view=1,v_is_view_of_k=0"],
-    extras: "causal=0,blind=0,stale=0,mask_heads=1,mask_pad=0",
+    extras: "causal=0,blind=0,stale=0,mask_heads=1,mask_pad=0,n_kv_max=0,q_head_padding=0,mask_seqs=0,q_range=3.0,n_cells=0",
     read: Some(read),
     build: inputs::build,
 }];
@@ -45,7 +49,10 @@ struct Attention {
     softcap: f32,
     masked: bool,
     has_sinks: bool,
-    f32_accumulator: bool,
+    has_rows: bool,
+    /// `n_kv_max`, or 0.
+    most_visible: i32,
+    accumulator: Precision,
 }
 
 /// What the error model needs of one head of keys and values.
@@ -61,6 +68,15 @@ struct Answers {
 }
 
 impl Attention {
+    fn requests(self) -> Requests {
+        Requests { accumulator: self.accumulator, ..Requests::default() }
+    }
+
+    /// The position of the sinks among the sources.
+    fn sinks(self) -> Option<usize> {
+        self.has_sinks.then_some(3 + usize::from(self.masked))
+    }
+
     /// Turns the scores of the `row`th query into probabilities. It has one for each of the `seen` keys.
     fn weigh(
         self,
@@ -97,7 +113,7 @@ impl Attention {
         if visible == 0 {
             scores.fill(0.0);
         } else {
-            softmax(scores, self.has_sinks.then(|| sources[sources.len() - 1].values()[head]));
+            softmax(scores, self.sinks().map(|sinks| sources[sinks].values()[head]));
         }
 
         let probabilities = Moments::of(scores);
@@ -154,9 +170,8 @@ impl Attention {
     fn budget(self, context: &Context, heads: &[HeadSummary], queries: &[Query]) -> Budget {
         let (q, key_type, value_type) = (&context.sources[0], context.sources[1].ty(), context.sources[2].ty());
         let ([key_width, query_count, head_count, sequences], width) = (q.shape(), context.sources[2].shape()[0]);
-        let requests = Requests { f32_accumulator: self.f32_accumulator, f32_activations: false };
         let (paths, functions) =
-            (context.arithmetic.attention_paths(key_type, value_type, requests), &context.arithmetic.functions);
+            (context.arithmetic.attention_paths(key_type, value_type, self.requests()), &context.arithmetic.functions);
 
         let mut allowances = vec![Allowance::default(); context.result.len()];
         allowances.par_chunks_mut(width).zip(context.result.par_chunks(width)).enumerate().for_each(
@@ -190,23 +205,30 @@ impl Attention {
 }
 
 fn read(node: &RawNode) -> Result<Box<dyn Op>> {
-    let ([q, k, v], [mask, sinks]) = node.with_optional()?;
+    let ([q, k, v], [mask, sinks, rows]) = node.with_optional()?;
     let ([width, queries, heads, sequences], [key_width, keys, key_heads, key_sequences]) = (q.ne, k.ne);
     node.fits(q.ty == Type::F32 && !k.ty.is_integer() && !v.ty.is_integer())?;
     node.fits(
-        (key_width, key_sequences) == (width, sequences) && heads.is_multiple_of(key_heads) && v.ne[1..] == k.ne[1..],
+        (key_width, key_sequences) == (width, if rows.is_some() { 1 } else { sequences })
+            && heads.is_multiple_of(key_heads)
+            && v.ne[1..] == k.ne[1..],
     )?;
+    let keys = rows.map_or(keys, |rows| rows.ne[0]);
+    node.fits(rows.is_none_or(|rows| mask.is_some() && (rows.ty, rows.ne) == (Type::I32, [keys, sequences, 1, 1])))?;
     node.fits(mask.is_none_or(|mask| masks::covers(mask, [keys, queries, heads, sequences])))?;
     node.fits(sinks.is_none_or(|sinks| sinks.ne[0] == heads))?;
     node.gives(Type::F32, [v.ne[0], heads, queries, sequences])?;
-    let ([scale, max_bias, softcap], f32_accumulator) = (node.reals(0), node.integers(3) == [PRECISION_F32]);
+    let ([scale, max_bias, softcap], [precision, most_visible]) = (node.reals(0), node.integers(3));
+    node.fits(most_visible >= 0)?;
     Ok(Box::new(Attention {
         scale,
         max_bias,
         softcap,
         masked: mask.is_some(),
         has_sinks: sinks.is_some(),
-        f32_accumulator,
+        has_rows: rows.is_some(),
+        most_visible,
+        accumulator: Precision::among(Precision::FOR_SUMS, precision),
     }))
 }
 
@@ -216,12 +238,12 @@ impl Op for Attention {
     }
 
     fn op_params(&self) -> OpParams {
-        let precision = if self.f32_accumulator { PRECISION_F32 } else { 0 };
-        OpParams::reals([self.scale, self.max_bias, self.softcap]).and_integers(3, [precision])
+        OpParams::reals([self.scale, self.max_bias, self.softcap])
+            .and_integers(3, [self.accumulator as i32, self.most_visible])
     }
 
     fn slot(&self, position: usize) -> usize {
-        position + usize::from(position == 3 && !self.masked)
+        position + usize::from((position == 3 && !self.masked) || (position == 4 && !self.has_sinks))
     }
 
     fn legacy_padding(&self) -> Option<LegacyPadding> {
@@ -229,34 +251,34 @@ impl Op for Attention {
     }
 
     fn fill(&self, slot: usize, node: &RawNode, signal: Signal) -> Fill {
-        inputs::fill(slot, node, signal)
+        inputs::fill(*self, slot, node, signal)
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        let mask = self.masked.then(|| sources[3]);
-        let node = ggml.node(
-            ggml_flash_attn_ext,
-            (sources[0], sources[1], sources[2], mask, self.scale, self.max_bias, self.softcap),
-        )?;
-        if self.has_sinks {
-            ggml.set(ggml_flash_attn_ext_add_sinks, (node, sources[sources.len() - 1]))?;
+        let (Self { scale, max_bias, softcap, .. }, q, k, v) = (*self, sources[0], sources[1], sources[2]);
+        let node = if self.has_rows {
+            let rows = sources[sources.len() - 1];
+            ggml.node(ggml_flash_attn_ext_rows, (q, k, v, sources[3], rows, scale, max_bias, softcap))?
+        } else {
+            ggml.node(ggml_flash_attn_ext, (q, k, v, self.masked.then(|| sources[3]), scale, max_bias, softcap))?
+        };
+        if let Some(sinks) = self.sinks() {
+            ggml.set(ggml_flash_attn_ext_add_sinks, (node, sources[sinks]))?;
         }
-        if self.f32_accumulator && ggml.has(ggml_prec_set_acc) {
-            ggml.set(ggml_prec_set_acc, (node, PRECISION_F32))?;
-        } else if self.f32_accumulator {
-            ggml.set(ggml_flash_attn_ext_set_prec, (node, PRECISION_F32))?;
+        if self.most_visible > 0 {
+            ggml.set(ggml_flash_attn_ext_set_n_kv_max, (node, self.most_visible))?;
         }
-        Ok(node)
+        request_precision(ggml, node, self.requests(), Some(ggml_flash_attn_ext_set_prec))
     }
 
     fn flops(&self, sources: &[Layout], result: &Layout) -> f64 {
-        let [key_size, keys, ..] = sources[1].ne;
+        let (key_size, keys) = (sources[1].ne[0], if self.has_rows { sources[3].ne[0] } else { sources[1].ne[1] });
         2.0 * ((key_size + result.ne[0]) * keys) as f64 * result.rows() as f64
     }
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
-        let (op, [_, _, key_heads, sequences]) = (*self, sources[1].shape());
-        let seen = SeenKeys::of_heads(sources, self.masked);
+        let (op, key_heads, sequences) = (*self, sources[1].shape()[2], result.ne[3]);
+        let seen = SeenKeys::of_heads(sources, self.masked, self.has_rows);
         let (heads, answers): (Vec<_>, Vec<_>) = (0..key_heads * sequences)
             .into_par_iter()
             .map_init(Default::default, |room, head| op.attend(sources, head, &seen[head], room))

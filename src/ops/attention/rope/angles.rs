@@ -44,6 +44,8 @@ pub struct Angles {
     pub n_ctx_orig: i32,
     pub beta_fast: f32,
     pub beta_slow: f32,
+    /// Whether the pairs that YaRN blends start and end at whole numbers.
+    pub truncate: bool,
 }
 
 /// Two channels that turn together, the same in every head.
@@ -79,11 +81,12 @@ impl Angles {
             n_ctx_orig: 0,
             beta_fast: 1.0,
             beta_slow: 1.0,
+            truncate: params.flag("truncate")?,
         })
     }
 
     pub fn read(node: &RawNode) -> Result<Self> {
-        let ([dims, mode, _, _], [first_channel]) = (node.sizes(1)?, node.sizes(15)?);
+        let ([dims, mode, fractional], [first_channel]) = (node.sizes(1)?, node.sizes(15)?);
         let (mode, [n_ctx_orig]) = (Mode::numbered(mode)?, node.integers(4));
         let [freq_base, freq_scale, ext_factor, attn_factor, beta_fast, beta_slow] = node.reals(5);
         let channels = if mode == Mode::Vision { 2 * dims } else { dims };
@@ -100,12 +103,13 @@ impl Angles {
             n_ctx_orig,
             beta_fast,
             beta_slow,
+            truncate: fractional == 0,
         })
     }
 
     pub fn op_params(self) -> OpParams {
         let Self { freq_base, freq_scale, ext_factor, attn_factor, beta_fast, beta_slow, .. } = self;
-        OpParams::integers([0, self.dims() as i32, self.mode as i32, 0, self.n_ctx_orig])
+        OpParams::integers([0, self.dims() as i32, self.mode as i32, (!self.truncate).into(), self.n_ctx_orig])
             .and_reals(5, [freq_base, freq_scale, ext_factor, attn_factor, beta_fast, beta_slow])
             .and_integers(11, self.sections().unwrap_or_default().map(|pairs| pairs as i32))
             .and_integers(15, [self.first_channel as i32])
@@ -187,13 +191,18 @@ impl Angles {
 
     /// YaRN leaves the pairs that turn more than `beta_fast` times in the trained context unscaled, scales
     /// those that turn less than `beta_slow` times, and blends those between.
-    fn frequency_factor(self, pair: usize) -> f64 {
+    fn blended_pairs(self) -> (f64, f64) {
         let dims = self.dims() as f64;
         let pair_turning = |turns: f32| {
             dims * (f64::from(self.n_ctx_orig) / (f64::from(turns) * TAU)).ln() / (2.0 * f64::from(self.freq_base).ln())
         };
-        let (first, last) =
-            (pair_turning(self.beta_fast).floor().max(0.0), pair_turning(self.beta_slow).ceil().min(dims - 1.0));
+        let (first, last) = (pair_turning(self.beta_fast), pair_turning(self.beta_slow));
+        let (first, last) = if self.truncate { (first.floor(), last.ceil()) } else { (first, last) };
+        (first.max(0.0), last.min(dims - 1.0))
+    }
+
+    fn frequency_factor(self, pair: usize) -> f64 {
+        let (first, last) = self.blended_pairs();
         let unscaled =
             (1.0 - ((pair as f64 - first) / (last - first).max(0.001)).clamp(0.0, 1.0)) * f64::from(self.ext_factor);
         unscaled + (1.0 - unscaled) * f64::from(self.freq_scale)
@@ -227,6 +236,11 @@ impl Angles {
         // Blending takes a difference from 1, which loses digits where the scaled frequency is much the smaller.
         let blending = if self.ext_factor == 0.0 { 0.0 } else { functions.divide_error() + 2.0 * F32_ROUNDING }
             / f64::from(self.freq_scale).min(1.0);
+        // Fractional ends of the blend come from logarithms in f32, so the share of each pair between them is inexact.
+        let (first, last) = self.blended_pairs();
+        let is_between = !self.truncate && (first - 1.0..last + 1.0).contains(&(pair.step as f64));
+        let share_error = if is_between { 8.0 * F32_ROUNDING * (first + last) / (last - first).max(1.0) } else { 0.0 };
+        let blending = blending + share_error * f64::from(self.ext_factor) / self.frequency_factor(pair.step);
         move |angle| {
             angle.abs() * (frequency_error + blending + 4.0 * F32_ROUNDING)
                 + 2.0 * functions.sin_error

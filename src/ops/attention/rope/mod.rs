@@ -20,7 +20,8 @@ use angles::{Mode, Pair, Rotation};
 
 const FORMS: &[&str] =
     &["type=f32,ne_a=[128,4,2,1],n_dims=128,mode=0,n_ctx=512,fs=1.0,ef=0.0,af=1.0,ff=0,v=0,inplace=0,n_offs=0"];
-const EXTRAS: &str = "freq_base=10000.0,n_ctx_orig=0,beta_fast=1.0,beta_slow=1.0,section=0,sections=[0,0,0,0]";
+const EXTRAS: &str =
+    "freq_base=10000.0,n_ctx_orig=0,beta_fast=1.0,beta_slow=1.0,section=0,sections=[0,0,0,0],truncate=1";
 
 pub const CASES: &[Definition] = &[
     Definition {
@@ -181,6 +182,9 @@ impl Op for Rope {
             let constructor = if self.backward { ggml_rope_ext_back } else { ggml_rope_ext };
             ggml.node(constructor, (a, positions, divisors, dims, mode, context, base, scale, mix, gain, fast, slow))?
         };
+        if !self.angles.truncate {
+            ggml.set(ggml_rope_set_truncate, (node, false))?;
+        }
         if first_channel > 0 {
             ggml.set(ggml_rope_set_offset, (node, first_channel as i32))?;
         }
