@@ -5,7 +5,7 @@ mod exported;
 mod extent;
 mod file;
 mod grid;
-mod known;
+pub mod known;
 mod limits;
 mod listing;
 mod model;
@@ -29,7 +29,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 pub use extent::{Extent, Growth};
 pub use grid::Suite;
-pub use known::Finding;
+pub use known::{FaultyArithmetic, Finding, GradientDefect};
 pub use model::Place;
 pub use scope::Scope;
 pub use select::{Selected, Selection};

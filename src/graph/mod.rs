@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use op::{Context, LegacyPadding, Op, Reference};
-pub use oracle::Oracle;
+pub use oracle::{Evaluated, Oracle};
 pub use params::{Params, Value};
 pub use raw::{OpParams, RawEntry, RawGraph, RawKind, RawNode};
 pub use tiling::Tiling;

@@ -83,8 +83,6 @@ pub struct LegacyPadding {
 pub struct Context<'a> {
     pub arithmetic: &'a Arithmetic,
     pub result: &'a [f64],
-    /// The result lies in the memory of a source.
-    pub in_place: bool,
     pub sources: &'a [Operand<'a>],
     /// The errors that the sources already have.
     pub budgets: &'a [&'a Budget],
@@ -101,16 +99,5 @@ pub struct Reference {
 impl Reference {
     pub fn new(values: Vec<f64>, model: impl Fn(&Context) -> Budget + Send + Sync + 'static) -> Self {
         Self { values, model: Box::new(model) }
-    }
-
-    /// Names a defect that reads the wrong memory, and so explains any value in any element.
-    pub fn void_under(self, defect: &'static str) -> Self {
-        Self::new(self.values, move |context| {
-            if context.arithmetic.has_defect(defect) {
-                Budget::anything(context.result.len())
-            } else {
-                (self.model)(context)
-            }
-        })
     }
 }

@@ -1,21 +1,51 @@
 //! Composes the ops' references, and their error models, over a graph.
 
+use std::any::Any;
 use std::sync::OnceLock;
 
 use super::{Graph, Kind, NodeId};
 use crate::graph::inputs::Inputs;
-use crate::graph::{Context, Reference};
+use crate::graph::{Context, Op, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Budget};
 use crate::numerics::precision::Arithmetic;
 use crate::tensor::formats::Float;
 use crate::tensor::{Layout, Operand, Type};
 use crate::util::simd::tuned;
 
-/// The defect of a kernel, of any op, that ignores a stride. It reads the NaN in the gaps, or other rows.
-const MISREADS_VIEW: &str = "misreads-view";
+/// An op's node, with its exact result and what else its error model is given.
+pub struct Evaluated<'a> {
+    pub graph: &'a Graph,
+    pub id: NodeId,
+    pub op: &'a dyn Op,
+    pub context: &'a Context<'a>,
+}
 
-/// The defect of a kernel, of any op, that gives zero for some of the results that are NaN.
-const NAN_BECOMES_ZERO: &str = "nan-becomes-zero";
+impl Evaluated<'_> {
+    pub fn layout(&self) -> Layout {
+        self.graph.layout(self.id)
+    }
+
+    pub fn raw(&self) -> RawNode {
+        self.graph.raw_node(self.id).expect("the node is an op")
+    }
+
+    pub fn op_as<T: Op>(&self) -> Option<&T> {
+        (self.op as &dyn Any).downcast_ref()
+    }
+
+    /// The source in this one of ggml's slots.
+    pub fn source(&self, slot: usize) -> Option<&Operand<'_>> {
+        let mut sources = self.context.sources.iter().enumerate();
+        sources.find(|(position, _)| self.op.slot(*position) == slot).map(|(_, source)| source)
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.graph.nodes[self.id].storage != self.id
+    }
+}
+
+/// Makes another budget of a node's own, before that is rounded to the node's type and passed on.
+type Widen<'a> = &'a dyn Fn(&Evaluated, Budget) -> Budget;
 
 /// The f64 result of a case, computed once, and its budget under any arithmetic.
 pub struct Oracle<'a> {
@@ -61,22 +91,23 @@ impl<'a> Oracle<'a> {
     }
 
     pub fn budget(&self, arithmetic: &Arithmetic) -> Budget {
-        if arithmetic.has_defect(MISREADS_VIEW) {
-            return Budget::anything(self.values().len());
-        }
-        let mut budget = self.composed_budget(arithmetic);
+        self.widened_budget(arithmetic, &|_, budget| budget)
+    }
+
+    pub fn widened_budget(&self, arithmetic: &Arithmetic, widen: Widen) -> Budget {
+        let mut budget = self.composed_budget(arithmetic, widen);
         if let Budget::Each(allowances) = &mut budget
             && let Some(flushed) = self.flushed.get_or_init(|| without_subnormals(self.graph, self.inputs))
         {
-            self.allow_flushing(flushed, allowances.whole(), arithmetic);
+            self.allow_flushing(flushed, allowances.whole(), arithmetic, widen);
         }
         budget
     }
 
     /// A backend may read subnormal inputs as zeros, and then rounds as it does for those inputs.
-    fn allow_flushing(&self, inputs: &Inputs, allowances: &mut [Allowance], arithmetic: &Arithmetic) {
+    fn allow_flushing(&self, inputs: &Inputs, allowances: &mut [Allowance], arithmetic: &Arithmetic, widen: Widen) {
         let flushed = Oracle::evaluate(self.graph, inputs);
-        let budget = flushed.composed_budget(arithmetic);
+        let budget = flushed.composed_budget(arithmetic, widen);
         for (index, (allowance, value)) in allowances.iter_mut().zip(flushed.values()).enumerate() {
             if value.is_finite() {
                 *allowance = allowance.or(budget.at(index));
@@ -87,15 +118,7 @@ impl<'a> Oracle<'a> {
         }
     }
 
-    /// For a defect that no budget can allow, since it concerns results that are not finite.
-    pub fn undo_defect(&self, arithmetic: &Arithmetic, got: &mut [f64]) {
-        if arithmetic.has_defect(NAN_BECOMES_ZERO) {
-            let swallowed = got.iter_mut().zip(self.values()).filter(|(got, exact)| **got == 0.0 && exact.is_nan());
-            swallowed.for_each(|(got, exact)| *got = *exact);
-        }
-    }
-
-    fn composed_budget(&self, arithmetic: &Arithmetic) -> Budget {
+    fn composed_budget(&self, arithmetic: &Arithmetic, widen: Widen) -> Budget {
         let mut budgets: Vec<Budget> = Vec::new();
         for (id, (node, reference)) in self.graph.nodes.iter().zip(&self.references).enumerate() {
             let sources = match &node.kind {
@@ -104,14 +127,16 @@ impl<'a> Oracle<'a> {
                 Kind::Op { sources, .. } => sources.as_slice(),
             };
             let budget = reference.as_ref().map_or(Budget::Exact, |reference| {
-                let mut budget = (reference.model)(&Context {
+                let context = &Context {
                     arithmetic,
                     result: &reference.values,
-                    in_place: node.storage != id,
                     sources: &self.operands(sources),
                     budgets: &sources.iter().map(|&source| &budgets[source]).collect::<Vec<_>>(),
-                });
-                if let (Kind::Op { .. }, Some(format)) = (&node.kind, node.layout.ty.float()) {
+                };
+                let budget = (reference.model)(context);
+                let Kind::Op { op, .. } = &node.kind else { return budget };
+                let mut budget = widen(&Evaluated { graph: self.graph, id, op: op.as_ref(), context }, budget);
+                if let Some(format) = node.layout.ty.float() {
                     budget.store_as(format, &reference.values);
                 }
                 budget

@@ -1,18 +1,15 @@
 //! Judges the outputs of one case. Arms with equal arithmetic share a budget, and equal outputs a judgement.
 
-use std::borrow::Cow;
-
 use super::arm::Arm;
 use super::crew::Output;
-use crate::cases::Case;
+use crate::cases::{Case, FaultyArithmetic};
 use crate::graph::Oracle;
 use crate::numerics::budget::Budget;
 use crate::numerics::judge::{Expectation, Judgement, Verdict};
-use crate::numerics::precision::Arithmetic;
 use crate::tensor::Layout;
 
 struct Standard<'a> {
-    arithmetic: Cow<'a, Arithmetic>,
+    arithmetic: FaultyArithmetic,
     budget: Budget,
     judged: Vec<(&'a [u8], Judgement)>,
 }
@@ -29,19 +26,19 @@ impl<'a> Assessor<'a> {
         Self { case, layout, oracle, standards: Vec::new() }
     }
 
-    fn standard(&mut self, arithmetic: Cow<'a, Arithmetic>) -> usize {
+    fn standard(&mut self, arithmetic: FaultyArithmetic) -> usize {
         self.standards.iter().position(|standard| standard.arithmetic == arithmetic).unwrap_or_else(|| {
-            self.standards.push(Standard { budget: self.oracle.budget(&arithmetic), arithmetic, judged: Vec::new() });
+            self.standards.push(Standard { budget: arithmetic.budget(self.oracle), arithmetic, judged: Vec::new() });
             self.standards.len() - 1
         })
     }
 
     /// Works out an arm's budget ahead of its output.
     pub fn prepare(&mut self, arm: &'a Arm) {
-        self.standard(Cow::Borrowed(&arm.arithmetic));
+        self.standard(arm.arithmetic.clone().into());
     }
 
-    fn judge(&mut self, arithmetic: Cow<'a, Arithmetic>, bytes: &'a [u8]) -> Judgement {
+    fn judge(&mut self, arithmetic: FaultyArithmetic, bytes: &'a [u8]) -> Judgement {
         let index = self.standard(arithmetic);
         let Standard { arithmetic, budget, judged } = &mut self.standards[index];
         if let Some((_, judgement)) = judged.iter().find(|(other, _)| *other == bytes) {
@@ -50,7 +47,7 @@ impl<'a> Assessor<'a> {
         let (Layout { ty, ne, .. }, values) = (*self.layout, self.oracle.values());
         let mut got = vec![0.0; values.len()];
         ty.decode(bytes, &mut got);
-        self.oracle.undo_defect(arithmetic, &mut got);
+        arithmetic.restore(values, &mut got);
         let judgement = Expectation { shape: ne, format: ty.float(), values, budget }.judge(&got);
         judged.push((bytes, judgement.clone()));
         judgement
@@ -77,7 +74,8 @@ impl<'a> Assessor<'a> {
     }
 
     fn assess_result(&mut self, arm: &'a Arm, bytes: &'a [u8], violation: Option<&str>) -> (Judgement, Option<String>) {
-        let mut judgement = self.judge(Cow::Borrowed(&arm.arithmetic), bytes);
+        let right = FaultyArithmetic::from(arm.arithmetic.clone());
+        let mut judgement = self.judge(right.clone(), bytes);
         if let Some(violation) = violation {
             let also =
                 if judgement.verdict == Verdict::Fail { format!("; {}", judgement.reason) } else { String::new() };
@@ -85,14 +83,14 @@ impl<'a> Assessor<'a> {
         }
         let case = self.case;
         let suspects = arm.suspects(case).filter(|_| judgement.verdict == Verdict::Fail);
-        let suspects: Vec<_> = suspects.filter(|finding| finding.weaken(&arm.arithmetic).is_some()).collect();
+        let suspects: Vec<_> = suspects.filter(|finding| finding.weaken(&right).is_some()).collect();
         // Each finding alone, and then all of them, since a case may meet several.
         let mut groups = suspects.chunks(1).chain((suspects.len() > 1).then_some(&suspects[..]));
         let known = groups.find(|group| {
-            let weaker = group.iter().try_fold(arm.arithmetic.clone(), |weaker, finding| finding.weaken(&weaker));
+            let weaker = group.iter().try_fold(right.clone(), |weaker, finding| finding.weaken(&weaker));
             violation.is_none_or(|violation| group.iter().any(|finding| finding.explains_violation(violation)))
                 && matches!(
-                    weaker.map(|weaker| self.judge(Cow::Owned(weaker), bytes).verdict),
+                    weaker.map(|weaker| self.judge(weaker, bytes).verdict),
                     Some(Verdict::Pass | Verdict::Range)
                 )
         });

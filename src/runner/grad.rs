@@ -7,16 +7,13 @@ use super::arm::Arm;
 use super::crew::Output;
 use super::gradient::{self, Expected, Point};
 use super::stop::{Outcome, Stop};
-use crate::cases::Case;
+use crate::cases::{Case, GradientDefect};
 use crate::graph::{Graph, NodeId};
 use crate::numerics::judge::Verdict;
 use crate::results::{Effect, Row};
 
 /// Known findings whose names start so are faults of the backward pass. They count in `grad` alone.
 pub const FINDING_PREFIX: &str = "grad-";
-
-/// The defect of a backward kernel that ignores the strides of axes 2 and 3.
-const EVEN_ROWS: &str = "gradient at evenly spaced rows";
 
 /// The backward graph and the probes that run at once take this many times the memory of a test.
 const FOOTPRINTS: usize = 4;
@@ -89,21 +86,21 @@ impl Runner {
                 })
             })
         };
-        let known = suspects.find(|finding| {
-            match finding.weaken(&arm.arithmetic).and_then(|mut weaker| weaker.defects.pop()) {
-                Some(defect) if defect == EVEN_ROWS => is_explained_by(graph, &point.at_even_rows(graph)),
-                Some(defect) => lookalike(case, graph, &defect).is_some_and(|other| is_explained_by(&other, &point)),
-                None => false,
+        let known = suspects.find(|finding| match finding.gradient_defect() {
+            Some(GradientDefect::EvenRows) => is_explained_by(graph, &point.at_even_rows(graph)),
+            Some(GradientDefect::AsIf(change)) => {
+                lookalike(case, graph, change).is_some_and(|other| is_explained_by(&other, &point))
             }
+            None => false,
         });
         let known = known.map(|finding| finding.name.clone());
         Ok(self.blank_row(arm, case).judged(judgement, known, &bytes))
     }
 }
 
-/// A defect `gradient as if NAME=VALUE` says that the backward pass is that of another case, on the same inputs.
-fn lookalike(case: &Case, graph: &Graph, defect: &str) -> Option<Graph> {
-    let other = case.with(defect.strip_prefix("gradient as if ")?).ok()?.graph();
+/// The graph of the case with one `change`, if it takes the same inputs.
+fn lookalike(case: &Case, graph: &Graph, change: &str) -> Option<Graph> {
+    let other = case.with(change).ok()?.graph();
     let layouts = |graph: &Graph| graph.nodes.iter().map(|node| node.layout).collect::<Vec<_>>();
     (layouts(&other) == layouts(graph)).then_some(other)
 }

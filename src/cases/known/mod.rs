@@ -1,5 +1,6 @@
 //! The files of `references/known/`: faults of stock ggml, each as narrow as its cause.
 
+mod defects;
 #[cfg(test)]
 mod faults_page;
 
@@ -9,9 +10,11 @@ use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 use serde::Deserialize;
 
+pub use defects::{Defect, FaultyArithmetic, GradientDefect};
+
 use crate::cases::{Case, Selector};
 use crate::ggml::Device;
-use crate::numerics::precision::{Arithmetic, Condition, Environment, Ignored, Profile};
+use crate::numerics::precision::{Condition, Environment, Ignored, Profile};
 use crate::util::data;
 use crate::util::data::Located;
 use crate::util::text::unknown;
@@ -69,7 +72,8 @@ enum Symptom {
         names: Vec<String>,
         despite: Ignored,
     },
-    Defect(String),
+    Defect(Defect),
+    Gradient(GradientDefect),
     Crash(Regex),
     /// Matches the report on memory of a case that is right unless its graph had another shape before.
     AfterOtherShape(Regex),
@@ -140,7 +144,10 @@ impl Finding {
                     activations: entry.despite.contains(&Request::PrecSrc),
                 },
             },
-            (true, true, Some(defect), None, None) => Symptom::Defect(defect),
+            (true, true, Some(defect), None, None) => match GradientDefect::named(&defect) {
+                Some(defect) => Symptom::Gradient(defect),
+                None => Symptom::Defect(defect.parse()?),
+            },
             (true, true, None, Some(message), None) => Symptom::Crash(Regex::new(&message)?),
             (true, true, None, None, Some(report)) => Symptom::AfterOtherShape(whole(report)?),
             _ => bail!(
@@ -203,6 +210,10 @@ impl Finding {
         matches!(self.symptom, Symptom::Defect(_))
     }
 
+    pub fn gradient_defect(&self) -> Option<&GradientDefect> {
+        if let Symptom::Gradient(defect) = &self.symptom { Some(defect) } else { None }
+    }
+
     pub fn is_hang(&self) -> bool {
         matches!(self.symptom, Symptom::Hang)
     }
@@ -232,15 +243,15 @@ impl Finding {
     }
 
     /// The arithmetic that the backend really uses, if this is a numerical finding.
-    pub fn weaken(&self, arithmetic: &Arithmetic) -> Option<Arithmetic> {
+    pub fn weaken(&self, arithmetic: &FaultyArithmetic) -> Option<FaultyArithmetic> {
         let mut weaker = arithmetic.clone();
         match &self.symptom {
             Symptom::Paths { names, despite } => {
-                let paths = weaker.products.iter_mut().chain(&mut weaker.attention);
+                let paths = weaker.arithmetic.products.iter_mut().chain(&mut weaker.arithmetic.attention);
                 paths.filter(|path| names.contains(&path.name)).for_each(|path| path.ignores = *despite);
             }
-            Symptom::Defect(defect) => weaker.defects.push(defect.clone()),
-            Symptom::Crash(_) | Symptom::AfterOtherShape(_) | Symptom::Hang => return None,
+            Symptom::Defect(defect) => weaker.defects.push(*defect),
+            Symptom::Gradient(_) | Symptom::Crash(_) | Symptom::AfterOtherShape(_) | Symptom::Hang => return None,
         }
         Some(weaker)
     }

@@ -6,6 +6,7 @@ use half::{bf16, f16};
 
 use super::grids::{assert_cases, expand};
 use super::{assert_refused, case};
+use crate::cases::known::{Defect, FaultyArithmetic};
 use crate::cases::{Case, Selection, Suite};
 use crate::ggml::Device;
 use crate::graph::inputs::Inputs;
@@ -124,14 +125,14 @@ fn the_defect_of_swallowing_nan_excuses_only_zeros_in_its_place() {
     let graph = case("NEG(special=nan)").graph();
     let inputs = Inputs::generate(&graph, "", 0);
     let oracle = Oracle::evaluate(&graph, &inputs);
-    let mut arithmetic = arithmetic("CPU");
-    let nans_after = |arithmetic: &Arithmetic, filler: f64| {
+    let mut arithmetic = FaultyArithmetic::from(arithmetic("CPU"));
+    let nans_after = |arithmetic: &FaultyArithmetic, filler: f64| {
         let mut got = vec![filler; oracle.values().len()];
-        oracle.undo_defect(arithmetic, &mut got);
+        arithmetic.restore(oracle.values(), &mut got);
         got.iter().filter(|value| value.is_nan()).count()
     };
     assert_eq!(nans_after(&arithmetic, 0.0), 0);
-    arithmetic.defects.push("nan-becomes-zero".into());
+    arithmetic.defects.push(Defect::NanBecomesZero);
     assert_eq!(nans_after(&arithmetic, 0.0), oracle.values().iter().filter(|value| value.is_nan()).count());
     assert_eq!(nans_after(&arithmetic, 1.0), 0);
 }

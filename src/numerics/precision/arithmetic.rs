@@ -150,15 +150,9 @@ pub struct Arithmetic {
     pub functions: Functions,
     /// Of the sums in norms and softmax.
     pub reduction: Accumulator,
-    /// Flawed algorithms that an op can model, by the names that it gives them. Only known findings add these.
-    pub defects: Vec<String>,
 }
 
 impl Arithmetic {
-    pub fn has_defect(&self, name: &str) -> bool {
-        self.defects.iter().any(|defect| defect == name)
-    }
-
     /// The dot products permitted for these weights and f32 activations.
     pub fn dots(&self, weights: Type, requests: Requests) -> Vec<Dot> {
         self.dots_between(weights, Type::F32, requests)

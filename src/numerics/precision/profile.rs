@@ -91,7 +91,6 @@ impl Profile {
             attention: self.attention.iter().filter(exists).cloned().collect(),
             functions: self.functions.clone(),
             reduction: self.reduction,
-            defects: Vec::new(),
         }
     }
 }

@@ -6,8 +6,8 @@ use super::operand;
 use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::{Context, Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
+use crate::numerics::budget::Budget;
 use crate::numerics::budget::functions::propagate;
-use crate::numerics::budget::{Allowance, Budget};
 use crate::ops::Definition;
 use crate::tensor::{Layout, Operand};
 
@@ -52,26 +52,7 @@ impl Clamp {
     }
 
     fn budget(self, context: &Context) -> Budget {
-        let [width, height, ..] = context.sources[0].shape();
-        // A kernel that ignores a view's strides is right up to the first gap, and clamps other elements after it.
-        let first_misread = if context.arithmetic.has_defect("ignores-all-strides") {
-            width
-        } else if context.arithmetic.has_defect("ignores-outer-strides") {
-            width * height
-        } else {
-            usize::MAX
-        };
-        let allowance = |(index, &x): (usize, &f64)| {
-            if index >= first_misread {
-                let y = self.value(x);
-                if context.in_place {
-                    // An element that the kernel misses keeps its value.
-                    return Allowance { loss: (x - y).abs(), overflows: x.is_infinite(), ..Allowance::default() };
-                }
-                return Allowance::bound((y - f64::from(self.min)).max(f64::from(self.max) - y));
-            }
-            propagate(|x| self.value(x), x, context.budgets[0].at(index))
-        };
+        let allowance = |(index, &x): (usize, &f64)| propagate(|x| self.value(x), x, context.budgets[0].at(index));
         context.sources[0].values().iter().enumerate().map(allowance).collect()
     }
 }

@@ -132,7 +132,7 @@ impl Unary {
     }
 
     /// The absolute error of computing `y` from `x` in f32. `scale` is the [`cancellation_scale`].
-    fn f32_error(self, functions: &Functions, x: f64, y: f64, scale: f64) -> f64 {
+    pub fn f32_error(self, functions: &Functions, x: f64, y: f64, scale: f64) -> f64 {
         let ramp_error = if x < -3.0 { 0.0 } else { functions.divide_error() + F32_ROUNDING };
         match self {
             Self::Abs | Self::Sgn | Self::Neg | Self::Step | Self::Floor | Self::Ceil | Self::Round | Self::Trunc => {
@@ -157,16 +157,12 @@ impl Unary {
 
     fn budget(self, context: &Context) -> Budget {
         let (arguments, function) = (context.sources[0].values(), |x| self.value(x));
-        let (scale, cancels) = (cancellation_scale(&arguments), context.arithmetic.has_defect("cancels-near-zero"));
-        let allowance =
-            |(index, (&x, &y)): (usize, (&f64, &f64))| {
-                let error = |scale| self.f32_error(&context.arithmetic.functions, x, y, scale);
-                // The defect may take the whole result. As a bound, that would make a budget that accepts zeros.
-                let loss = if cancels { error(1.0) } else { 0.0 };
-                Allowance { loss, ..Allowance::bound(error(scale)) }
-                    .plus(flushed_argument(function, x))
-                    .plus(propagate(function, x, context.budgets[0].at(index)))
-            };
+        let scale = cancellation_scale(&arguments);
+        let allowance = |(index, (&x, &y)): (usize, (&f64, &f64))| {
+            Allowance::bound(self.f32_error(&context.arithmetic.functions, x, y, scale))
+                .plus(flushed_argument(function, x))
+                .plus(propagate(function, x, context.budgets[0].at(index)))
+        };
         arguments.iter().zip(context.result).enumerate().map(allowance).collect()
     }
 }

@@ -155,16 +155,6 @@ impl Op for DiagMask {
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let past = self.past as usize;
         let origin = move |index: [usize; 4]| (index[0] <= past + index[1]).then_some(index);
-        let Reference { values, model } = rearrange::reference(&sources[0], result.ne, self.filler, origin);
-        Reference::new(values, move |context| {
-            if !context.arithmetic.has_defect("largest-number-for-infinity") {
-                return model(context);
-            }
-            let allowance = |value: &f64| Allowance {
-                loss: if value.is_finite() { 0.0 } else { f64::INFINITY },
-                ..Allowance::default()
-            };
-            context.result.iter().map(allowance).collect()
-        })
+        rearrange::reference(&sources[0], result.ne, self.filler, origin)
     }
 }

@@ -10,7 +10,6 @@ use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::{Fill, Signal, indices};
 use crate::graph::{Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
-use crate::numerics::budget::{Allowance, Budget};
 use crate::numerics::precision::{Promise, Requests};
 use crate::ops::Definition;
 use crate::ops::elementwise::binary::Binary;
@@ -168,25 +167,9 @@ impl Op for MulMatId {
                 .then_some(Pair { matrix: id as usize, activations: token * slots + slot % slots })
         };
         let ids = sources[2].values();
-        let Reference { mut values, model } =
-            product::reference(sources, ids.iter().enumerate().map(pair).collect(), self.requests);
-        let width = result.ne[0];
-        values.chunks_mut(width).zip(&*ids).filter(|(_, id)| **id == SKIPPED).for_each(|(slot, _)| slot.fill(0.0));
-        Reference::new(values, move |context| {
-            let mut budget = model(context);
-            if context.arithmetic.has_defect("rows-spill-into-next-slot") {
-                allow_spill(&mut budget, width);
-            }
-            budget
-        })
-    }
-}
-
-/// A kernel that computes four outputs at a time, and does not stop at the end of a slot, overwrites the
-/// start of the next.
-fn allow_spill(budget: &mut Budget, width: usize) {
-    let Budget::Each(allowances) = budget else { return };
-    for slot in allowances.whole().chunks_mut(width).skip(1) {
-        slot.iter_mut().take(width.next_multiple_of(4) - width).for_each(|allowance| *allowance = Allowance::ANYTHING);
+        let mut reference = product::reference(sources, ids.iter().enumerate().map(pair).collect(), self.requests);
+        let slots = reference.values.chunks_mut(result.ne[0]).zip(&*ids);
+        slots.filter(|(_, id)| **id == SKIPPED).for_each(|(slot, _)| slot.fill(0.0));
+        reference
     }
 }

@@ -195,8 +195,5 @@ impl Op for LinearAttention {
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
         let op = *self;
         formula::reference(sources, move |sources, _| op.evaluate(sources))
-            .void_under("vector-loop-overrun")
-            .void_under("lost-heads")
-            .void_under("fixed-head-size")
     }
 }

@@ -8,7 +8,7 @@ use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::{Fill, Signal, indices};
 use crate::graph::{Graph, NodeId, Op, Params, RawNode, Reference};
-use crate::numerics::budget::{Allowance, Budget};
+use crate::numerics::budget::Budget;
 use crate::ops::Definition;
 use crate::tensor::{Layout, Operand, Type};
 
@@ -58,16 +58,6 @@ impl Op for CountEqual {
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
         let count = sources[0].values().iter().zip(sources[1].values().iter()).filter(|(a, b)| a == b).count();
-        Reference::new(vec![count as f64], |context| {
-            // A kernel that steps wrongly along axes 2 and 3 finds only the first matrix.
-            if context.arithmetic.has_defect("outer-strides") {
-                let [ne0, ne1, ne2, ne3] = context.sources[0].shape();
-                Budget::Each(
-                    vec![Allowance { loss: (ne0 * ne1 * (ne2 * ne3 - 1)) as f64, ..Allowance::default() }].into(),
-                )
-            } else {
-                Budget::Exact
-            }
-        })
+        Reference::new(vec![count as f64], |_| Budget::Exact)
     }
 }

@@ -64,15 +64,9 @@ impl Op for CumulativeSum {
             (1..width).for_each(|column| row[column] += row[column - 1]);
         }
         Reference::new(values, move |context| {
-            // A kernel that takes no notice of the strides finds only the rows that no gap has moved.
-            let ignores_strides = context.arithmetic.has_defect("packed-rows");
-            let excuse = |(index, allowance): (usize, Allowance)| {
-                let is_misread = ignores_strides && !context.sources[0].has_packed_place(index / width);
-                if is_misread { Allowance::ANYTHING } else { allowance }
-            };
             let terms = context.sources[0].values();
             let rows = terms.chunks(width).zip(context.result.chunks(width));
-            rows.flat_map(|(terms, prefixes)| allowances(terms, prefixes)).enumerate().map(excuse).collect()
+            rows.flat_map(|(terms, prefixes)| allowances(terms, prefixes)).collect()
         })
     }
 }

@@ -119,7 +119,7 @@ impl Norm {
     }
 
     /// The runs of elements that are normalised together.
-    fn spans(self, shape: Shape) -> impl Iterator<Item = Range<usize>> {
+    pub fn spans(self, shape: Shape) -> impl Iterator<Item = Range<usize>> {
         let (length, period) = match self.kind {
             Kind::Groups(groups) => (shape[0] * shape[1] * shape[2].div_ceil(groups), shape[0] * shape[1] * shape[2]),
             _ => (shape[0], shape[0]),
@@ -130,14 +130,14 @@ impl Norm {
     }
 
     /// The centre and the squared spread, with means taken over `count` elements.
-    fn statistics(self, span: &[f64], count: usize) -> (f64, f64) {
+    pub fn statistics(self, span: &[f64], count: usize) -> (f64, f64) {
         let (count, eps) = (count as f64, f64::from(self.eps));
         let mean = if self.is_centred() { span.iter().sum::<f64>() / count } else { 0.0 };
         let squares = span.iter().map(|x| (x - mean) * (x - mean)).sum::<f64>();
         (mean, if self.kind == Kind::L2 { squares.max(eps * eps) } else { squares / count + eps })
     }
 
-    fn normalise(self, span: &mut [f64], count: usize) {
+    pub fn normalise(self, span: &mut [f64], count: usize) {
         let (mean, variance) = self.statistics(span, count);
         span.iter_mut().for_each(|x| *x = (*x - mean) / variance.sqrt());
     }
@@ -148,7 +148,7 @@ impl Norm {
     }
 
     /// The error of the mean of `terms`.
-    fn mean_error(context: &Context, terms: impl Iterator<Item = f64>) -> f64 {
+    pub fn mean_error(context: &Context, terms: impl Iterator<Item = f64>) -> f64 {
         // A kernel may sum elements that are not side by side one at a time.
         let (arithmetic, strided) = (context.arithmetic, !context.sources[0].layout().is_packed_on(0));
         let accumulator = if strided { Accumulator::default() } else { arithmetic.reduction };
@@ -175,18 +175,11 @@ impl Norm {
         let variance_error = Self::mean_error(context, squares) * self.weight(span) + shift * shift;
         let relative = variance_error / variance / 2.0 + 2.0 * arithmetic.functions.divide_error() + 4.0 * F32_ROUNDING;
 
-        // A variance that is computed as E[x²] - E[x]².
-        let cancelled = if arithmetic.has_defect("one-pass-variance") {
-            (Self::mean_error(context, span.iter().map(|x| x * x)) + 2.0 * mean.abs() * shift) / variance
-        } else {
-            0.0
-        };
         // The square of the mean's error is a part of the variance too.
-        let is_lost = cancelled >= 1.0 || self.leaves_f32(span, mean + shift, variance);
+        let is_lost = self.leaves_f32(span, mean + shift, variance);
         let allowance = |result: &f64| {
             let bias = shift / variance.sqrt() + result.abs() * relative;
-            let loss =
-                if is_lost { f64::INFINITY } else { (result.abs() + bias) * ((1.0 - cancelled).sqrt().recip() - 1.0) };
+            let loss = if is_lost { f64::INFINITY } else { 0.0 };
             Allowance { sigma: 0.0, bias, loss, overflows: is_lost }
         };
         results.iter().map(allowance).collect()
@@ -227,19 +220,6 @@ impl Norm {
                 own.iter_mut().zip(inherited).for_each(|(own, inherited)| *own = own.plus(inherited));
             }
             allowances.extend(own);
-        }
-
-        // Groups of one length are cut from the whole tensor, and a short one is averaged as if it were full.
-        let overruns = context.arithmetic.has_defect("equal-groups-past-the-end");
-        if let (Kind::Groups(_), true) = (self.kind, overruns || context.arithmetic.has_defect("equal-groups")) {
-            let (length, mut flawed) = (self.spans(shape).next().map_or(1, |span| span.len()), source.into_owned());
-            flawed.chunks_mut(length).for_each(|span| self.normalise(span, length));
-            for ((allowance, flawed), result) in allowances.whole().iter_mut().zip(flawed).zip(context.result) {
-                allowance.loss += 2.0 * (flawed - result).abs();
-            }
-            if overruns {
-                allowances.whole().chunks_exact_mut(length).into_remainder().fill(Allowance::ANYTHING);
-            }
         }
         Budget::Each(allowances)
     }

@@ -99,18 +99,10 @@ impl Sort {
     }
 
     fn budget(self, context: &Context) -> Budget {
-        let [width, rows, ..] = context.sources[0].shape();
+        let width = context.sources[0].shape()[0];
         // GPUs compare subnormals as zeros.
         let flushed = |&key: &f64| if key.abs() < Float::F32.min_normal() { 0.0 } else { key };
-        let mut keys: Vec<f64> = context.sources[0].values().iter().map(flushed).collect();
-        // A kernel that steps wrongly along axes 2 and 3 finds only the first matrix, and sorts others in some order.
-        if context.arithmetic.has_defect("outer-strides") {
-            keys[width * rows..].fill(0.0);
-        }
-        // A search whose range ends below +Inf picks anything from a row that has it.
-        if context.arithmetic.has_defect("misses-infinity") {
-            keys.chunks_mut(width).filter(|row| row.contains(&f64::INFINITY)).for_each(|row| row.fill(0.0));
-        }
+        let keys: Vec<f64> = context.sources[0].values().iter().map(flushed).collect();
         let ordered = matches!(self, Self::All { .. });
         Budget::Ranked(Ranking { keys, candidates: width, picks: self.picks(width), ordered })
     }

@@ -82,10 +82,6 @@ impl Reduction {
         let (source, arithmetic) = (&context.sources[0], context.arithmetic);
         // A narrow result needs no more than a running sum in f32.
         let accumulator = if source.ty() == Type::F32 { arithmetic.reduction } else { Accumulator::default() };
-        // A kernel that takes no notice of the stride within a row adds up other elements.
-        if arithmetic.has_defect("packed-elements") {
-            return Budget::anything(context.result.len());
-        }
         let allowance = |(index, terms): (usize, &[f64])| {
             let errors = (index * count..(index + 1) * count).map(|term| context.budgets[0].at(term));
             let inherited = errors.fold(Allowance::default(), Allowance::plus);

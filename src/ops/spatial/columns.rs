@@ -3,7 +3,6 @@
 
 use anyhow::{Result, ensure};
 
-use super::misread;
 use super::sums::Sums;
 use super::window::{Axis, Direction, Window};
 use crate::ggml::functions::*;
@@ -214,7 +213,7 @@ impl Op for Unfold {
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let Columns { window, channels, .. } = self.columns;
-        misread::movement(sources, result.ty, move |images| {
+        super::movement(sources, result.ty, |images| {
             let unfold = |image| window.patches(Direction::Forward, image, 0..window.places());
             images.chunks_exact(window.pixels() * channels).map(unfold).collect::<Vec<_>>().concat()
         })

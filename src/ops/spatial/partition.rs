@@ -3,7 +3,6 @@
 
 use anyhow::{Result, ensure};
 
-use super::misread;
 use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
@@ -92,7 +91,7 @@ impl Op for Partition {
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (Self { image: [channels, width, height, _], side, joins }, elements) = (*self, result.elements());
-        misread::movement(sources, result.ty, move |source| {
+        super::movement(sources, result.ty, |source| {
             let mut moved = vec![0.0; elements];
             for pixel in 0..width * height {
                 let (x, y) = (pixel % width, pixel / width);

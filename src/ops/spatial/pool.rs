@@ -6,7 +6,6 @@
 
 use anyhow::{Result, ensure};
 
-use super::misread;
 use super::sums::Sums;
 use super::window::{Axis, Direction, Window};
 use crate::ggml::functions::*;
@@ -177,15 +176,11 @@ impl Op for Pool {
         if pool.statistic == Statistic::Maximum {
             return Reference::new(pool.maxima(&image), move |context| {
                 // Not bit for bit, since either of 0 and -0 is their maximum.
-                let equal = Budget::Each(vec![Allowance::default(); context.result.len()].into());
-                misread::excuse(context, &context.sources[0], equal, |seen| pool.maxima(seen))
+                Budget::Each(vec![Allowance::default(); context.result.len()].into())
             });
         }
         let means = pool.means(&image);
-        Reference::new(means.values.clone(), move |context| {
-            let budget = means.budget(context.arithmetic.functions.divide_error());
-            misread::excuse(context, &context.sources[0], budget, |seen| pool.means(seen).values)
-        })
+        Reference::new(means.values.clone(), move |context| means.budget(context.arithmetic.functions.divide_error()))
     }
 }
 
@@ -220,19 +215,6 @@ impl Op for PoolBack {
         let sums = Sums::new(result.elements(), |pixel, terms| {
             pool.over(pixel, |at| terms.extend((winners[at] == Some(pixel)).then_some(gradient[at])));
         });
-        Reference::new(sums.values.clone(), move |context| {
-            let budget = sums.budget(0.0);
-            if !context.arithmetic.has_defect("wrong-maximum") {
-                return budget;
-            }
-            // Each gradient goes to some other pixel of its window.
-            let gradient = context.sources[0].values();
-            let most =
-                Sums::new(context.result.len(), |pixel, terms| pool.over(pixel, |at| terms.push(gradient[at].abs())));
-            let rounding = most.budget(0.0);
-            let allowance =
-                |pixel| Allowance { loss: most.values[pixel] + rounding.at(pixel).reach(), ..budget.at(pixel) };
-            (0..context.result.len()).map(allowance).collect()
-        })
+        Reference::new(sums.values.clone(), move |_| sums.budget(0.0))
     }
 }

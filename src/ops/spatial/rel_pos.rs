@@ -5,7 +5,6 @@
 
 use anyhow::{Result, ensure};
 
-use super::misread;
 use super::sums::Sums;
 use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
@@ -84,7 +83,7 @@ impl Op for GetRelPos {
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let (channels, size) = (result.ne[0], self.size);
-        misread::movement(sources, result.ty, move |table| {
+        super::movement(sources, result.ty, |table| {
             let rows = (0..size).flat_map(|query| (0..size).map(move |key| query + size - 1 - key));
             rows.flat_map(|row| &table[row * channels..][..channels]).copied().collect()
         })

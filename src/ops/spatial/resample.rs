@@ -13,8 +13,6 @@ pub enum Filter {
     Cubic,
     /// A triangle that widens to the step when shrinking, normalised over the samples that exist.
     Antialiased,
-    /// A defect: the same without the triangle's last sample.
-    AntialiasedShort,
 }
 
 /// For each new sample, the old ones that it reads and their weights.
@@ -57,39 +55,53 @@ impl Resampler {
             && ((long / short).is_power_of_two() || (self.filter == Filter::Nearest && new > old))
     }
 
-    /// The taps if each coordinate is off by the share `error` of the numbers that it is computed from.
-    pub fn taps(&self, error: f64) -> Taps {
+    /// How far the filter reaches when it shrinks, in old steps.
+    pub fn radius(&self) -> f64 {
         let (old, new) = self.lengths();
-        let centre = if self.aligns_corners || self.filter == Filter::Nearest { 0.0 } else { 0.5 };
-        let radius = if self.filter == Filter::Nearest { 0.0 } else { (old as f64 / new as f64).max(1.0) };
-        let taps = |sample: usize| {
-            let scaled = (sample as f64 + centre) * old as f64 / new as f64;
-            self.taps_at(scaled - centre + error * (scaled + radius), radius)
-        };
-        (0..self.to).map(taps).collect()
+        if self.filter == Filter::Nearest { 0.0 } else { (old as f64 / new as f64).max(1.0) }
     }
 
-    fn taps_at(&self, x: f64, radius: f64) -> Vec<(usize, f64)> {
-        // Past an edge, the sample at the edge stands in.
-        let clamped = |sample: f64| (sample.max(0.0) as usize).min(self.from - 1);
+    /// Where the new samples lie, if each is off by the share `error` of the numbers that it is computed from.
+    pub fn coordinates(&self, error: f64) -> impl Iterator<Item = f64> {
+        let ((old, new), radius) = (self.lengths(), self.radius());
+        let centre = if self.aligns_corners || self.filter == Filter::Nearest { 0.0 } else { 0.5 };
+        (0..self.to).map(move |sample| {
+            let scaled = (sample as f64 + centre) * old as f64 / new as f64;
+            scaled - centre + error * (scaled + radius)
+        })
+    }
+
+    pub fn taps(&self, error: f64) -> Taps {
+        self.coordinates(error).map(|x| self.taps_at(x)).collect()
+    }
+
+    /// Past an edge, the sample at the edge stands in.
+    fn clamped(&self, sample: f64) -> usize {
+        (sample.max(0.0) as usize).min(self.from - 1)
+    }
+
+    /// The antialias filter around `x`, over the samples before `end`.
+    pub fn triangle(&self, x: f64, end: usize) -> Vec<(usize, f64)> {
+        let radius = self.radius();
+        let samples = self.clamped(x - radius)..end.min(self.from);
+        let weight = |sample: usize| (1.0 - (sample as f64 - x).abs() / radius).max(0.0);
+        let total = samples.clone().map(weight).sum::<f64>().max(f64::MIN_POSITIVE);
+        samples.map(|sample| (sample, weight(sample) / total)).collect()
+    }
+
+    fn taps_at(&self, x: f64) -> Vec<(usize, f64)> {
         let around = |offsets: &[f64], kernel: fn(f64) -> f64| {
             offsets
                 .iter()
                 .map(|offset| x.floor() + offset)
-                .map(|sample| (clamped(sample), kernel(sample - x)))
+                .map(|sample| (self.clamped(sample), kernel(sample - x)))
                 .collect()
         };
         match self.filter {
             Filter::Nearest => around(&[0.0], |_| 1.0),
             Filter::Linear => around(&[0.0, 1.0], |distance| 1.0 - distance.abs()),
             Filter::Cubic => around(&[-1.0, 0.0, 1.0, 2.0], cubic),
-            Filter::Antialiased | Filter::AntialiasedShort => {
-                let end = (x + radius) as usize + usize::from(self.filter == Filter::Antialiased);
-                let samples = clamped(x - radius)..end.min(self.from);
-                let weight = |sample: usize| (1.0 - (sample as f64 - x).abs() / radius).max(0.0);
-                let total = samples.clone().map(weight).sum::<f64>().max(f64::MIN_POSITIVE);
-                samples.map(|sample| (sample, weight(sample) / total)).collect()
-            }
+            Filter::Antialiased => self.triangle(x, (x + self.radius()) as usize + 1),
         }
     }
 }

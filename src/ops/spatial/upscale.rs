@@ -64,8 +64,11 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     graph.apply(Upscale { from, to, filter, aligns_corners }, &[source], Type::F32, to).map(drop)
 }
 
+/// The taps of an axis, for an error of its coordinates.
+type TapsOf<'a> = &'a dyn Fn(&Resampler, f64) -> Taps;
+
 #[derive(Clone, Copy)]
-struct Upscale {
+pub struct Upscale {
     from: Shape,
     to: Shape,
     filter: Filter,
@@ -88,10 +91,10 @@ impl Upscale {
     }
 
     /// How far each result moves from `exact` as the coordinates move within the relative error `doubt`.
-    fn drift(&self, source: &[f64], exact: &[f64], doubt: f64) -> Vec<f64> {
+    fn drift(&self, source: &[f64], exact: &[f64], doubt: f64, taps_of: TapsOf) -> Vec<f64> {
         let choices = self.resamplers().map(|resampler| {
             let errors: &[f64] = if resampler.is_certain() { &[0.0] } else { &[-doubt, 0.0, doubt] };
-            let mut choices: Vec<Taps> = errors.iter().map(|&error| resampler.taps(error)).collect();
+            let mut choices: Vec<Taps> = errors.iter().map(|&error| taps_of(&resampler, error)).collect();
             choices.dedup();
             choices
         });
@@ -110,9 +113,9 @@ impl Upscale {
     }
 
     /// The error of computing the weights and the weighted sums.
-    fn rounding(&self, source: &[f64], divide_error: f64) -> Vec<f64> {
+    fn rounding(&self, source: &[f64], divide_error: f64, taps_of: TapsOf) -> Vec<f64> {
         // A small weight is a difference of larger numbers, so it errs as much as the largest of its sample.
-        let mut envelopes = self.resamplers().map(|resampler| resampler.taps(0.0));
+        let mut envelopes = self.resamplers().map(|resampler| taps_of(&resampler, 0.0));
         for taps in envelopes.iter_mut().flatten() {
             let largest = taps.iter().fold(0.0, |largest: f64, (_, weight)| largest.max(weight.abs()));
             taps.iter_mut().for_each(|(_, weight)| *weight = largest);
@@ -128,14 +131,12 @@ impl Upscale {
         resample::apply(&errors, self.from, envelopes.each_ref())
     }
 
-    fn budget(&self, context: &Context) -> Budget {
+    pub fn budget(&self, context: &Context, taps_of: TapsOf) -> Budget {
         let (source, divide_error) = (context.sources[0].values(), context.arithmetic.functions.divide_error());
         // A coordinate is an index divided by a quotient of sizes, and shifted.
         let doubt = 2.0 * (divide_error + F32_ROUNDING);
-        let is_short = self.filter == Filter::Antialiased && context.arithmetic.has_defect("short-antialias-filter");
-        let actual = if is_short { Self { filter: Filter::AntialiasedShort, ..*self } } else { *self };
-        let errors =
-            actual.drift(&source, context.result, doubt).into_iter().zip(actual.rounding(&source, divide_error));
+        let drift = self.drift(&source, context.result, doubt, taps_of);
+        let errors = drift.into_iter().zip(self.rounding(&source, divide_error, taps_of));
         errors.map(|(drift, rounding)| Allowance::bound(drift + rounding)).collect()
     }
 }
@@ -179,6 +180,6 @@ impl Op for Upscale {
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
         let (upscale, taps) = (*self, self.resamplers().map(|resampler| resampler.taps(0.0)));
         let values = resample::apply(&sources[0].values(), self.from, taps.each_ref());
-        Reference::new(values, move |context| upscale.budget(context))
+        Reference::new(values, move |context| upscale.budget(context, &Resampler::taps))
     }
 }

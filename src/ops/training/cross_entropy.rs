@@ -138,6 +138,5 @@ impl Op for Gradient {
             let predicted = logits.chunks(width).flat_map(|logits| soft_max(&exact(logits), math));
             predicted.zip(labels.iter()).map(|(predicted, &label)| (predicted - label) * share).collect()
         })
-        .void_under("read-as-f32")
     }
 }

@@ -2,7 +2,8 @@
 
 use super::attention_kernels::AttentionKernel;
 use super::{BACKENDS, Trial, arithmetic, arithmetic_of, check_all, cross};
-use crate::cases::{Case, Finding, Variant};
+use crate::cases::known::Defect;
+use crate::cases::{Case, FaultyArithmetic, Finding, Variant};
 use crate::ggml::Device;
 use crate::numerics::judge::Verdict::{Fail, Range};
 use crate::numerics::precision::Arithmetic;
@@ -151,12 +152,12 @@ fn a_dominant_key_cannot_be_dropped() {
 }
 
 /// Each numerical finding, with the arithmetic by which it judges under the first variant that it concerns.
-fn weakened() -> Vec<(Finding, Arithmetic)> {
+fn weakened() -> Vec<(Finding, FaultyArithmetic)> {
     let (devices, variants) = (BACKENDS.map(Device::imagined), Variant::catalogue(None).unwrap());
     let weaken = |finding: Finding| {
         let mut arms = devices.iter().flat_map(|device| variants.iter().map(move |variant| (device, &variant.env)));
         let (device, environment) = arms.find(|(device, environment)| finding.concerns(device, environment))?;
-        let weaker = finding.weaken(&arithmetic_of(device, environment))?;
+        let weaker = finding.weaken(&arithmetic_of(device, environment).into())?;
         Some((finding, weaker))
     };
     Finding::catalogue(&[]).unwrap().into_iter().filter_map(weaken).collect()
@@ -174,17 +175,17 @@ fn known_findings_hide_no_fault_on_probes() {
         // The generic profile may round the weights of q6_K to f16, with or without a finding.
         let is_exact = |finding: &Finding| !(finding.name.starts_with("vulkan") && trial.case.id().contains("q6_K"));
         let suspects = findings.iter().filter(|(finding, _)| finding.selects(trial.case) && is_exact(finding));
-        suspects.flat_map(|(finding, weaker)| misses(trial, &finding.name, weaker, &faults)).collect()
+        suspects.flat_map(|(finding, weaker)| misses(trial, &finding.name, &weaker.arithmetic, &faults)).collect()
     });
 }
 
 /// A defect may destroy elements outright, but weaker arithmetic cannot.
 #[test]
 fn no_known_path_excuses_the_wrong_sign() {
-    let complaint = |(finding, weaker): &(Finding, Arithmetic)| {
+    let complaint = |(finding, weaker): &(Finding, FaultyArithmetic)| {
         Trial::with(&finding.example, 0, |trial| {
             let negated: Vec<f64> = trial.oracle.values().iter().map(|value| -value).collect();
-            trial.complaint(&finding.name, &trial.judge(weaker, &negated), &[Fail])
+            trial.complaint(&finding.name, &trial.judge(&weaker.arithmetic, &negated), &[Fail])
         })
     };
     let mut findings = weakened();
@@ -195,12 +196,16 @@ fn no_known_path_excuses_the_wrong_sign() {
 
 #[test]
 fn an_ignored_stride_excuses_only_the_rows_that_a_gap_has_moved() {
-    let packed_rows = Arithmetic { defects: vec!["packed-rows".to_owned()], ..arithmetic("CUDA") };
+    let packed_rows = FaultyArithmetic { defects: vec![Defect::PackedRows], arithmetic: arithmetic("CUDA") };
     check_all(&["CUMSUM(ne=[64,2,2,1],view=planes)".to_owned()], |trial| {
         let complaint = |(row, wanted): (usize, _)| {
             let mut got = trial.oracle.values().to_vec();
             got[64 * row] += 1.0;
-            trial.complaint(&format!("row {row}"), &trial.judge(&packed_rows, &got), &[wanted])
+            trial.complaint(
+                &format!("row {row}"),
+                &trial.judge_within(&packed_rows.budget(&trial.oracle), &got),
+                &[wanted],
+            )
         };
         [Fail, Fail, Range, Range].into_iter().enumerate().filter_map(complaint).collect()
     });

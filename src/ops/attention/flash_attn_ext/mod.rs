@@ -185,8 +185,7 @@ impl Attention {
                 q.read_rows(row, &mut values);
                 if queries[row].visible == 0.0 {
                     // A kernel may skip the keys, or add their mask to scores that are NaN.
-                    let overflows =
-                        values.iter().any(|x| x.is_nan()) || context.arithmetic.has_defect("blind-rows-are-nan");
+                    let overflows = values.iter().any(|x| x.is_nan());
                     return allowances.fill(Allowance { overflows, ..Allowance::default() });
                 }
                 let mut activations = Activations::new(key_type, &summary.keys, &values);
@@ -296,6 +295,6 @@ impl Op for Attention {
             }
             queries.extend(tile.queries);
         }
-        Reference::new(values, move |context| op.budget(context, &heads, &queries)).void_under("hidden-scores-overflow")
+        Reference::new(values, move |context| op.budget(context, &heads, &queries))
     }
 }
