@@ -1,5 +1,6 @@
 //! Cases, their ids, and the grids and flags that select them.
 
+pub mod capture;
 mod cost;
 mod exported;
 mod extent;
