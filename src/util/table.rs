@@ -71,9 +71,9 @@ impl<'a> Table<'a> {
     ) -> Result<Option<Self>> {
         let table = lines.take(SNIFFED_LINES).find_map(|line| {
             let suits = |&delimiter: &u8| {
-                let line = &line[..first_excess_cell(line, delimiter).unwrap_or(line.len())];
                 let alone = Self { text: line, lines_before: 0, delimiter };
-                alone.rows().next().is_some_and(|(_, cells)| is_first(&cells))
+                // A line that is too wide is taken, to be refused below.
+                first_excess_cell(line, delimiter).is_some() || alone.rows().next().is_some_and(|(_, cells)| is_first(&cells))
             };
             let delimiter = DELIMITERS.into_iter().find(suits)?;
             let (before, text) = text.split_at(line.as_ptr() as usize - text.as_ptr() as usize);
@@ -124,5 +124,7 @@ mod tests {
             let error = Table::headed(&text).err().unwrap().to_string();
             assert_eq!(error, format!("line {line}: the row has more cells than the limit of 16384"));
         }
+        let headless = format!("a;{}", most.replace(',', ";a"));
+        assert!(Table::starting_among(&headless, headless.lines(), |_| false).is_err());
     }
 }
