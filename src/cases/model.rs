@@ -1,6 +1,6 @@
 //! `--model FILE`: cases on a model's own weights. Their ids end in `tensor=NAME`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -20,6 +20,7 @@ const F32_REQUIRED: &str = "prec_acc=f32,prec_src=f32";
 const F32_IN_WORDS: &str = "F32 required";
 /// The largest activations of common language models are in the thousands.
 const OUTLIERS: &str = "amax=2000,dist=outliers";
+const NAMED_TENSORS: usize = 8;
 
 /// The tensor that a case names.
 #[derive(Clone)]
@@ -35,14 +36,14 @@ struct Source {
     layers: usize,
 }
 
-/// Where in its model a case stands.
+/// The tensor, layer and phase of a case.
 #[derive(Clone)]
 pub struct Place {
     /// The tensor's name without its layer, such as `attn_v`.
     pub stem: String,
     pub ty: &'static str,
     pub layer: Option<usize>,
-    /// How many layers the model has, if it is at hand.
+    /// How many layers the model has, if it is open.
     pub layers: Option<usize>,
     pub is_decode: bool,
     /// What sets the case apart from the plain one, such as `F32 required`.
@@ -138,7 +139,7 @@ impl Sources {
     pub fn open(path: &Path) -> Result<Self> {
         let model = Model::open(path)?;
         let mut stacks: HashMap<&str, HashSet<usize>> = HashMap::new();
-        for (stack, layer, _) in model.tensors.iter().filter_map(|tensor| split_at_layer(&tensor.name)) {
+        for (stack, layer, _) in model.names().filter_map(split_at_layer) {
             stacks.entry(stack).or_default().insert(layer);
         }
         let source = |tensor: &Tensor| {
@@ -148,34 +149,71 @@ impl Sources {
         Ok(Self { by_name: model.tensors.iter().map(source).collect(), model })
     }
 
-    /// Each use of each tensor, on one token and on `prefill` tokens.
-    pub fn cases(&self, suite: Suite, prefill: usize, wanted: Wanted) -> Result<Vec<Case>> {
-        let (mut cases, mut unused) = (Vec::new(), Vec::new());
-        for tensor in &self.model.tensors {
-            let uses = Use::of(tensor, &self.model);
-            unused.extend(uses.is_empty().then_some(tensor.name.as_str()));
-            for using in uses {
-                let conditions = [(Suite::Quick, ""), (Suite::Full, F32_REQUIRED), (Suite::Nightly, OUTLIERS)];
-                let applies = |from: Suite| from == Suite::Quick || (from <= suite && using.is_product());
-                for (_, condition) in conditions.into_iter().filter(|(from, _)| applies(*from)) {
-                    for (op, params) in [1, prefill].map(|tokens| using.case(tensor, &self.model, tokens)) {
-                        let id = format!("{op}({params},{condition},{TENSOR}={})", tensor.name);
-                        cases.extend(wanted(op).then(|| Case::parse(&id)).transpose()?);
-                    }
+    /// Each use of `tensor`, on one token and on `prefill` tokens.
+    fn cases_of(&self, tensor: &Tensor, suite: Suite, prefill: usize, wanted: Wanted) -> Result<Vec<Case>> {
+        let mut cases = Vec::new();
+        for using in Use::of(tensor, &self.model) {
+            let conditions = [(Suite::Quick, ""), (Suite::Full, F32_REQUIRED), (Suite::Nightly, OUTLIERS)];
+            let applies = |from: Suite| from == Suite::Quick || (from <= suite && using.is_product());
+            for (_, condition) in conditions.into_iter().filter(|(from, _)| applies(*from)) {
+                for (op, params) in [1, prefill].map(|tokens| using.case(tensor, &self.model, tokens)) {
+                    let id = format!("{op}({params},{condition},{TENSOR}={})", tensor.name);
+                    cases.extend(wanted(op).then(|| Case::parse(&id)).transpose()?);
                 }
             }
-        }
-        let (path, total) = (self.model.path.display(), self.model.tensors.len());
-        ensure!(unused.len() < total, "{path} has no weights that make a case: it holds {}", counted(total, "tensor"));
-        if !unused.is_empty() {
-            let examples = unused[..unused.len().min(3)].join(", ");
-            eprintln!("note: {} of the model's {total} tensors have no case, such as {examples}", unused.len());
         }
         Ok(cases)
     }
 
+    pub fn cases(&self, suite: Suite, prefill: usize, wanted: Wanted) -> Result<Vec<Case>> {
+        let Model { path, tensors, empty, .. } = &self.model;
+        let is_unused = |tensor: &&Tensor| Use::of(tensor, &self.model).is_empty();
+        let unused: Vec<_> = tensors.iter().filter(is_unused).map(|tensor| tensor.name.as_str()).collect();
+        let (path, total) = (path.display(), self.model.names().count());
+        ensure!(
+            unused.len() < tensors.len(),
+            "{path} has no weights that make a case: it holds {}",
+            counted(total, "tensor")
+        );
+        if !unused.is_empty() {
+            let examples = unused[..unused.len().min(3)].join(", ");
+            eprintln!("note: {} of the model's {total} tensors have no case, such as {examples}", unused.len());
+        }
+        if !empty.is_empty() {
+            eprintln!("note: skipped {} with a dimension of 0: {}", counted(empty.len(), "tensor"), empty.join(", "));
+        }
+        let cases = tensors.iter().map(|tensor| self.cases_of(tensor, suite, prefill, wanted));
+        Ok(cases.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+
+    /// A sentence for each unknown type, if `wanted` and `matches` would select a tensor of it. Warns of them too.
+    pub fn gaps(&self, suite: Suite, prefill: usize, wanted: Wanted, matches: impl Fn(&str) -> bool) -> Vec<String> {
+        let mut by_type: BTreeMap<u64, Vec<&str>> = BTreeMap::new();
+        for (tensor, id) in &self.model.unreadable {
+            let is_match = |case: &Case| matches(&case.params_text().replacen("=f16", &format!("={id}"), 1));
+            let is_selected = match Use::of(tensor, &self.model) {
+                [] => wanted("") && matches(&format!("{TENSOR}={}", tensor.name)),
+                _ => self.cases_of(tensor, suite, prefill, wanted).map_or(true, |cases| cases.iter().any(is_match)),
+            };
+            if is_selected {
+                by_type.entry(*id).or_default().push(&tensor.name);
+            }
+        }
+        let gap = |(id, names): (u64, Vec<&str>)| {
+            let start = format!("skipped {} of the unknown type {id}", counted(names.len(), "tensor"));
+            eprintln!("warning: {start}: {}", names.join(", "));
+            let more = if names.len() > NAMED_TENSORS { " and more" } else { "" };
+            format!("{start}: {}{more}", names[..names.len().min(NAMED_TENSORS)].join(", "))
+        };
+        by_type.into_iter().map(gap).collect()
+    }
+
     fn supply(&self, case: Case) -> Result<Case> {
         let Some(Weights { name, .. }) = &case.weights else { return Ok(case) };
+        if let Some((_, id)) = self.model.unreadable.iter().find(|(tensor, _)| tensor.name == *name) {
+            bail!("the tensor `{name}` of {} has the unknown type {id}", self.model.path.display());
+        }
+        ensure!(!self.model.empty.contains(name), "the tensor `{name}` of {} is empty", self.model.path.display());
         let alike = || self.model.tensors.iter().find(|tensor| tensor.name.eq_ignore_ascii_case(name));
         let source = self.by_name.get(name).or_else(|| self.by_name.get(&alike()?.name)).with_context(|| {
             let hint = suggestion(name, self.model.tensors.iter().map(|tensor| &tensor.name));

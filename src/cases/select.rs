@@ -89,14 +89,19 @@ impl Selection {
 
     pub fn selected(&self) -> Result<Selected> {
         let model = self.model.as_deref().map(Sources::open).transpose()?;
+        let mut skipped_tensors = Vec::new();
         let pool = |wanted: file::Wanted| match model.as_ref().filter(|_| self.cases.is_none()) {
             Some(model) => {
                 let prefill = self.prefill.unwrap_or(DEFAULT_PREFILL) as usize;
+                let pattern = ParamsPattern::new(self.params.as_deref().unwrap_or_default())?;
+                skipped_tensors = model.gaps(self.built_in_suite(), prefill, wanted, |params| pattern.is_match(params));
                 model.cases(self.built_in_suite(), prefill, wanted).map(Listed::from)
             }
             None => self.pool(wanted),
         };
-        self.select(self.cases.as_deref(), pool)?.with_weights(model.as_ref())
+        let mut selected = self.select(self.cases.as_deref(), pool)?;
+        selected.gaps.extend(skipped_tensors);
+        selected.with_weights(model.as_ref())
     }
 
     /// The same from a file of exported ops, whose numbers `inventory` explains.

@@ -34,8 +34,7 @@ impl Use {
         let is_among = |ends: &str| ends.split(' ').any(|end| last.ends_with(end));
         let is_vector = rows == 1 && matrices == 1;
         let is_head_tied = || {
-            model.hyperparameter("attention.causal") != Some(0)
-                && model.tensors.iter().all(|other| other.name != "output.weight")
+            model.hyperparameter("attention.causal") != Some(0) && model.names().all(|other| other != "output.weight")
         };
         match last {
             _ if batches > 1 => &[],

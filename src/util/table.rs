@@ -73,7 +73,8 @@ impl<'a> Table<'a> {
             let suits = |&delimiter: &u8| {
                 let alone = Self { text: line, lines_before: 0, delimiter };
                 // A line that is too wide is taken, to be refused below.
-                first_excess_cell(line, delimiter).is_some() || alone.rows().next().is_some_and(|(_, cells)| is_first(&cells))
+                first_excess_cell(line, delimiter).is_some()
+                    || alone.rows().next().is_some_and(|(_, cells)| is_first(&cells))
             };
             let delimiter = DELIMITERS.into_iter().find(suits)?;
             let (before, text) = text.split_at(line.as_ptr() as usize - text.as_ptr() as usize);

@@ -13,6 +13,9 @@ crate::tests![
     a_fault_is_named_by_tensor_and_can_be_repeated,
     what_a_gpu_declined_is_listed_with_f32_required_and_without,
     a_damaged_model_is_refused,
+    a_tensor_of_an_unknown_type_is_a_gap,
+    an_empty_tensor_is_only_named,
+    ollamas_mxfp4_runs,
 ];
 
 fn saved(bytes: &[u8]) -> TempDir {
@@ -85,4 +88,37 @@ fn what_a_gpu_declined_is_listed_with_f32_required_and_without() {
 fn a_damaged_model_is_refused() {
     let whole = gguf::file(&[], &gguf::small_model());
     run_in(&saved(&whole[..whole.len() / 2]), "").refuses(&["my model.gguf", "cut short", "tensor `blk.1."]);
+}
+
+fn a_tensor_of_an_unknown_type_is_a_gap() {
+    let mut tensors = gguf::small_model();
+    tensors.push(gguf::weights("output.weight", gguf::Q8_0, &[64, 40]));
+    (tensors[5].ty, tensors[10].ty) = (999, 999);
+    let folder = saved(&gguf::file(&[], &tensors));
+    let gap = "skipped 2 tensors of the unknown type 999: blk.1.attn_v.weight, output.weight";
+    for (flags, code) in [("", 2), ("--output markdown", 2), ("--partial", 0)] {
+        let out = run_in(&folder, flags).exits(code).out;
+        assert!(out.contains("unknown type 999") && out.contains("attn_v, f16, layers 0, 2: pass"), "{out}");
+        assert!(!out.contains("token_embd as output"), "{out}");
+    }
+    assert!(run_in(&folder, "--output json").exits(2).out.contains(gap));
+    for (flags, code) in [("-p attn_v", 2), ("-p ,n=1,", 2), ("-p blk.0", 0), ("-p type_a=f16", 0), ("-o GET_ROWS", 0)]
+    {
+        run_in(&folder, &format!("--suite quick {flags}")).exits(code);
+    }
+    run_in(&folder, "-o MUL_MAT(tensor=output.weight)").refuses(&["`output.weight`", "unknown type 999"]);
+}
+
+fn an_empty_tensor_is_only_named() {
+    let tensors = [gguf::weights("blk.0.ffn_up.weight", gguf::F16, &[64, 0]), gguf::small_model().remove(0)];
+    let err = run_in(&saved(&gguf::file(&[], &tensors)), "").exits(0).err;
+    assert!(err.contains("1 tensor with a dimension of 0: blk.0.ffn_up.weight"), "{err}");
+}
+
+fn ollamas_mxfp4_runs() {
+    let block = |index: u8| [120].into_iter().chain((0..16).map(move |byte| index.wrapping_mul(37) ^ (byte * 13)));
+    let (name, bytes) = ("blk.0.ffn_up_exps.weight".to_owned(), (0..2 * 16 * 4).flat_map(block).collect());
+    let file = gguf::file(&[], &[gguf::Weights { name, ty: 4, shape: vec![64, 16, 4], bytes }]);
+    let out = run_in(&saved(&file), "").exits(0).out;
+    assert!(out.contains("ffn_up_exps, mxfp4, ") && out.contains(": pass"), "{out}");
 }

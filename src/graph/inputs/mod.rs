@@ -107,7 +107,7 @@ impl Inputs {
         let mut tensors = vec![Vec::new(); graph.nodes.len()];
         for (ordinal, (node, input)) in (0u64..).zip(graph.inputs()) {
             if let Some((_, tensor)) = graph.stored.as_ref().filter(|(stored, _)| *stored == node) {
-                tensors[node] = tensor.bytes().to_vec();
+                tensors[node] = tensor.bytes().into_owned();
                 continue;
             }
             let key = Sha256::new().chain_update(case_key).chain_update(ordinal.to_le_bytes()).finalize().into();

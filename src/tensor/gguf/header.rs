@@ -15,10 +15,14 @@ const MAX_NAME_BYTES: u64 = 1 << 10;
 /// In one array. The largest vocabularies have some hundred thousand.
 const MAX_STRINGS: u64 = 1 << 24;
 const DEFAULT_ALIGNMENT: u64 = 32;
+/// Ollama's first gpt-oss files hold MXFP4 under this id, which ggml retired before GGUF existed.
+const OLLAMA_MXFP4: u64 = 4;
 
 pub struct Header {
     pub numbers: HashMap<String, u64>,
     pub tensors: Vec<Entry>,
+    /// The names of the tensors that have a dimension of 0.
+    pub empty: Vec<String>,
 }
 
 pub struct Entry {
@@ -26,11 +30,20 @@ pub struct Entry {
     pub layout: Layout,
     /// In the file.
     pub span: Range<usize>,
+    pub storage: Storage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Storage {
+    Ggml,
+    OllamaMxfp4,
+    /// A fork's type or a newer one, by its id. Its size is unknown, so the span is empty, and the layout is that of f16.
+    UnknownType(u64),
 }
 
 /// The types of metadata.
 enum Kind {
-    /// Of so many bytes. Flags are too.
+    /// With its size in bytes. A boolean counts as one.
     Integer(u64),
     Real(u64),
     String,
@@ -113,23 +126,27 @@ impl<'a> Reader<'a> {
         Ok(None)
     }
 
-    fn layout(&mut self) -> Result<Layout> {
+    /// `None` for an empty tensor.
+    fn layout(&mut self) -> Result<Option<(Layout, Storage)>> {
         let (axes, mut shape) = (self.integer(4)?, [1; 4]);
         ensure!(axes <= 4, "it claims {axes} axes, and ggml has 4");
         for size in &mut shape[..axes as usize] {
             *size = self.integer(8)?.try_into()?;
         }
         let id = self.integer(4)?;
-        let ty = Type::all().find(|ty| i64::from(ty.ggml_id()) == id as i64);
-        Layout::contiguous(
-            ty.with_context(|| format!("type {id} is unknown, unless it is a fork's or a newer one"))?,
-            shape,
-        )
+        let find = |id: u64| Type::all().find(|ty| i64::from(ty.ggml_id()) == id as i64);
+        let (ty, storage) = match (id, find(id)) {
+            _ if shape.contains(&0) => return Ok(None),
+            (_, Some(ty)) => (ty, Storage::Ggml),
+            (OLLAMA_MXFP4, None) => ("mxfp4".parse()?, Storage::OllamaMxfp4),
+            (_, None) => (Type::F16, Storage::UnknownType(id)),
+        };
+        Ok(Some((Layout::contiguous(ty, shape)?, storage)))
     }
 
     fn version(&mut self) -> Result<()> {
         if !self.file.starts_with(b"GGUF") {
-            bail!("it is not a GGUF file: {}", what_it_is(self.file));
+            bail!("it is not a GGUF file: {}", likely_content(self.file));
         }
         self.position = 4;
         match self.integer(4).context("it is cut short")? as u32 {
@@ -157,20 +174,26 @@ impl<'a> Reader<'a> {
         let alignment = numbers.get("general.alignment").copied().unwrap_or(DEFAULT_ALIGNMENT);
         ensure!(alignment.is_power_of_two(), "its alignment is {alignment}, which is no power of two");
         let data = (self.position as u64).next_multiple_of(alignment);
-        let locate = |((layout, offset), name): ((Layout, u64), String)| {
+        let (mut tensors, mut empty, size) = (Vec::new(), Vec::new(), self.file.len());
+        for ((layout, offset), name) in listed {
+            let Some((layout, storage)) = layout else {
+                empty.push(name);
+                continue;
+            };
+            let bytes = if let Storage::UnknownType(_) = storage { 0 } else { layout.end() };
             let start = data.saturating_add(offset);
-            let (end, size) = (start.saturating_add(layout.end() as u64), self.file.len());
+            let end = start.saturating_add(bytes as u64);
+            ensure!(start < size as u64, "tensor `{name}` starts at byte {start}, but the file has only {size}");
             ensure!(end <= size as u64, "tensor `{name}` ends at byte {end}, but the file has only {size}");
             ensure!(offset.is_multiple_of(alignment), "tensor `{name}` does not start at a multiple of {alignment}");
-            Ok(Entry { name, layout, span: start as usize..end as usize })
-        };
-        let tensors = listed.into_iter().map(locate).collect::<Result<Vec<_>>>()?;
-        check_apart(&tensors)?;
-        Ok(Header { numbers, tensors })
+            tensors.push(Entry { name, layout, span: start as usize..end as usize, storage });
+        }
+        check_no_overlap(&tensors)?;
+        Ok(Header { numbers, tensors, empty })
     }
 }
 
-fn check_apart(tensors: &[Entry]) -> Result<()> {
+fn check_no_overlap(tensors: &[Entry]) -> Result<()> {
     let mut in_order: Vec<&Entry> = tensors.iter().collect();
     in_order.sort_by_key(|tensor| tensor.span.start);
     match in_order.windows(2).find(|pair| pair[0].span.end > pair[1].span.start) {
@@ -180,7 +203,7 @@ fn check_apart(tensors: &[Entry]) -> Result<()> {
 }
 
 /// What people get in place of a model.
-fn what_it_is(file: &[u8]) -> &'static str {
+fn likely_content(file: &[u8]) -> &'static str {
     match file {
         [] => "it is empty",
         _ if file.starts_with(b"version https://git-lfs") => "it is a Git LFS pointer, so run `git lfs pull`",

@@ -4,6 +4,7 @@ mod header;
 #[cfg(test)]
 pub mod tests;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -15,13 +16,17 @@ use regex::Regex;
 use crate::tensor::Layout;
 use crate::util::platform;
 use crate::util::platform::FileMap;
-use header::Header;
+use header::{Header, Storage};
 
 pub struct Model {
     /// As the user named it.
     pub path: PathBuf,
     /// In the order of the files.
     pub tensors: Vec<Tensor>,
+    /// Those of unknown types, each with the type's id. They have no bytes, and the layout that they would have in f16.
+    pub unreadable: Vec<(Tensor, u64)>,
+    /// The names of those that have a dimension of 0.
+    pub empty: Vec<String>,
     /// The metadata that is one whole number or flag, by key.
     numbers: HashMap<String, u64>,
 }
@@ -33,12 +38,25 @@ pub struct Tensor {
     pub layout: Layout,
     file: Arc<FileMap>,
     span: Range<usize>,
+    storage: Storage,
 }
 
 impl Tensor {
-    pub fn bytes(&self) -> &[u8] {
-        &self.file[self.span.clone()]
+    /// As ggml holds them.
+    pub fn bytes(&self) -> Cow<'_, [u8]> {
+        let stored = &self.file[self.span.clone()];
+        if self.storage == Storage::OllamaMxfp4 {
+            stored.as_chunks().0.iter().flat_map(from_ollama_mxfp4).collect()
+        } else {
+            stored.into()
+        }
     }
+}
+
+/// A block is a scale and 32 codes of 4 bits. Ollama pairs neighbours in a byte, and ggml codes that lie 16 apart.
+fn from_ollama_mxfp4([scale, codes @ ..]: &[u8; 17]) -> [u8; 17] {
+    let code = |index: usize| (codes[index / 2] >> (index % 2 * 4)) & 0xf;
+    std::array::from_fn(|byte| byte.checked_sub(1).map_or(*scale, |index| code(index) | code(index + 16) << 4))
 }
 
 /// One file of a model.
@@ -86,22 +104,41 @@ impl Model {
             Some(count) if count > 1 => Part::open_all(path, count)?,
             _ => vec![named],
         };
-        let held: usize = parts.iter().map(|part| part.header.tensors.len()).sum();
+        let held: usize = parts.iter().map(|part| part.header.tensors.len() + part.header.empty.len()).sum();
         let stated = parts[0].number("split.tensors.count").unwrap_or(held as u64);
         ensure!(stated == held as u64, "{}: the model has {stated} tensors, but its parts hold {held}", path.display());
 
         let numbers = std::mem::take(&mut parts[0].header.numbers);
+        let empty = parts.iter_mut().flat_map(|part| std::mem::take(&mut part.header.empty)).collect();
         let tensors = parts.into_iter().flat_map(|Part { file, header }| {
-            let mapped = move |header::Entry { name, layout, span }| Tensor { name, layout, file: file.clone(), span };
+            let mapped = move |header::Entry { name, layout, span, storage }| Tensor {
+                name,
+                layout,
+                file: file.clone(),
+                span,
+                storage,
+            };
             header.tensors.into_iter().map(mapped)
         });
-        let model = Self { path: path.to_owned(), tensors: tensors.collect(), numbers };
-        let mut names: Vec<&str> = model.tensors.iter().map(|tensor| tensor.name.as_str()).collect();
+        let mut model = Self { path: path.to_owned(), tensors: Vec::new(), unreadable: Vec::new(), empty, numbers };
+        for tensor in tensors {
+            match tensor.storage {
+                Storage::UnknownType(id) => model.unreadable.push((tensor, id)),
+                Storage::Ggml | Storage::OllamaMxfp4 => model.tensors.push(tensor),
+            }
+        }
+        let mut names: Vec<&str> = model.names().collect();
         names.sort_unstable();
         if let Some([name, _]) = names.windows(2).find(|pair| pair[0] == pair[1]) {
             anyhow::bail!("{}: it is damaged: two tensors are named `{name}`", path.display());
         }
         Ok(model)
+    }
+
+    /// Of all tensors, the unreadable and the empty ones too.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let tensors = self.tensors.iter().chain(self.unreadable.iter().map(|(tensor, _)| tensor));
+        tensors.map(|tensor| &tensor.name).chain(&self.empty).map(String::as_str)
     }
 
     /// A number of the architecture, whose key is `llama.expert_used_count` or the like.

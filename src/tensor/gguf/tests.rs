@@ -4,7 +4,7 @@ pub mod fixture;
 use anyhow::Result;
 use proptest::prelude::*;
 
-use super::{Header, Model};
+use super::{Header, Model, Storage};
 use crate::testing::{assert_refused, damaged, seeded};
 use fixture::{F16, F32, Q8_0, Weights, file, small_model, weights};
 
@@ -19,7 +19,7 @@ fn open(files: &[(&str, Vec<u8>)]) -> Result<Model> {
 fn assert_holds(model: &Model, written: &[Weights]) {
     assert_eq!(model.tensors.len(), written.len());
     for (tensor, written) in model.tensors.iter().zip(written) {
-        assert_eq!((&tensor.name, tensor.bytes()), (&written.name, &written.bytes[..]));
+        assert_eq!((&tensor.name, &*tensor.bytes()), (&written.name, &written.bytes[..]));
         assert_eq!(tensor.layout.ty.ggml_id() as u32, written.ty);
         assert!(written.shape.iter().zip(tensor.layout.ne).all(|(written, size)| *written == size as u64));
     }
@@ -58,13 +58,36 @@ fn a_damaged_file_is_refused_with_the_cause() {
         (whole[..60].to_vec(), "cut short: key `tokenizer.ggml.tokens`"),
         (whole[..whole.len() - 1].to_vec(), "cut short: tensor `blk.2.ffn_up_exps.weight` ends at byte"),
         (file(&[("general.alignment", 0)], &[]), "no power of two"),
-        (file(&[], &[Weights { ty: 999, ..tensor.clone() }]), "tensor `w`: type 999 is unknown"),
+        (file(&[], &[Weights { ty: 999, bytes: Vec::new(), ..tensor.clone() }]), "tensor `w` starts at byte"),
         (file(&[], &[Weights { bytes: vec![0; 32], ..tensor.clone() }, weights("v", F32, &[64])]), "overlap"),
         (shaped(&[1 << 32, 1 << 32]), "more than 2^40 elements"),
         (shaped(&[33]), "multiple of 32"),
         (shaped(&[32, 1, 1, 1, 1]), "5 axes"),
     ] {
         assert_refused(open(&[("m.gguf", bytes)]), cause);
+    }
+}
+
+#[test]
+fn tensors_of_unknown_types_and_empty_ones_are_skipped() {
+    let mut tensors = small_model();
+    tensors[2].ty = 999;
+    tensors[9] = weights("empty", Q8_0, &[32, 0]);
+    let files = [("m-00001-of-00002.gguf", part(1, &tensors[..4])), ("m-00002-of-00002.gguf", part(2, &tensors[4..]))];
+    let model = open(&files).unwrap();
+    let unreadable: Vec<_> = model.unreadable.iter().map(|(tensor, id)| (tensor.name.as_str(), *id)).collect();
+    assert_eq!((unreadable, &model.empty), (vec![("blk.0.attn_v.weight", 999)], &vec!["empty".to_owned()]));
+    assert_holds(&model, &[&tensors[..2], &tensors[3..9]].concat());
+}
+
+#[test]
+fn ollamas_mxfp4_is_read_in_ggmls_order() {
+    // The codes count up from 0 to 15, then down again.
+    let ollama = [127, 0x10, 0x32, 0x54, 0x76, 0x98, 0xba, 0xdc, 0xfe, 0xef, 0xcd, 0xab, 0x89, 0x67, 0x45, 0x23, 0x01];
+    let ggml = [127, 0xf0, 0xe1, 0xd2, 0xc3, 0xb4, 0xa5, 0x96, 0x87, 0x78, 0x69, 0x5a, 0x4b, 0x3c, 0x2d, 0x1e, 0x0f];
+    let tensor = |ty, block: [u8; 17]| Weights { name: "w".into(), ty, shape: vec![32, 2], bytes: block.repeat(2) };
+    for stored in [tensor(4, ollama), tensor(39, ggml)] {
+        assert_holds(&open(&[("m.gguf", file(&[], &[stored]))]).unwrap(), &[tensor(39, ggml)]);
     }
 }
 
@@ -97,7 +120,8 @@ proptest! {
         bytes in damaged(file(&[("general.alignment", 32)], &[weights("a", F16, &[2, 8]), weights("b", Q8_0, &[32])])),
     ) {
         for tensor in Header::parse(&bytes).map(|header| header.tensors).unwrap_or_default() {
-            prop_assert_eq!(bytes.get(tensor.span).map(<[u8]>::len), Some(tensor.layout.end()));
+            let size = if let Storage::UnknownType(_) = tensor.storage { 0 } else { tensor.layout.end() };
+            prop_assert_eq!(bytes.get(tensor.span).map(<[u8]>::len), Some(size));
         }
     }
 }
