@@ -35,6 +35,12 @@ def pair_rotary_rows(matrix: Weights, heads: int) -> Weights:
     return matrix[rows.transpose(0, 2, 1).ravel()]
 
 
+def overflow_layer(weights: dict[str, Weights], layer: int) -> None:
+    """Leaves the model's function as it is, but makes the input of one ffn_down too large for f16."""
+    for name, factor in [("post_attention_layernorm", 256), ("mlp.gate_proj", 1 / 256), ("mlp.down_proj", 1 / 256)]:
+        weights[f"model.layers.{layer}.{name}.weight"] *= factor
+
+
 def add_shape(writer: gguf.GGUFWriter, config: Json) -> None:
     writer.add_name(REPOSITORY.split("/")[1])
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
@@ -85,6 +91,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
     parser.add_argument("--noise", type=float, default=0.0, help="damage each matrix by this share of its deviation")
+    parser.add_argument("--overflow", type=int, metavar="LAYER", help="scale this layer's activations beyond f16")
     arguments = parser.parse_args()
 
     folder = Path(snapshot_download(REPOSITORY, allow_patterns=FILES))
@@ -92,7 +99,10 @@ def main() -> None:
     writer = gguf.GGUFWriter(arguments.output, "llama")
     add_shape(writer, config)
     add_tokenizer(writer, config, json.loads((folder / "tokenizer.json").read_bytes()))
-    add_tensors(writer, config, read_weights(folder / "model.safetensors"), arguments.noise)
+    weights = read_weights(folder / "model.safetensors")
+    if arguments.overflow is not None:
+        overflow_layer(weights, arguments.overflow)
+    add_tensors(writer, config, weights, arguments.noise)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
