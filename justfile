@@ -22,9 +22,14 @@ test-models:
 models *plans="builds damaged ollama":
     scripts/models/check {{ plans }}
 
+# Audit real programs: overflow, stock, whisper or speed, as scripts/models/audit describes. Needs micromamba
+audit *runs="overflow":
+    scripts/models/audit {{ runs }}
+
 # Check the formatting, the lints and the slim build
 lint:
     cargo fmt --check
+    rustfmt --check --edition 2024 src/backends/program/preload/lib.rs
     cargo clippy --locked --all-targets -- -D warnings
     cargo clippy --locked --all-targets --no-default-features -- -D warnings
     test -x target/lint/bin/pip || python3 -m venv target/lint

@@ -5,6 +5,7 @@
 pub mod cuda;
 pub mod ggml;
 pub mod planted;
+pub mod program;
 
 use std::fmt;
 

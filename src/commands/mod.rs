@@ -1,6 +1,7 @@
 //! The command line.
 
 mod arms;
+mod audit;
 mod compare;
 mod compare_models;
 mod completions;
@@ -62,6 +63,8 @@ enum Command {
     Test(Options),
     /// Ask which cases the backend accepts, without running them
     Support(Options),
+    /// Run a program that uses ggml, and name the first node that goes wrong in it
+    Audit(audit::Options),
     /// Judge cases, then time them, alone or against a baseline
     Perf(perf::Options),
     /// Say whether builds give the same results, what differs, and why
@@ -170,6 +173,7 @@ fn execute(cli: Cli) -> Result<u8> {
         Command::Support(options) => (Mode::Support, options),
         Command::Perf(options) if options.has_arms() => return perf::compare_arms(options),
         Command::Perf(options) => (Mode::Perf, options.alone()),
+        Command::Audit(options) => return audit::run(&options),
         Command::Compare(options) => return compare::run(options),
         Command::Inspect(options) => return inspect::run(options),
         Command::Grad(options) => (Mode::Grad, options),

@@ -88,6 +88,7 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     let mut progress = Progress::new(cases.len())?;
     let mut report = Report::new(mode, &mut plan, destination, progress.bar.clone())?;
     report.summary.model = ModelSummary::survey(&cases, |case| runner.support(case))?;
+    report.summary.model.file.clone_from(&options.selection.model);
     if let Some(path) = &options.reporting.output_file {
         report.keep_journal(path, &inputs.paths(), options.resume, &mut cases)?;
     }

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
 use super::{ByTensor, Row};
 use crate::cases::{Case, Place};
 use crate::numerics::judge::Verdict;
-use crate::util::escape;
+use crate::util::{escape, redact};
 
 #[derive(Default)]
 struct DeviceTensors {
@@ -25,12 +26,14 @@ pub struct ModelSummary {
     /// By case id. Other ids describe their place themselves, but for the number of layers.
     places: HashMap<String, Place>,
     devices: BTreeMap<String, DeviceTensors>,
+    /// Saved results do not tell it.
+    pub file: Option<PathBuf>,
 }
 
 impl ModelSummary {
     pub fn new(cases: &[Case]) -> Self {
         let places = cases.iter().filter_map(|case| Some((case.id().to_owned(), case.place()?))).collect();
-        Self { places, devices: BTreeMap::new() }
+        Self { places, ..Self::default() }
     }
 
     /// Asks whether the devices would take each of the model's products with F32 required, which not every suite runs.
@@ -111,6 +114,15 @@ impl fmt::Display for ModelSummary {
             tensors.iter().try_for_each(|line| writeln!(f, "  {}", escape::line(line)))?;
             self.declined(device).iter().try_for_each(|line| writeln!(f, "{}", escape::line(line)))?;
         }
-        Ok(())
+        if self.devices.is_empty() {
+            return Ok(());
+        }
+        let model =
+            self.file.as_ref().map_or("MODEL.gguf".to_owned(), |file| redact::command_word(&file.to_string_lossy()));
+        writeln!(
+            f,
+            "\nNot checked: the model's own activations, which may overflow, and attention, ROPE, the norms and fused \
+             kernels. For those:\n  ggml-conform audit -- llama-completion -m {model} -p 'The capital of France is' -n 8 -no-cnv"
+        )
     }
 }

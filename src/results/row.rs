@@ -118,11 +118,15 @@ pub struct Row {
 
 impl Row {
     pub fn new(case: &Case, device: &Device, variant: &str, profile: &str) -> Self {
+        Self::of_op(case.op(), case.params_text(), device, variant, profile)
+    }
+
+    pub fn of_op(op: &str, params: &str, device: &Device, variant: &str, profile: &str) -> Self {
         Self {
             device: device.name.clone(),
             backend: device.backend.clone(),
-            op: case.op().to_owned(),
-            params: case.params_text().to_owned(),
+            op: op.to_owned(),
+            params: params.to_owned(),
             variant: variant.to_owned(),
             effect: Effect::Unverified,
             profile: profile.to_owned(),

@@ -1,5 +1,6 @@
 //! The `ggml-conform` command, as people use it.
 
+mod audit;
 mod builds;
 mod calls;
 mod command;
@@ -53,6 +54,7 @@ fn main() -> ExitCode {
         (results::privacy::TESTS, shared),
         (results::page::TESTS, results::has_browser()),
         (models::TESTS, true),
+        (audit::TESTS, shared && cfg!(target_os = "linux")),
         (builds::TESTS, shared),
         (planted::TESTS, shared),
         (compare::TESTS, shared),

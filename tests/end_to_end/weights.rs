@@ -39,6 +39,7 @@ fn a_model_is_reported_by_tensor() {
     for (mode, expected) in [("test", expected), ("--output markdown", expected), ("support", &supported)] {
         let out = run_in(&folder, mode).exits(0).out;
         assert!(out.contains(expected), "{out}");
+        assert!(out.contains("ggml-conform audit -- llama-completion -m 'my model.gguf' -p "), "{out}");
     }
 }
 
