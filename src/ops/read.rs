@@ -17,8 +17,8 @@ pub fn read(node: &RawNode) -> Result<Box<dyn Op>> {
 
     let op = reader(node)?;
     // Older builds leave a slot at zero where newer ones write its default.
-    let slots = node.op_params.0.into_iter().zip(op.op_params().0).enumerate().skip(op.is_unary_or_glu().into());
-    for (slot, (given, _)) in slots.filter(|(_, (given, known))| *given != 0 && given != known).take(1) {
+    let mut slots = node.op_params.0.into_iter().zip(op.op_params().0).enumerate().skip(op.is_unary_or_glu().into());
+    if let Some((slot, (given, _))) = slots.find(|(_, (given, known))| *given != 0 && given != known) {
         bail!("op_params[{slot}] is {given}, which has no meaning that we know");
     }
     Ok(op)
