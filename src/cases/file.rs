@@ -54,7 +54,7 @@ pub fn cases(path: &Path, suite: Suite, wanted: Wanted, verbose: bool) -> Result
         Case::read(&entry.id).map_err(|error| Skipped::new(entry.line, op, &entry.id, &error))
     };
     let results = distinct.par_iter().map(read).collect();
-    // A list is somebody's choice, and a typo must not shrink it.
+    // A list is written by hand, so an entry that is not understood is a typo.
     settle(path, results, kind == Kind::List, wanted, verbose)
 }
 

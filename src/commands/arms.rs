@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::given::Given;
+use super::typed_flags::TypedFlags;
 use crate::cases::{Selection, Setup};
 use crate::commands::compare::{ArmSource, PlanFile};
 use crate::runner::{Build, Settings};
@@ -13,7 +13,7 @@ use crate::runner::{Build, Settings};
 pub struct Arms {
     // It must come first, in the options of a command too: parsing the other fields removes their values.
     #[command(flatten)]
-    pub given: Given,
+    pub typed: TypedFlags,
 
     /// The arms in TOML, each with its build, device, variables and library overrides
     #[arg(value_name = "PLAN", conflicts_with_all = ["library", "devices", "variants"])]
@@ -46,7 +46,7 @@ impl Arms {
         selection: &mut Selection,
     ) -> Result<(PlanFile, Vec<ArmSource>)> {
         let Some(path) = &self.plan else { return Ok((PlanFile::default(), self.of_flags(results, settings)?)) };
-        ensure!(!self.given.has("ggml"), "a plan names its builds itself; give either a plan or --ggml");
+        ensure!(!self.typed.has("ggml"), "a plan names its builds itself; give either a plan or --ggml");
         let (plan, sources) = PlanFile::read(path)?;
         if selection.ops.is_empty() {
             selection.ops.clone_from(&plan.ops);
@@ -56,8 +56,8 @@ impl Arms {
         selection.model = selection.model.take().or(plan.model.clone());
         selection.prefill = selection.prefill.or(plan.prefill);
         selection.suite = selection.suite.or(plan.suite);
-        settings.seed = plan.seed.filter(|_| !self.given.has("seed")).unwrap_or(settings.seed);
-        settings.threads = plan.threads.filter(|_| !self.given.has("threads")).unwrap_or(settings.threads);
+        settings.seed = plan.seed.filter(|_| !self.typed.has("seed")).unwrap_or(settings.seed);
+        settings.threads = plan.threads.filter(|_| !self.typed.has("threads")).unwrap_or(settings.threads);
         settings.trace |= plan.trace;
         Ok((plan, sources))
     }
@@ -70,7 +70,7 @@ impl Arms {
 
     fn of_flags(&self, results: &[PathBuf], settings: &Settings) -> Result<Vec<ArmSource>> {
         let mut origins: Vec<Origin> = results.iter().map(|path| Origin::Recorded(path)).collect();
-        if self.given.has("ggml") {
+        if self.typed.has("ggml") {
             origins.extend(settings.ggml.iter().map(|Build(folder)| Origin::Build(folder.as_deref())));
         } else if results.len() < 2 {
             origins.push(Origin::Build(settings.build()));

@@ -8,7 +8,6 @@ mod completions;
 mod coverage;
 mod explain;
 mod fuzz;
-mod given;
 mod harness;
 mod inputs;
 mod inspect;
@@ -18,6 +17,7 @@ mod printer;
 mod report;
 mod run;
 mod selftest;
+mod typed_flags;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;

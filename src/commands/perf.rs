@@ -7,7 +7,7 @@ use super::arms::Arms;
 use super::exit_status;
 use super::printer::Printer;
 use crate::commands::compare::timing::Timings;
-use crate::results::page::Layout;
+use crate::results::page::PageFormat;
 use crate::runner;
 
 /// Workers are told to let idle threads sleep, which would add the time to wake them to every op.
@@ -53,13 +53,13 @@ impl Options {
 pub fn compare_arms(Options { arms, rounds, mut run, .. }: Options) -> Result<u8> {
     let format =
         run.reporting.format().to_possible_value().map(|format| format.get_name().to_owned()).unwrap_or_default();
-    let layout = Layout::from_str(&format, true)
+    let layout = PageFormat::from_str(&format, true)
         .map_err(|_| anyhow!("the times of several arms come as console, csv, markdown or json, not as {format}"))?;
     let is_plain = run.shard.is_none() && !run.resume && run.reporting.baseline.is_empty();
     ensure!(is_plain, "--shard, --resume and --baseline are for one build, and not for several arms");
     let (_, mut sources) = arms.resolve(&[], &mut run.settings, &mut run.selection)?;
     // A plan's `trace` is meant for `compare`, and would slow every launch.
-    run.settings.trace = arms.given.has("trace");
+    run.settings.trace = arms.typed.has("trace");
     sources.iter_mut().for_each(|source| let_threads_spin(&mut source.setup));
     let cases = run.selected()?;
     let inputs = run.inputs().and(arms.files(&sources));

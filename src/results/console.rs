@@ -117,8 +117,9 @@ impl Writer for Console<'_> {
             row.fails_run(self.plan.strict) || (shows_all && row.fails_alone(true))
         };
         let finding = |row: &Row| Some((row.device.clone(), row.known.clone()?));
-        let is_news = |row: &Row| row.is_fault() && finding(row).is_none_or(|it| !self.shown.contains(&it));
-        let listed = rows.iter().filter(|row| !needs_details(row) && (self.lists_all || is_news(row)));
+        let is_first_of_its_kind =
+            |row: &Row| row.is_fault() && finding(row).is_none_or(|it| !self.shown.contains(&it));
+        let listed = rows.iter().filter(|row| !needs_details(row) && (self.lists_all || is_first_of_its_kind(row)));
         let groups = alike(listed, |row| self.outcome(row));
         let mut text = String::new();
         if let Some((_, first)) = groups.first() {

@@ -36,7 +36,7 @@ pub use plan::{Plan, Subject};
 pub use row::{Effect, Row, Timing, Untested};
 pub use saved::Saved;
 pub use sink::{OutputFile, Sink, Stdout, log, open_locked, refuse_overwriting};
-pub use summary::{Outcome, Summary};
+pub use summary::{Conclusion, Summary};
 pub use table::Table;
 pub use tensors::ByTensor;
 pub use untested::UntestedCases;

@@ -14,7 +14,7 @@ use crate::util::{escape, redact};
 #[derive(Default)]
 struct DeviceTensors {
     is_cpu: bool,
-    /// A tensor without a remark may only have been asked about.
+    /// If not, as under `support`, a tensor without a remark is supported and did not pass.
     has_run: bool,
     verdicts: ByTensor,
     /// Without F32 required, and with it. What was never asked is missing.

@@ -5,7 +5,7 @@ use crate::util::{escape, redact};
 
 /// How a comparison, or what `inspect` found, is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
-pub enum Layout {
+pub enum PageFormat {
     #[default]
     Console,
     /// The rows alone; the rest goes to standard error
@@ -24,7 +24,7 @@ enum Block {
     Verbatim(String),
 }
 
-/// Takes plain text, keeps the user's name and secrets out of it, and escapes it for each layout.
+/// Takes plain text, keeps the user's name and secrets out of it, and escapes it for each format.
 #[derive(Default)]
 pub struct Page(Vec<Block>);
 
@@ -88,7 +88,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn text_stays_text_in_both_layouts() {
+    fn text_stays_text_in_both_formats() {
         let mut page = Page::default();
         page.heading("<b>\x1b");
         page.table(&["op", "unused", "cases"], vec![vec!["a|bc".to_owned(), String::new(), "1".to_owned()]]);

@@ -1,5 +1,6 @@
 //! Keeps the user's name and secrets out of plans and rows. Doing so twice changes nothing.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use super::plan::own_command;
@@ -8,7 +9,9 @@ use crate::ggml::provenance::Provenance;
 use crate::util::{platform, redact};
 
 fn hide(text: &mut String) {
-    *text = redact::text(text).into();
+    if let Cow::Owned(hidden) = redact::text(text) {
+        *text = hidden;
+    }
 }
 
 /// A command is quoted anew, so that a shell still expands its `~`.

@@ -203,7 +203,7 @@ impl Row {
         if strict { self.is_fault() || self.verdict == Verdict::Range } else { self.is_fault() && self.known.is_none() }
     }
 
-    /// Whether the case was tested, if perhaps with a budget too wide to tell.
+    /// Whether the case was tested. An `inconclusive` row was, if it has a result.
     pub fn has_verdict(&self) -> bool {
         self.untested.is_none() && (self.ran() || matches!(self.verdict, Verdict::Pass | Verdict::Range))
     }

@@ -27,7 +27,7 @@ pub trait Sink {
     }
 }
 
-/// With the progress bar that must give way on a terminal.
+/// On a terminal, the progress bar is hidden while text is written.
 pub struct Stdout(pub ProgressBar);
 
 impl Sink for Stdout {

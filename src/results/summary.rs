@@ -12,7 +12,7 @@ use crate::util::{escape, redact};
 
 /// What a run amounts to.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
+pub enum Conclusion {
     Clean,
     /// Nothing fails the run, but some results are wrong or overflowed.
     NoNewFault,
@@ -155,12 +155,12 @@ impl Summary {
         kinds.into_iter().filter_map(count).collect()
     }
 
-    pub fn outcome(&self) -> Outcome {
+    pub fn conclusion(&self) -> Conclusion {
         match self.failed {
-            1.. => Outcome::Failed,
-            0 if !self.gaps().is_empty() => Outcome::Incomplete,
-            0 if !self.tolerated().is_empty() => Outcome::NoNewFault,
-            0 => Outcome::Clean,
+            1.. => Conclusion::Failed,
+            0 if !self.gaps().is_empty() => Conclusion::Incomplete,
+            0 if !self.tolerated().is_empty() => Conclusion::NoNewFault,
+            0 => Conclusion::Clean,
         }
     }
 
@@ -172,16 +172,16 @@ impl Summary {
         let counts = [&[passed], tolerated.as_slice()].concat().join(", ");
         let others = if tolerated.is_empty() { String::new() } else { format!(" ({counts})") };
         let incomplete = if self.gaps().is_empty() { "" } else { ", and incomplete" };
-        match (self.outcome(), self.baseline.is_some()) {
+        match (self.conclusion(), self.baseline.is_some()) {
             _ if self.is_interrupted => format!("interrupted, with {rows} failed{others}"),
-            (Outcome::Failed, true) => format!("FAILED: {rows} regressed{others}{incomplete}"),
-            (Outcome::Failed, false) => format!("FAILED in {rows}{others}{incomplete}"),
-            (Outcome::Incomplete, _) => format!("incomplete: {counts}"),
+            (Conclusion::Failed, true) => format!("FAILED: {rows} regressed{others}{incomplete}"),
+            (Conclusion::Failed, false) => format!("FAILED in {rows}{others}{incomplete}"),
+            (Conclusion::Incomplete, _) => format!("incomplete: {counts}"),
             _ if self.judged == 0 => "nothing passed or failed".to_owned(),
-            (Outcome::NoNewFault, true) => format!("no regression: {counts}"),
-            (Outcome::NoNewFault, false) => format!("no new fault: {counts}"),
-            (Outcome::Clean, true) => "ok: no regression".to_owned(),
-            (Outcome::Clean, false) => "ok".to_owned(),
+            (Conclusion::NoNewFault, true) => format!("no regression: {counts}"),
+            (Conclusion::NoNewFault, false) => format!("no new fault: {counts}"),
+            (Conclusion::Clean, true) => "ok: no regression".to_owned(),
+            (Conclusion::Clean, false) => "ok".to_owned(),
         }
     }
 
@@ -201,7 +201,7 @@ impl Summary {
         }));
         lines.extend((!ops.is_empty()).then(|| format!("failed: {}", ops.join(", "))));
         lines.extend(self.remarks());
-        if self.outcome() == Outcome::Incomplete && !self.accepts_gaps && !self.is_interrupted {
+        if self.conclusion() == Conclusion::Incomplete && !self.accepts_gaps && !self.is_interrupted {
             lines.push("--partial accepts such gaps".to_owned());
         }
         let lines: String = lines.iter().map(|line| format!("{}\n", escape::line(line))).collect();

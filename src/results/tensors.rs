@@ -29,7 +29,7 @@ impl ByTensor {
         }
     }
 
-    /// A line for the layers of each tensor that fared alike. Those without a remark get `usual`, or else no line.
+    /// A line for the layers of each tensor that had the same results. Those without a remark get `usual`, or else no line.
     pub fn lines(&self, usual: Option<&str>) -> Vec<String> {
         let mut lines = Vec::new();
         for ((stem, ty), group) in &self.0 {

@@ -58,7 +58,7 @@ impl Account {
 
 /// Writes the home folder as `~`, and any other folder named after the user as `$USER`.
 pub fn paths(text: &str) -> Cow<'_, str> {
-    ACCOUNT.hide(text)
+    if text.contains(['/', '\\']) { ACCOUNT.hide(text) } else { text.into() }
 }
 
 /// Starts each path in `folder` at that folder's own name, unless it can start at `~`.
@@ -139,6 +139,9 @@ pub fn quoted(word: &str) -> String {
     // A shell expands `~` only at the start of a word, so within one it becomes `$HOME`.
     static EXPANDED: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^~(?:/|$)|[=:](~|\$HOME)/|(\$USER)(?:/|$)").expect("the pattern is valid"));
+    if !word.contains(['~', '$']) {
+        return shell_word(word);
+    }
     let literal = |text: &str| if text.is_empty() { String::new() } else { shell_word(text) };
     let (mut quoted, mut done) = (String::new(), 0);
     while let Some(found) = EXPANDED.captures_at(word, done) {

@@ -84,7 +84,7 @@ pub fn attribute(
 }
 
 impl Crossing {
-    /// The items that it explains alone. Where adding it could not run, taking it away has to tell.
+    /// The items that it explains alone. Where adding it could not run, the result of removing it decides.
     pub fn explains(&self) -> &[usize] {
         if self.failure.is_some() && self.reproduces.is_empty() { &self.restores } else { &self.reproduces }
     }

@@ -92,7 +92,7 @@ pub fn run(options: Options) -> Result<u8> {
     selection.verbose = verbose;
     let (plan, sources) = arms.resolve(&results, &mut settings, &mut selection)?;
     let margin = check_margin(margin.or(plan.margin).unwrap_or(DEFAULT_MARGIN))?;
-    let is_named = [arms.given.has("seed") || plan.seed.is_some(), arms.given.has("threads") || plan.threads.is_some()];
+    let is_named = [arms.typed.has("seed") || plan.seed.is_some(), arms.typed.has("threads") || plan.threads.is_some()];
     follow_records(&sources, &mut settings, is_named)?;
     let cases = match &test_file {
         Some(path) => selection.exported_cases(path, &runner::inventory(&settings.of_arm(&sources[0].setup, 0))?)?,
@@ -103,7 +103,7 @@ pub fn run(options: Options) -> Result<u8> {
     let printer = printing.open(&inputs.paths())?;
     ctrlc::set_handler(runner::interrupt)?;
     let comparison = Comparison::run(&settings, sources, cases, margin)?;
-    let command = arms.given.command_line::<Options>("compare", NOT_REPEATED);
+    let command = arms.typed.command_line::<Options>("compare", NOT_REPEATED);
     let mut page = comparison.page(DisplayOptions { verbose, command: &command });
     let require = require.or(plan.require).unwrap_or_default();
     let has_failed = comparison.has_failed(require);

@@ -28,7 +28,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn change_between(&self, first: usize, second: usize) -> Change {
-        // Where the baseline may vary, a candidate is held against the worse of its two runs.
+        // Where the baseline may vary, a candidate is compared with the worse of its two runs.
         let is_worse = |control: &&Row| self.rows[0].as_ref().is_some_and(|row| severity(control) > severity(row));
         let control = self.control.as_ref().filter(|_| first == 0 && self.rule.may_vary).filter(is_worse);
         Change::between(control.or(self.rows[first].as_ref()), self.rows[second].as_ref(), self.rule)

@@ -13,7 +13,7 @@ use super::server::environment;
 use crate::commands::FAILED;
 use crate::commands::compare::Require;
 use crate::commands::printer::{Printer, Printing};
-use crate::results::page::Layout;
+use crate::results::page::PageFormat;
 use crate::results::{Reporting, log, refuse_overwriting};
 use crate::runner;
 
@@ -149,7 +149,8 @@ pub fn report_files(files: &[PathBuf], reporting: &Reporting, verbose: bool) -> 
     let show = || {
         let is_alone = files.len() == 1 && reporting.baseline()?.is_none();
         ensure!(is_alone, "{} is a record of compare-models, which is shown alone", path.display());
-        let layout = reporting.format().to_possible_value().and_then(|it| Layout::from_str(it.get_name(), true).ok());
+        let layout =
+            reporting.format().to_possible_value().and_then(|it| PageFormat::from_str(it.get_name(), true).ok());
         let layout = layout.context("a record of compare-models is shown as console, markdown, csv or json")?;
         let file = reporting.output_file.as_deref();
         ensure!(!file.is_some_and(Record::is_in), "--output-file names a record, which a report must not replace");

@@ -24,14 +24,14 @@ const LISTED_ENTRIES: usize = 20;
 
 /// A case on a device that changed alike under some variants.
 #[derive(Serialize)]
-pub struct Entry {
+pub struct ChangedCase {
     pub case: String,
     pub device: String,
     pub variants: Vec<String>,
     pub detail: String,
 }
 
-impl Entry {
+impl ChangedCase {
     pub fn place(&self) -> String {
         format!("on {} under {}", self.device, self.variants.join(", "))
     }
@@ -53,8 +53,8 @@ pub struct Baseline {
     by_current_key: OnceCell<HashMap<String, usize>>,
     /// Rows of each kind.
     pub counts: BTreeMap<Kind, usize>,
-    /// Without the kinds that are no news.
-    pub entries: BTreeMap<Kind, Vec<Entry>>,
+    /// Without the kinds that say nothing changed.
+    pub entries: BTreeMap<Kind, Vec<ChangedCase>>,
     /// The baseline's rows that this run did not ask for.
     unselected: usize,
 }
@@ -150,7 +150,7 @@ impl Baseline {
         {
             Some(last) => last.variants.push(variant),
             None => {
-                entries.push(Entry {
+                entries.push(ChangedCase {
                     case,
                     device: row.device.clone(),
                     variants: vec![variant],
@@ -183,7 +183,7 @@ impl Baseline {
         }
     }
 
-    pub fn missing(&self) -> &[Entry] {
+    pub fn missing(&self) -> &[ChangedCase] {
         self.entries.get(&Kind::Missing).map_or(&[], Vec::as_slice)
     }
 

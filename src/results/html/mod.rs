@@ -4,7 +4,7 @@ mod data;
 
 use anyhow::Result;
 
-use super::{Mode, Outcome, Plan, Row, Summary, Writer};
+use super::{Conclusion, Mode, Plan, Row, Summary, Writer};
 use crate::util::escape;
 use crate::util::text::counted;
 use data::Data;
@@ -55,10 +55,10 @@ impl Writer for Html<'_> {
         notes.extend(summary.notes());
         notes.extend(summary.gaps().iter().map(|gap| format!("Incomplete: {gap}")));
         let notes: String = notes.iter().map(|note| format!("<p>{}</p>", escape::xml(note))).collect();
-        let tone = match summary.outcome() {
-            Outcome::Clean => "good",
-            Outcome::NoNewFault | Outcome::Incomplete => "doubtful",
-            Outcome::Failed => "bad",
+        let tone = match summary.conclusion() {
+            Conclusion::Clean => "good",
+            Conclusion::NoNewFault | Conclusion::Incomplete => "doubtful",
+            Conclusion::Failed => "bad",
         };
         Ok(fill(&[
             ("mode", self.mode.name()),

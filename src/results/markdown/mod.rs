@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::baseline::Baseline;
 use super::status::Status;
-use super::{Mode, Outcome, Plan, Row, Summary, Table, Writer, console};
+use super::{Conclusion, Mode, Plan, Row, Summary, Table, Writer, console};
 use crate::util::escape;
 use crate::util::text::counted;
 use section::{Section, clip, clipped};
@@ -104,11 +104,11 @@ impl<'a> Markdown<'a> {
     }
 
     fn heading(&self, summary: &Summary) -> String {
-        let icon = match summary.outcome() {
-            Outcome::Clean => "✅",
-            Outcome::NoNewFault => "🟡",
-            Outcome::Incomplete => "⚠️",
-            Outcome::Failed => "❌",
+        let icon = match summary.conclusion() {
+            Conclusion::Clean => "✅",
+            Conclusion::NoNewFault => "🟡",
+            Conclusion::Incomplete => "⚠️",
+            Conclusion::Failed => "❌",
         };
         let devices: Vec<String> = self.plan.subjects.iter().map(|subject| subject.device.to_string()).collect();
         let devices = clipped(&devices.join("; "), TEXT_CHARACTERS / 2);

@@ -1,4 +1,4 @@
-//! A part of a page that gives up items, never its markup, to stay within a size.
+//! A part of a page that leaves out whole items to stay within a size, so that its markup stays valid.
 
 use crate::util::escape;
 
@@ -20,14 +20,14 @@ pub fn clip(text: &str, characters: usize) -> String {
 pub struct Section {
     opening: String,
     items: Vec<String>,
-    /// Items that exist, but were never made.
-    unmade: usize,
+    /// Items that the caller counted, but did not format.
+    unformatted: usize,
     closing: &'static str,
 }
 
 impl Section {
     pub fn new(opening: String, items: impl IntoIterator<Item = String>) -> Self {
-        Self { opening, items: items.into_iter().collect(), unmade: 0, closing: "\n" }
+        Self { opening, items: items.into_iter().collect(), unformatted: 0, closing: "\n" }
     }
 
     /// `title` is our own text, since Markdown's escapes do not hold there.
@@ -37,13 +37,13 @@ impl Section {
     }
 
     pub fn out_of(self, total: usize) -> Self {
-        Self { unmade: total.saturating_sub(self.items.len()), ..self }
+        Self { unformatted: total.saturating_sub(self.items.len()), ..self }
     }
 
     /// At most `bytes` long. Empty if it has no items.
     pub fn within(&self, bytes: usize) -> String {
         let room = bytes.checked_sub(self.opening.len() + self.closing.len() + NOTE_BYTES);
-        let (mut text, mut left_out) = (String::new(), self.unmade);
+        let (mut text, mut left_out) = (String::new(), self.unformatted);
         for item in &self.items {
             if room.is_some_and(|room| text.len() + item.len() <= room) { text += item } else { left_out += 1 }
         }

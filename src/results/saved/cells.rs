@@ -15,7 +15,7 @@ pub type Header = HashMap<String, usize>;
 pub struct Cells<'a> {
     pub header: &'a Header,
     pub values: &'a [String],
-    /// Whether a comma in a number can only be a decimal comma, as where semicolons part the cells.
+    /// Whether a comma in a number can only be a decimal comma, as where semicolons separate the cells.
     pub has_decimal_commas: bool,
 }
 

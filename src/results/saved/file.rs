@@ -15,7 +15,7 @@ use crate::results::{Mode, Plan, Row, Subject, log};
 use crate::util::table::Table;
 use crate::util::{escape, table, text};
 
-pub struct Entry {
+pub struct SavedRow {
     pub row: Row,
     pub shard: Option<Shard>,
     /// In JSON, the number of the row.
@@ -31,7 +31,7 @@ pub struct File {
     pub plans: Vec<Plan>,
     /// What the rows say of their run.
     implied: Plan,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<SavedRow>,
     pub gaps: Vec<String>,
 }
 
@@ -91,7 +91,7 @@ impl File {
         Ok(file)
     }
 
-    /// The stored plan, with what only the rows describe.
+    /// The stored plan, with the devices that only the rows name.
     pub fn plan(&self) -> Plan {
         let mut plan = self.plans.first().unwrap_or(&self.implied).clone();
         self.plans.iter().chain([&self.implied]).for_each(|other| plan.merge(other));
@@ -141,7 +141,7 @@ impl File {
             };
             read.with_context(|| self.place(line))?;
         }
-        if self.plans.len() < planned_tables {
+        if self.plans.len() < planned_tables && !self.entries.is_empty() {
             self.gaps.push(format!("{name} has lost the `{RUN}` cell of its first row, and so may lack any other row"));
         }
         Ok(())
@@ -192,7 +192,7 @@ impl File {
         if self.implied.subject(&row.device).is_none() {
             self.implied.subjects.push(self.implied_subject(&row));
         }
-        self.entries.push(Entry { row, shard: row::shard(cells)?, line });
+        self.entries.push(SavedRow { row, shard: row::shard(cells)?, line });
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Saved;
-use super::file::{Entry, File};
+use super::file::{File, SavedRow};
 use crate::cases::{Scope, Shard};
 use crate::results::{Mode, Plan, log};
 use crate::util::text::counted;
@@ -32,7 +32,7 @@ pub fn join(files: Vec<File>) -> Result<Saved> {
 
 /// `test-backend-ops` runs some ids twice, so one file may repeat a row if it does not contradict itself.
 fn refuse_doubles(files: &[File], is_sharded: bool) -> Result<()> {
-    let mut seen: HashMap<String, (&File, &Entry)> = HashMap::new();
+    let mut seen: HashMap<String, (&File, &SavedRow)> = HashMap::new();
     for (file, entry) in files.iter().flat_map(|file| file.entries.iter().map(move |entry| (file, entry))) {
         let Some((other_file, other)) = seen.insert(entry.row.key(), (file, entry)) else { continue };
         let is_harmless = !is_sharded && std::ptr::eq(file, other_file) && entry.row.verdict == other.row.verdict;

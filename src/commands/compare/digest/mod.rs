@@ -25,7 +25,7 @@ pub struct Digest {
     /// Loaded by one of the two arms only, or with other contents.
     pub libraries: Vec<String>,
     pub ops: Vec<OpDigest>,
-    /// With a model, a line for the layers of each tensor that fared alike.
+    /// With a model, a line for the layers of each tensor that had the same results.
     pub tensors: Vec<String>,
     pub kernels: Vec<KernelChange>,
     pub cause: Option<Cause>,

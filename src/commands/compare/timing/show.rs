@@ -1,4 +1,4 @@
-//! The times of several arms, in each layout.
+//! The times of several arms, in each format.
 
 use std::collections::BTreeMap;
 

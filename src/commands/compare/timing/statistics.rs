@@ -6,7 +6,7 @@ use statrs::statistics::Statistics;
 const CONFIDENCE: f64 = 0.95;
 /// With more drift than this, seeing no change proves nothing.
 const TOLERABLE_DRIFT: f64 = 0.05;
-/// The interval does not cover the luck of the candidate's process, of which the drift is a sample.
+/// Times differ between processes by more than the interval shows. The drift samples that, so a claim must exceed it.
 const DRIFTS_IN_A_CLAIM: f64 = 2.0;
 const LEAST_CLAIM: f64 = 0.01;
 

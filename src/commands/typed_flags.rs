@@ -7,11 +7,11 @@ use crate::util::redact;
 
 /// Flattened into a command's options, it adds no flag. It holds the id and the values of each that was typed.
 #[derive(Clone, Default)]
-pub struct Given(Vec<(String, Vec<String>)>);
+pub struct TypedFlags(Vec<(String, Vec<String>)>);
 
-impl Given {
+impl TypedFlags {
     pub fn has(&self, id: &str) -> bool {
-        self.0.iter().any(|(given, _)| given == id)
+        self.0.iter().any(|(typed, _)| typed == id)
     }
 
     /// The command line again, without the flags in `except`. `T` is the options of `command`.
@@ -33,7 +33,7 @@ impl Given {
     }
 }
 
-impl FromArgMatches for Given {
+impl FromArgMatches for TypedFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let typed = matches.ids().filter(|id| matches.value_source(id.as_str()) == Some(ValueSource::CommandLine));
         let with_values = |id: &clap::Id| {
@@ -48,7 +48,7 @@ impl FromArgMatches for Given {
     }
 }
 
-impl Args for Given {
+impl Args for TypedFlags {
     fn augment_args(command: Command) -> Command {
         command
     }
