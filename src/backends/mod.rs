@@ -43,17 +43,6 @@ impl Device {
             _ => ggml::open(self, threads),
         }
     }
-
-    /// Whether the backend's code holds `name`, an environment variable or a function that ggml has today.
-    pub fn mentions(&self, name: &str) -> bool {
-        match &self.source {
-            Source::Kernels => cuda::SWITCHES.contains(&name),
-            Source::Libraries(libraries) => libraries.contain(&format!("{name}\0")),
-            Source::Bundled if name.starts_with("ggml_") => true,
-            Source::Bundled => std::env::current_exe()
-                .is_ok_and(|path| crate::util::platform::file_contains(&path, &format!("{name}\0"))),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,8 +75,12 @@ pub trait Target {
         bail!("faults can be planted only in a backend of ggml")
     }
 
-    /// Whether graphs that are loaded from now on try to outlive an abort, and fail with [`Aborted`].
-    fn expect_aborts(&mut self, _expected: bool) {}
+    fn can_catch_aborts(&self) -> bool {
+        false
+    }
+
+    /// From now on, a call that aborts fails with [`Aborted`] where it can. No later result is to be trusted.
+    fn catch_aborts(&mut self) {}
 
     /// `None` if the target does not support the graph, or has no such placement.
     fn load_as<'a>(&'a mut self, _graph: &'a Graph, _placement: Placement) -> Result<Option<Box<dyn Loaded + 'a>>> {
@@ -202,7 +195,7 @@ impl fmt::Display for WrongGraph {
 
 impl std::error::Error for WrongGraph {}
 
-/// The backend aborted, and its device is still sound.
+/// The backend aborted, and its device still works.
 #[derive(Debug)]
 pub struct Aborted;
 

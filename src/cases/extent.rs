@@ -68,10 +68,13 @@ fn size_in<'a>(params: &'a mut Params, name: &str) -> Result<&'a mut i64> {
 impl Case {
     /// Whether it takes more than one call on tensors of the sizes in its id.
     pub fn is_extended(&self) -> bool {
-        self.params.word("grow") != "none" || write_back::is_asked_for(&self.params)
+        (self.params.has("grow") && self.params.word("grow") != "none") || write_back::is_asked_for(&self.params)
     }
 
     pub fn extent(&self) -> Extent {
+        if !self.is_extended() {
+            return Extent::Plain;
+        }
         self.try_extent().expect("the extent was checked when the case was made")
     }
 

@@ -6,6 +6,7 @@ mod exported;
 mod extent;
 mod file;
 mod grid;
+mod inputs;
 pub mod known;
 mod limits;
 mod listing;

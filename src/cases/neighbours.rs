@@ -106,8 +106,8 @@ impl Case {
     pub fn first_column(&self, graph: &Graph) -> Option<Self> {
         static BATCHES: LazyLock<Batches> =
             LazyLock::new(|| toml::from_str(data::BATCHES).expect("a test reads the file"));
-        let label = BATCHES.columns.get(self.op()).filter(|_| !self.is_swept())?;
-        let size = self.sizes().into_iter().find(|size| size.label() == *label)?;
+        let label = BATCHES.columns.get(self.op())?;
+        let size = self.sizes().into_iter().find(|size| size.label() == *label).filter(|_| !self.is_swept())?;
         self.with(&size.lowered(|_| 1)?).ok().filter(|alone| {
             let small = alone.graph();
             // Where the size is multiplied, as for a broadcast, several columns are left, and they pair up otherwise.

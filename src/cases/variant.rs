@@ -31,7 +31,7 @@ pub struct Variant {
     pub env: Environment,
     #[serde(default)]
     pub unset: Vec<String>,
-    /// If set, two calls on decoy data come first, and this says whether the judged one should be a replay.
+    /// If set, two warm-up calls come first, and this says whether the judged one should be a replay.
     pub replay: Option<bool>,
     /// A compile-time feature without which the variant does nothing.
     pub feature: Option<String>,
@@ -49,7 +49,7 @@ pub struct Variant {
     pub plugin: Option<String>,
     /// A case that runs before each, on NaN.
     pub after: Option<String>,
-    /// Leaves out the forerunner, the decoys and the allocator, which do not depend on what the variant changes.
+    /// Leaves out the priming graph, the warm-up calls and the allocator, which do not depend on what the variant changes.
     #[serde(default)]
     pub brief: bool,
     /// Gives large cases the calls that small ones get.

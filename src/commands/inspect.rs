@@ -14,7 +14,7 @@ use crate::ggml::{Libraries, Source};
 use crate::results::page::Page;
 use crate::results::{Subject, csv};
 use crate::runner;
-use crate::runner::{Lineup, Settings, Survey};
+use crate::runner::{MultiBuildRunner, Settings, FoundDevices};
 use crate::util::redact;
 
 /// Rises only with a change of the JSON that earlier readers would misread.
@@ -55,14 +55,14 @@ struct Inspection {
 impl Inspection {
     fn of(settings: &Settings) -> Result<Self> {
         let names: Vec<&str> = settings.devices.iter().map(|name| name.trim()).collect();
-        let Survey { devices, problems: mut found, .. } = Survey::take(settings, &names)?;
+        let FoundDevices { devices, problems: mut found, .. } = FoundDevices::probe(settings, &names)?;
         let wanted = if names.is_empty() { devices.iter().map(|device| device.name.as_str()).collect() } else { names };
         let mut subjects = Vec::new();
         for name in wanted {
             let setup = Setup { name: name.to_owned(), device: Some(name.to_owned()), ..settings.setup.clone() };
-            let lineup = Lineup::start(settings, std::slice::from_ref(&setup))?;
-            FIRST_USES.iter().try_for_each(|id| lineup.test(&Case::parse(id)?).map(drop))?;
-            let subject = lineup.subjects().remove(0);
+            let builds = MultiBuildRunner::start(settings, std::slice::from_ref(&setup))?;
+            FIRST_USES.iter().try_for_each(|id| builds.test(&Case::parse(id)?).map(drop))?;
+            let subject = builds.subjects().remove(0);
             found.extend(warnings(&[(&setup, &subject.provenance)]));
             subjects.push(subject);
         }

@@ -5,9 +5,22 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Libraries;
+use crate::util::platform;
 
 /// Among a device's features, this makes it keep weights in its extra buffers.
 pub const REPACKED: &str = "repacked";
+
+/// The environment variables that [`Source::Kernels`] reads.
+pub mod kernel_switches {
+    pub const COMPUTE_TYPE: &str = "GGML_CUDA_CUBLAS_COMPUTE_TYPE";
+    pub const DISABLE_GRAPHS: &str = "GGML_CUDA_DISABLE_GRAPHS";
+    /// A folder whose `.cu` files replace the embedded ones.
+    pub const KERNEL_FOLDER: &str = "GGML_CONFORM_KERNELS";
+    /// Set in workers that run under Compute Sanitizer, from which guards would hide an overrun.
+    pub const SANITIZED: &str = "GGML_CONFORM_SANITIZED";
+
+    pub const ALL: [&str; 4] = [COMPUTE_TYPE, DISABLE_GRAPHS, KERNEL_FOLDER, SANITIZED];
+}
 
 /// Where a backend's code comes from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,5 +66,17 @@ impl fmt::Display for Source {
 impl Device {
     pub fn is_cuda(&self) -> bool {
         self.backend == "CUDA" || self.source == Source::Kernels
+    }
+
+    /// Whether the backend's code holds `name`, an environment variable or a function that ggml has today.
+    pub fn mentions(&self, name: &str) -> bool {
+        match &self.source {
+            Source::Kernels => kernel_switches::ALL.contains(&name),
+            Source::Libraries(libraries) => libraries.contain(&format!("{name}\0")),
+            Source::Bundled if name.starts_with("ggml_") => true,
+            Source::Bundled => {
+                std::env::current_exe().is_ok_and(|path| platform::file_contains(&path, &format!("{name}\0")))
+            }
+        }
     }
 }

@@ -15,7 +15,7 @@ mod to_float;
 pub(crate) use api::symbol;
 pub use api::{PRECISION_F32, Symbol, Tensor};
 pub use builder::Builder;
-pub use device::{Device, REPACKED, Source};
+pub use device::{Device, REPACKED, Source, kernel_switches};
 pub use folder::{HOST_BACKENDS, Libraries};
 pub use inventory::{Inventory, TypeEntry};
 pub use signature::{Constructor, Function, Setter};

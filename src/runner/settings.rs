@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, OsStringValueParser, TypedValueParser};
 
-use super::sanitizer::Tool;
+use super::pool::sanitizer::Tool;
 use crate::cases::Setup;
 use crate::util::platform;
 use crate::util::text::shell_word;
@@ -88,7 +88,7 @@ pub struct Settings {
 
     /// How many other compared arms share the machine.
     #[arg(skip)]
-    pub rivals: usize,
+    pub other_arms: usize,
 }
 
 /// What `--ggml` names: a folder, or with `None` the bundled ggml.
@@ -125,13 +125,13 @@ impl Settings {
     }
 
     /// These settings, with the build, the device and the variant of one arm of a comparison.
-    pub fn of_arm(&self, setup: &Setup, rivals: usize) -> Self {
+    pub fn of_arm(&self, setup: &Setup, other_arms: usize) -> Self {
         Self {
             ggml: vec![Build(setup.build.clone())],
             devices: Vec::from_iter(setup.device.clone()),
             variants: vec![setup.variant.clone().unwrap_or_else(|| "default".to_owned())],
             setup: setup.clone(),
-            rivals,
+            other_arms,
             ..self.clone()
         }
     }

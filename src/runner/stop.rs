@@ -7,7 +7,17 @@ use crate::results::Untested;
 pub struct Stop {
     pub verdict: Verdict,
     pub reason: String,
-    pub untested: Option<Untested>,
+    pub cause: Option<Cause>,
+}
+
+/// What the runner must know of a stop besides its verdict.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    Untested(Untested),
+    /// The arm would compute what its variant without repacking does, so it did not.
+    NotRepacked,
+    /// The backend aborted on the host, and its device still works.
+    CaughtAbort,
 }
 
 /// What became of a request. The `Result` around it is for what ends the whole run.
@@ -18,7 +28,7 @@ const OUT_OF_MEMORY: [&str; 2] = ["error: out of memory", "memory allocation of"
 
 impl Stop {
     pub fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
-        Self { verdict, reason: reason.into(), untested: None }
+        Self { verdict, reason: reason.into(), cause: None }
     }
 
     pub fn unsupported(reason: impl Into<String>) -> Self {
@@ -27,7 +37,11 @@ impl Stop {
 
     pub fn untested(why: Untested, reason: impl Into<String>) -> Self {
         let verdict = if why == Untested::CannotMakeGraph { Verdict::Unsupported } else { Verdict::Inconclusive };
-        Self { untested: Some(why), ..Self::new(verdict, reason) }
+        Self { cause: Some(Cause::Untested(why)), ..Self::new(verdict, reason) }
+    }
+
+    pub fn why_untested(&self) -> Option<Untested> {
+        if let Some(Cause::Untested(why)) = self.cause { Some(why) } else { None }
     }
 
     /// For a worker that has died, with what it printed.
@@ -60,8 +74,8 @@ mod tests {
     #[test]
     fn a_crash_is_told_from_lack_of_memory_and_from_a_constructor_that_aborts() {
         let of = |printed: &str| {
-            let Stop { verdict, untested, .. } = Stop::crash(format!("aborted: {printed}")).while_making_graph();
-            (verdict, untested)
+            let stop = Stop::crash(format!("aborted: {printed}")).while_making_graph();
+            (stop.verdict, stop.why_untested())
         };
         let out_of_memory = (Verdict::Inconclusive, Some(Untested::OutOfMemory));
         assert_eq!(of("CUDA error: out of memory"), out_of_memory);

@@ -11,7 +11,7 @@ crate::tests![
     a_large_case_gets_one_call_unless_the_variant_is_thorough,
     a_replay_must_follow_its_sources,
     no_case_inherits_the_graph_of_another,
-    a_forerunner_that_crashes_is_not_the_cases_fault,
+    a_priming_graph_that_crashes_is_not_the_cases_fault,
     a_known_hang_is_not_waited_for,
     a_case_that_may_stall_a_gpu_follows_no_other_shape,
     a_fault_known_after_another_shape_excuses_nothing_else,
@@ -50,7 +50,7 @@ fn a_large_case_gets_one_call_unless_the_variant_is_thorough() {
 
 fn a_replay_must_follow_its_sources() {
     expect_caught("stale-offset", "-o MUL_MAT(view=offset),SQR(view=offset)", "");
-    // A case has one forerunner, so each of these faults shows in some.
+    // A case has one priming graph, so each of these faults shows in some.
     let cases: Vec<String> = (8..20).map(|m| format!("MUL_MAT(m={m})")).collect();
     let failures = |fault| {
         let verdicts = Run::of(&mut faulty(fault, &format!("-o {}", cases.join(",")))).exits(1).column("verdict");
@@ -67,7 +67,7 @@ fn no_case_inherits_the_graph_of_another() {
     assert_eq!((keys.len(), keys.iter().collect::<HashSet<_>>().len()), (120, 120));
 }
 
-fn a_forerunner_that_crashes_is_not_the_cases_fault() {
+fn a_priming_graph_that_crashes_is_not_the_cases_fault() {
     let cases: Vec<String> = (8..14).map(|m| format!("MUL_MAT(m={m},k=256)")).collect();
     Run::of(&mut faulty("abort-short", &format!("-o {}", cases.join(",")))).exits(0);
     assert_eq!(Run::of(&mut faulty("abort-short", "-o MUL_MAT(k=128)")).exits(1).column("verdict"), ["crash"]);
@@ -106,7 +106,7 @@ fn a_fault_known_after_another_shape_excuses_nothing_else() {
         assert_eq!(run(fault, "").exits(1).column("known"), [""], "{fault}");
     }
 
-    // Only some seeds give the example a forerunner of another shape, and the others prove nothing.
+    // Only some seeds give the example a priming graph of another shape, and the others prove nothing.
     let shows = |seed: u64| run("stale-grid", &format!("--seed {seed}")).column("verdict") == ["fail"];
     let counts = |seed: u64| run("none", &format!("--seed {seed}")).column("example_of") == ["stale-grid"];
     assert!((0..8).all(|seed| shows(seed) == counts(seed)) && !(0..8).all(shows));

@@ -15,7 +15,7 @@ crate::tests![
     a_work_buffer_is_dirty_and_guarded,
     large_cases_run_under_named_variants_only,
     a_plugin_that_cannot_run_is_refused,
-    a_worker_outlives_only_known_aborts_of_a_sound_device,
+    known_aborts_share_a_process_that_judges_nothing,
 ];
 
 /// `old` has the faults. `future` needs another processor.
@@ -102,7 +102,7 @@ fn a_plugin_that_cannot_run_is_refused() {
     Run::of(&mut command("-b CPU --variant threads-0")).refuses(&["from 1 to 512"]);
 }
 
-fn a_worker_outlives_only_known_aborts_of_a_sound_device() {
+fn known_aborts_share_a_process_that_judges_nothing() {
     let known = known_file("planted", "SQR(ne=[7,1,1,1])", "message = 'planted abort'");
     let cases = "-j 1 --variant threads-1 -o SQR(ne=[7,1,1,1]),SQR(ne=[7,2,1,1]),SQR(ne=[8,1,1,1])";
     let with_finding = format!("{cases} --known {}", known.path().display());
@@ -115,4 +115,6 @@ fn a_worker_outlives_only_known_aborts_of_a_sound_device() {
         assert!(message.starts_with("aborted: faulty_plugin.c:"), "{message}");
         assert!(message.ends_with(&format!("planted abort {count}")), "{fault}: {message}");
     }
+    let run = on_old("abort", &with_finding.replace("ne=[8,", "ne=[9,")).exits(1);
+    assert!(run.column("error_message")[2].ends_with("new abort 1"), "{}", run.out);
 }

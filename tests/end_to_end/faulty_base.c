@@ -11,7 +11,7 @@
 
 #include "ggml-backend.h"
 
-// Faults that end the process strike only results of this width, so that other cases can follow.
+// Faults that end the process affect only results of this width, so that other cases can follow.
 #define FATAL_WIDTH 7
 
 typedef enum ggml_status (*compute_function)(ggml_backend_t, struct ggml_cgraph *);

@@ -22,12 +22,16 @@ ggml_backend_reg_t ggml_backend_init(void) {
     return ggml_backend_cpu_reg();
 }
 
-// As much of the CUDA runtime as tells whether a device is still sound.
+// As much of the CUDA runtime as tells whether a device still works.
 int cudaDeviceSynchronize(void) {
     return planted("abort-and-spoil");
 }
 
-int cudaGetLastError(void) {
+int cudaGetDevice(int *device) {
+    return *device = 0;
+}
+
+int cudaSetDevice(int device) {
     return 0;
 }
 
@@ -37,11 +41,13 @@ enum ggml_status ggml_graph_compute(struct ggml_cgraph *graph, struct ggml_cplan
 
     static int aborts;
     if ((planted("abort") || planted("abort-and-spoil")) && result->ne[0] == 7) GGML_ABORT("planted abort %d", ++aborts);
+    if (planted("abort") && result->ne[0] == 9) GGML_ABORT("new abort %d", ++aborts);
 
     compute_function compute = dlsym(dlopen(REAL_PLUGIN, RTLD_NOW), "ggml_graph_compute");
     enum ggml_status status = compute(graph, plan);
 
-    if (planted("always") || (planted("repacked") && result->src[0]->extra)) values[0] += 1;
+    // An abort leaves the backend broken.
+    if (aborts > 0 || planted("always") || (planted("repacked") && result->src[0]->extra)) values[0] += 1;
     if (planted("three-threads") && plan->n_threads == 3) values[0] += 1;
     if (planted("leftover")) values[0] += 0 * leftover;
     if (planted("work-overrun") && plan->work_size > 0) plan->work_data[plan->work_size] = 0;

@@ -132,7 +132,7 @@ fn a_dying_backend_costs_one_row() {
 }
 
 fn a_stale_replay_fails_under_graphs_on() {
-    // A large case has no decoys but under that variant.
+    // A large case has no warm-up calls but under that variant.
     let run = Run::of(&mut faulty("stale", "-o MUL_MAT(m=2048) --variant default,graphs-on")).exits(1);
     assert_eq!(run.column("verdict"), ["pass", "fail"]);
 }

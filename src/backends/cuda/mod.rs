@@ -17,22 +17,12 @@ use anyhow::Result;
 pub use trace::{Trace, Tracer};
 
 use super::Target;
+use crate::ggml::kernel_switches::{COMPUTE_TYPE, DISABLE_GRAPHS, KERNEL_FOLDER, SANITIZED};
 use crate::ggml::{Device, Source};
 use card::Card;
 
 const BACKEND: &str = "kernels";
 
-const COMPUTE_TYPE: &str = "GGML_CUDA_CUBLAS_COMPUTE_TYPE";
-const DISABLE_GRAPHS: &str = "GGML_CUDA_DISABLE_GRAPHS";
-/// A folder whose `.cu` files replace the embedded ones.
-const KERNEL_FOLDER: &str = "GGML_CONFORM_KERNELS";
-/// Set in workers that run under Compute Sanitizer, from which guards would hide an overrun.
-const SANITIZED: &str = "GGML_CONFORM_SANITIZED";
-
-/// The environment variables that the kernel set reads.
-pub const SWITCHES: &[&str] = &[COMPUTE_TYPE, DISABLE_GRAPHS, KERNEL_FOLDER, SANITIZED];
-
-/// Whether this worker runs under Compute Sanitizer.
 pub fn is_sanitized() -> bool {
     std::env::var_os(SANITIZED).is_some()
 }

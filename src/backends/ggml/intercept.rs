@@ -2,6 +2,8 @@
 //! A hook sees what the backend sees, ggml's graph, and nothing of the case.
 
 use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
 
 use anyhow::{Context, Result};
 
@@ -53,15 +55,37 @@ unsafe extern "C" fn compute(backend: Handle, graph: Handle) -> i32 {
 
 /// A graph on its way to the backend.
 pub struct Submission<'a> {
+    /// Borrowed for the one call, which is what bounds `'a`.
     real: &'a Real,
     backend: Handle,
     graph: Handle,
 }
 
-/// A tensor's description, as it was when it was looked at.
+/// A tensor of a submission, with a copy of its description. It cannot outlive the call that it came from.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Seen {
+pub struct TensorInfo<'a> {
     tensor: Tensor,
+    description: Description,
+    submission: PhantomData<&'a ()>,
+}
+
+impl Deref for TensorInfo<'_> {
+    type Target = Description;
+
+    fn deref(&self) -> &Description {
+        &self.description
+    }
+}
+
+impl DerefMut for TensorInfo<'_> {
+    fn deref_mut(&mut self) -> &mut Description {
+        &mut self.description
+    }
+}
+
+/// Plain data, which may be kept from call to call.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Description {
     /// From the tensor's first byte, so its offset is 0.
     pub layout: Layout,
     pub address: usize,
@@ -71,14 +95,13 @@ pub struct Seen {
     pub params: [i32; 16],
 }
 
-impl Seen {
+impl Description {
     pub fn overlaps(&self, other: &Self) -> bool {
         self.address < other.address + other.layout.end() && other.address < self.address + self.layout.end()
     }
 }
 
-/// A `Seen` that is passed to these methods must come from this submission.
-impl Submission<'_> {
+impl<'a> Submission<'a> {
     pub fn compute(&self) -> i32 {
         // SAFETY: these are the arguments that the real function was meant to get.
         unsafe { (self.real.api.ggml_backend_graph_compute)(self.backend, self.graph) }
@@ -95,7 +118,7 @@ impl Submission<'_> {
     }
 
     /// `None` for a tensor that is absent, empty or of a type that we lack.
-    fn see(&self, tensor: Tensor) -> Option<Seen> {
+    fn info(&self, tensor: Tensor) -> Option<TensorInfo<'a>> {
         let raw = (tensor != Tensor::NONE).then(|| self.raw(tensor)).filter(|raw| !raw.ne.contains(&0))?;
         let ty = Type::all().find(|ty| ty.ggml_id() == raw.ty)?;
         let buffer = Some(self.buffer(tensor)).filter(|buffer| !buffer.is_null())?;
@@ -105,7 +128,8 @@ impl Submission<'_> {
         };
         let layout = Layout { ty, ne: raw.ne.map(|size| size as usize), nb: raw.nb, offset: 0 };
         let (address, view_offset, params) = (raw.data.addr(), raw.view_offset, raw.op_params);
-        Some(Seen { tensor, layout, address, view_offset, is_repacked, params })
+        let description = Description { layout, address, view_offset, is_repacked, params };
+        Some(TensorInfo { tensor, description, submission: PhantomData })
     }
 
     fn all_nodes(&self) -> impl Iterator<Item = Tensor> {
@@ -119,19 +143,19 @@ impl Submission<'_> {
     }
 
     /// The nodes that compute something, each with the name of its op.
-    pub fn nodes(&self) -> Vec<(String, Seen)> {
+    pub fn nodes(&self) -> Vec<(String, TensorInfo<'a>)> {
         // SAFETY: ggml returns a static string.
         let name = |node| unsafe { string((self.real.api.ggml_op_desc)(node)) };
-        let nodes = self.all_nodes().filter_map(|node| Some((name(node), self.see(node)?)));
+        let nodes = self.all_nodes().filter_map(|node| Some((name(node), self.info(node)?)));
         nodes.filter(|(name, _)| !VIEWS.contains(&name.as_str())).collect()
     }
 
-    pub fn source(&self, node: &Seen, position: usize) -> Option<Seen> {
-        self.see(*self.raw(node.tensor).src.get(position)?)
+    pub fn source(&self, node: &TensorInfo, position: usize) -> Option<TensorInfo<'a>> {
+        self.info(*self.raw(node.tensor).src.get(position)?)
     }
 
     /// Gives `tensor` the shape, strides, address and parameters of `model`, if that lies in its buffer.
-    pub fn describe(&self, tensor: &Seen, model: &Seen) -> Option<()> {
+    pub fn describe(&self, tensor: &TensorInfo, model: &Description) -> Option<()> {
         let data = self.locate(tensor, model.address, model.layout.end())?;
         // SAFETY: the tensor is live, and the backend is not running.
         let raw = unsafe { &mut *tensor.tensor.0 };
@@ -141,7 +165,7 @@ impl Submission<'_> {
     }
 
     /// A pointer to `count` bytes at `address`, if they are in the buffer of `near`.
-    fn locate(&self, near: &Seen, address: usize, count: usize) -> Option<*mut u8> {
+    fn locate(&self, near: &TensorInfo, address: usize, count: usize) -> Option<*mut u8> {
         let buffer = self.buffer(near.tensor);
         // SAFETY: the buffer is live.
         let (base, size) =
@@ -151,7 +175,7 @@ impl Submission<'_> {
     }
 
     /// Hands `transfer` a tensor of `count` bytes at `address`.
-    fn with_bytes(&self, near: &Seen, address: usize, count: usize, transfer: impl FnOnce(Tensor)) -> Option<()> {
+    fn with_bytes(&self, near: &TensorInfo, address: usize, count: usize, transfer: impl FnOnce(Tensor)) -> Option<()> {
         let (data, mut words) = (self.locate(near, address, count)?, [0u64; TENSOR_WORDS]);
         // SAFETY: the words are larger than a `RawTensor` and as aligned, and zeros are valid in all its fields.
         let raw = unsafe { &mut *words.as_mut_ptr().cast::<RawTensor>() };
@@ -162,14 +186,14 @@ impl Submission<'_> {
     }
 
     /// Any bytes of the buffer that holds `near`.
-    pub fn read(&self, near: &Seen, address: usize, count: usize) -> Option<Vec<u8>> {
+    pub fn read(&self, near: &TensorInfo, address: usize, count: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; count];
         // SAFETY: the tensor lies in its buffer, and is as long as `bytes`.
         let get = |tensor| unsafe { (self.real.api.ggml_backend_tensor_get)(tensor, bytes.as_mut_ptr(), 0, count) };
         self.with_bytes(near, address, count, get).map(|()| bytes)
     }
 
-    pub fn write(&self, near: &Seen, address: usize, bytes: &[u8]) -> Option<()> {
+    pub fn write(&self, near: &TensorInfo, address: usize, bytes: &[u8]) -> Option<()> {
         // SAFETY: as in `read`.
         let set = |tensor| unsafe { (self.real.api.ggml_backend_tensor_set)(tensor, bytes.as_ptr(), 0, bytes.len()) };
         self.with_bytes(near, address, bytes.len(), set)

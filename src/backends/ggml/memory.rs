@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
 
+use super::aborts::AbortCatcher;
 use super::arrangement::{Allocator, Arrangement, Slot};
 use super::buffers::{Buffer, Buffers};
 use super::builder::Built;
-use super::rescue::Rescue;
 use super::scratch::Scratch;
 use super::staging::{STAGED_BYTES, Staging};
 use crate::backends::{Loaded, NAN_BYTE, OutOfMemory, PART_BYTES, read_at_once, write_at_once};
@@ -48,7 +48,7 @@ pub struct Placed<'a> {
     staging: Option<RefCell<Staging>>,
     allocator: Option<Allocator<'a>>,
     pub scratch: Option<Scratch>,
-    pub rescue: Option<Rescue>,
+    pub abort_catcher: Option<AbortCatcher>,
 }
 
 impl<'a> Placed<'a> {
@@ -75,7 +75,7 @@ impl<'a> Placed<'a> {
             staging: None,
             allocator: None,
             scratch: None,
-            rescue: None,
+            abort_catcher: None,
         };
         placed.allocate(&arrangement.slots, None)?;
         placed.allocate(&arrangement.constants, Some(USAGE_WEIGHTS))?;
@@ -250,8 +250,8 @@ impl Loaded for Placed<'_> {
         self.staging.iter().for_each(|staging| staging.borrow_mut().hand_over(self.builder.api));
         // SAFETY: every tensor of the graph has memory. What the backend then does is what is being tested.
         let status = unsafe {
-            match self.rescue {
-                Some(rescue) => rescue.compute(self.backend, self.built.graph)?,
+            match self.abort_catcher {
+                Some(catcher) => catcher.compute(self.backend, self.built.graph)?,
                 None => (self.builder.api.ggml_backend_graph_compute)(self.backend, self.built.graph),
             }
         };

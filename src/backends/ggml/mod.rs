@@ -1,5 +1,6 @@
 //! Real ggml as a target: the bundled CPU backend, or any backend of a user's build.
 
+mod aborts;
 mod arena;
 mod arrangement;
 mod backward;
@@ -12,7 +13,6 @@ mod memory;
 mod read_back;
 mod registry;
 mod repeat;
-mod rescue;
 mod scratch;
 mod staging;
 
@@ -21,7 +21,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
-pub use intercept::{Hook, Seen, Submission};
+pub use intercept::{Description, Hook, Submission, TensorInfo};
 
 use super::{Gradients, Loaded, Offer, Placement, Support, Target, WrongGraph};
 use crate::ggml::api::{Handle, function};
@@ -29,13 +29,13 @@ use crate::ggml::{Builder, Device, REPACKED, Source, Tensor};
 use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, Input, LegacyPadding, NodeId};
 use crate::tensor::Type;
+use aborts::AbortCatcher;
 use arena::{Arena, Spot};
 use arrangement::Arrangement;
 use buffers::Buffers;
 use builder::Built;
 use memory::Placed;
 use registry::Registry;
-use rescue::Rescue;
 use scratch::Scratch;
 
 pub fn probe(source: &Source) -> Result<Offer> {
@@ -58,8 +58,8 @@ pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
         buffers: Rc::new(Buffers::new(&registry.api, backend, &device.backend)),
         extra_kinds: if repacks { arrangement::extra_buffer_kinds(&registry, handle) } else { Vec::new() },
         scratch: Scratch::find(registry.plugin, threads.try_into()?).filter(|_| device.backend == "CPU"),
-        rescue: Rescue::find(&registry.api, registry.plugin),
-        expects_aborts: false,
+        abort_catcher: AbortCatcher::find(&registry.api, registry.plugin),
+        catches_aborts: false,
         registry,
         source: device.source.clone(),
         device: handle,
@@ -78,8 +78,8 @@ struct Ggml {
     /// Empty unless weights are to be repacked.
     extra_kinds: Vec<Handle>,
     scratch: Option<Scratch>,
-    rescue: Option<Rescue>,
-    expects_aborts: bool,
+    abort_catcher: Option<AbortCatcher>,
+    catches_aborts: bool,
     arena: Arena,
     /// Whether the build holds each marker of an old convention.
     markers: HashMap<&'static str, bool>,
@@ -137,17 +137,17 @@ impl Target for Ggml {
 
     fn load<'a>(&'a mut self, graph: &'a Graph) -> Result<Box<dyn Loaded + 'a>> {
         let (backend, buffers, scratch) = (self.backend, self.buffers.clone(), self.scratch);
-        let rescue = self.rescue.filter(|_| self.expects_aborts);
+        let catcher = self.abort_catcher.filter(|_| self.catches_aborts);
         let spot = self.take_spot(graph, &[])?;
         let (builder, built, arrangement) = self.arrange(spot, graph, &[])?;
         let mut placed = Placed::new(builder, built, graph, backend, buffers, &arrangement)?;
-        (placed.scratch, placed.rescue) = (scratch, rescue);
+        (placed.scratch, placed.abort_catcher) = (scratch, catcher);
         Ok(Box::new(placed))
     }
 
     fn load_as<'a>(&'a mut self, graph: &'a Graph, placement: Placement) -> Result<Option<Box<dyn Loaded + 'a>>> {
         let (device, backend, buffers) = (self.device, self.backend, self.buffers.clone());
-        let rescue = self.rescue.filter(|_| self.expects_aborts);
+        let catcher = self.abort_catcher.filter(|_| self.catches_aborts);
         let (mut copied, mut later) = (Vec::new(), None);
         let spot = match placement {
             Placement::Before { successor, .. } => {
@@ -177,12 +177,16 @@ impl Target for Ggml {
             Placement::Allocator => arrangement.leave_to_allocator_all_but(&inputs),
         }
         let mut placed = Placed::new(builder, built, graph, backend, buffers, &arrangement)?;
-        placed.rescue = rescue;
+        placed.abort_catcher = catcher;
         Ok(Some(Box::new(placed)))
     }
 
-    fn expect_aborts(&mut self, expected: bool) {
-        self.expects_aborts = expected;
+    fn can_catch_aborts(&self) -> bool {
+        self.abort_catcher.is_some()
+    }
+
+    fn catch_aborts(&mut self) {
+        self.catches_aborts = true;
     }
 
     fn repacked(&mut self, graph: &Graph) -> Vec<NodeId> {
@@ -196,8 +200,8 @@ impl Target for Ggml {
     }
 
     fn intercept(&mut self, hook: Hook) -> Result<()> {
-        // A rescue calls the backend directly, and would pass the hook by.
-        self.rescue = None;
+        // It calls the backend directly, and would pass the hook by.
+        self.abort_catcher = None;
         intercept::install(&mut self.registry.api, hook)
     }
 

@@ -2,26 +2,26 @@
 //! reads, which is put back afterwards, or what it wrote.
 
 use super::history::History;
-use crate::backends::ggml::{Seen, Submission};
+use crate::backends::ggml::{Description, Submission, TensorInfo};
 use crate::tensor::Layout;
 
 /// What a fault prints when it refuses to launch. No other crash is its doing.
 pub const LAUNCH_ERROR: &str = "planted launch error";
 const STATUS_FAILED: i32 = -1;
 
-enum Undo {
-    Bytes(Seen, Vec<u8>),
-    Description(Seen),
+enum Undo<'a> {
+    Bytes(TensorInfo<'a>, Vec<u8>),
+    Description(TensorInfo<'a>),
 }
 
 pub struct Call<'a> {
     backend: &'a Submission<'a>,
-    nodes: Vec<(String, Seen)>,
+    nodes: Vec<(String, TensorInfo<'a>)>,
     /// The last node.
-    pub result: Seen,
+    pub result: TensorInfo<'a>,
     pub history: &'a mut History,
     pub threads: usize,
-    undo: Vec<Undo>,
+    undo: Vec<Undo<'a>>,
     /// Set once the kernel has run.
     status: Option<i32>,
 }
@@ -33,29 +33,34 @@ pub fn decoded(layout: &Layout, bytes: &[u8]) -> Vec<f64> {
 }
 
 impl<'a> Call<'a> {
-    pub fn new(backend: &'a Submission, nodes: Vec<(String, Seen)>, history: &'a mut History, threads: usize) -> Self {
+    pub fn new(
+        backend: &'a Submission<'a>,
+        nodes: Vec<(String, TensorInfo<'a>)>,
+        history: &'a mut History,
+        threads: usize,
+    ) -> Self {
         let result = nodes.last().expect("a fault concerns at least one node").1;
         Self { backend, nodes, result, history, threads, undo: Vec::new(), status: None }
     }
 
     /// A source of the last node.
-    pub fn source(&self, position: usize) -> Option<Seen> {
+    pub fn source(&self, position: usize) -> Option<TensorInfo<'a>> {
         self.backend.source(&self.result, position)
     }
 
     /// A source of the last node of `op`.
-    pub fn source_of(&self, op: &str, position: usize) -> Option<Seen> {
+    pub fn source_of(&self, op: &str, position: usize) -> Option<TensorInfo<'a>> {
         self.backend.source(&self.nodes.iter().rfind(|(name, _)| name == op)?.1, position)
     }
 
     /// The sources of all nodes.
-    pub fn sources(&self) -> Vec<Seen> {
+    pub fn sources(&self) -> Vec<TensorInfo<'a>> {
         let of_node = |node| (0..10).filter_map(move |position| self.backend.source(node, position));
         self.nodes.iter().flat_map(|(_, node)| of_node(node)).collect()
     }
 
     /// The copies that the graph makes, each before its original.
-    pub fn copies(&self) -> Vec<(Seen, Seen)> {
+    pub fn copies(&self) -> Vec<(TensorInfo<'a>, TensorInfo<'a>)> {
         let copies = self.nodes.iter().filter(|(name, _)| name == "CONT");
         copies.filter_map(|(_, copy)| Some((*copy, self.backend.source(copy, 0)?))).collect()
     }
@@ -65,27 +70,27 @@ impl<'a> Call<'a> {
     }
 
     /// `count` bytes, from `start` bytes after the first of `tensor`. They need not be its own.
-    pub fn peek(&self, tensor: &Seen, start: isize, count: usize) -> Option<Vec<u8>> {
+    pub fn peek(&self, tensor: &TensorInfo<'a>, start: isize, count: usize) -> Option<Vec<u8>> {
         self.backend.read(tensor, tensor.address.checked_add_signed(start)?, count)
     }
 
     /// Writes bytes for good, after the kernel has run.
-    pub fn poke(&mut self, tensor: &Seen, start: isize, bytes: &[u8]) -> Option<()> {
+    pub fn poke(&mut self, tensor: &TensorInfo<'a>, start: isize, bytes: &[u8]) -> Option<()> {
         self.run()?;
         self.backend.write(tensor, tensor.address.checked_add_signed(start)?, bytes)
     }
 
     /// In logical order, as are all bytes and values here.
-    pub fn bytes(&self, tensor: &Seen) -> Option<Vec<u8>> {
+    pub fn bytes(&self, tensor: &TensorInfo<'a>) -> Option<Vec<u8>> {
         Some(tensor.layout.gather(&self.peek(tensor, 0, tensor.layout.end())?))
     }
 
-    pub fn values(&self, tensor: &Seen) -> Option<Vec<f64>> {
+    pub fn values(&self, tensor: &TensorInfo<'a>) -> Option<Vec<f64>> {
         Some(decoded(&tensor.layout, &self.bytes(tensor)?))
     }
 
     /// Before the kernel has run, this lasts until it has. Afterwards it is for good.
-    pub fn set_bytes(&mut self, tensor: &Seen, mut bytes: &[u8]) -> Option<()> {
+    pub fn set_bytes(&mut self, tensor: &TensorInfo<'a>, mut bytes: &[u8]) -> Option<()> {
         let mut storage = self.peek(tensor, 0, tensor.layout.end())?;
         if self.status.is_none() {
             self.undo.push(Undo::Bytes(*tensor, storage.clone()));
@@ -97,7 +102,7 @@ impl<'a> Call<'a> {
     }
 
     /// Elements that `change` leaves alone keep their very bits. The others are rounded, and may overflow.
-    pub fn edit(&mut self, tensor: &Seen, change: impl FnOnce(&mut [f64])) -> Option<()> {
+    pub fn edit(&mut self, tensor: &TensorInfo<'a>, change: impl FnOnce(&mut [f64])) -> Option<()> {
         let ty = Some(tensor.layout.ty).filter(|ty| ty.block_len() == 1)?;
         let mut bytes = self.bytes(tensor)?;
         let old = decoded(&tensor.layout, &bytes);
@@ -122,7 +127,7 @@ impl<'a> Call<'a> {
     }
 
     /// The kernel takes `tensor` for `model`.
-    pub fn mistake(&mut self, tensor: &Seen, model: &Seen) -> Option<()> {
+    pub fn mistake(&mut self, tensor: &TensorInfo<'a>, model: &Description) -> Option<()> {
         self.backend.describe(tensor, model)?;
         self.undo.push(Undo::Description(*tensor));
         Some(())
@@ -205,8 +210,8 @@ impl<'a> Call<'a> {
     }
 
     /// Returns ggml's status.
-    pub fn finish(mut self, has_struck: bool) -> i32 {
-        if !has_struck {
+    pub fn finish(mut self, was_injected: bool) -> i32 {
+        if !was_injected {
             self.restore();
         }
         self.run();

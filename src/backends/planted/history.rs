@@ -1,6 +1,6 @@
 //! What a faulty backend remembers from call to call.
 
-use crate::backends::ggml::Seen;
+use crate::backends::ggml::Description;
 
 #[derive(Default)]
 pub struct History {
@@ -11,7 +11,7 @@ pub struct History {
     key: usize,
     /// What the fault kept of this graph's earlier calls.
     pub bytes: Option<Vec<u8>>,
-    pub tensors: Option<Vec<Seen>>,
+    pub tensors: Option<Vec<Description>>,
 }
 
 impl History {

@@ -14,7 +14,7 @@ use call::Call;
 use history::History;
 
 /// Spoils one call. It returns `None` as soon as it finds that the call is not one that the fault affects.
-type Strike = fn(&mut Call) -> Option<()>;
+type Inject = fn(&mut Call) -> Option<()>;
 
 pub struct Fault {
     pub name: &'static str,
@@ -25,12 +25,12 @@ pub struct Fault {
     pub suite: Suite,
     /// Nodes that a fused graph must hold. If there is none, the graph must be `op` alone.
     fuses: &'static [&'static str],
-    strike: Strike,
+    inject: Inject,
 }
 
 impl Fault {
-    const fn new(name: &'static str, op: &'static str, summary: &'static str, strike: Strike) -> Self {
-        Self { name, op, summary, suite: Suite::Quick, fuses: &[], strike }
+    const fn new(name: &'static str, op: &'static str, summary: &'static str, inject: Inject) -> Self {
+        Self { name, op, summary, suite: Suite::Quick, fuses: &[], inject }
     }
 
     const fn fusing(self, fuses: &'static [&'static str]) -> Self {
@@ -66,8 +66,8 @@ impl Fault {
                 return submission.compute();
             }
             let mut call = Call::new(submission, nodes, &mut history, threads);
-            let has_struck = (self.strike)(&mut call).is_some();
-            call.finish(has_struck)
+            let was_injected = (self.inject)(&mut call).is_some();
+            call.finish(was_injected)
         }))
     }
 }

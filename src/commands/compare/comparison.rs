@@ -140,12 +140,12 @@ fn gather(settings: &Settings, sources: &[ArmSource], cases: Vec<Case>, rule: Ru
     let (results, subjects) = if setups.is_empty() {
         (cases.into_iter().map(|case| (case, Vec::new())).collect(), Vec::new())
     } else {
-        let lineup = Arc::new(shared::start(settings, &setups)?);
-        model = tensors::survey(&lineup, &setups, &cases)?;
-        warnings.extend(lineup.idle_switches(&setups));
-        let working = Arc::clone(&lineup);
+        let builds = Arc::new(shared::start(settings, &setups)?);
+        model = tensors::survey(&builds, &setups, &cases)?;
+        warnings.extend(builds.idle_switches(&setups));
+        let working = Arc::clone(&builds);
         let test = move |case: &Case| Ok((case.clone(), working.test(case)?));
-        (shared::each_case("comparing", cases, settings.jobs(), test)?, lineup.subjects())
+        (shared::each_case("comparing", cases, settings.jobs(), test)?, builds.subjects())
     };
 
     let mut subjects = subjects.into_iter();

@@ -14,7 +14,7 @@ use crate::cases::Case;
 use crate::cases::{Factor, Setup};
 use crate::results::Row;
 use crate::runner;
-use crate::runner::{Lineup, Settings};
+use crate::runner::{MultiBuildRunner, Settings};
 
 /// Each has a context on its GPU.
 const ARMS_AT_ONCE: usize = 8;
@@ -54,10 +54,10 @@ fn likeness(row: &Row, entry: &Entry, candidate: usize) -> Likeness {
 }
 
 fn run_trials(settings: &Settings, setups: &[Setup], entries: &[&Entry], candidate: usize) -> Result<Vec<Trial>> {
-    let (lineup, failures) = Lineup::start_some(settings, setups);
+    let (builds, failures) = MultiBuildRunner::start_some(settings, setups);
     let cases: Vec<Case> = entries.iter().map(|entry| entry.case.clone()).collect();
-    let rows = match lineup.map(Arc::new) {
-        Some(lineup) => shared::each_case("crossing", cases, settings.jobs(), move |case| lineup.test(case))?,
+    let rows = match builds.map(Arc::new) {
+        Some(builds) => shared::each_case("crossing", cases, settings.jobs(), move |case| builds.test(case))?,
         None => Vec::new(),
     };
     let mut started = 0;

@@ -11,7 +11,7 @@ use crate::cases::Setup;
 use crate::results::page::Page;
 use crate::results::{Row, Subject, UntestedCases};
 use crate::runner;
-use crate::runner::{Lineup, Settings};
+use crate::runner::{MultiBuildRunner, Settings};
 use crate::util::redact;
 use crate::util::text::counted;
 
@@ -99,9 +99,9 @@ impl Heading {
 }
 
 /// Starts `setups`, and has their files hashed while they work.
-pub fn start(settings: &Settings, setups: &[Setup]) -> Result<Lineup> {
-    let lineup = Lineup::start(settings, setups)?;
-    let subjects = lineup.subjects();
+pub fn start(settings: &Settings, setups: &[Setup]) -> Result<MultiBuildRunner> {
+    let builds = MultiBuildRunner::start(settings, setups)?;
+    let subjects = builds.subjects();
     // A GPU plugin that does not load leaves the CPU as its build's default.
     let defaults = setups.iter().zip(&subjects).filter(|(setup, _)| setup.device.is_none());
     let defaults: Vec<_> = defaults.map(|(setup, subject)| (&setup.name, &subject.device)).collect();
@@ -110,7 +110,7 @@ pub fn start(settings: &Settings, setups: &[Setup]) -> Result<Lineup> {
         ensure!(one.backend == other.backend, "{devices}; name the device of each arm");
     }
     subjects.iter().for_each(|subject| subject.provenance.prepare());
-    Ok(lineup)
+    Ok(builds)
 }
 
 /// What `work` makes of each case, in order. After Ctrl-C, of those that were finished.

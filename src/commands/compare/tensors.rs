@@ -8,7 +8,7 @@ use super::shared::ArmInfo;
 use crate::cases::Case;
 use crate::cases::Setup;
 use crate::results::{ByTensor, ModelSummary, Row};
-use crate::runner::Lineup;
+use crate::runner::MultiBuildRunner;
 
 /// Lines such as `attn_v, f16, all 36 layers: differs in prefill`. There are none without a model.
 pub fn changes(entries: &[Entry], arm: usize) -> Vec<String> {
@@ -33,10 +33,10 @@ fn labelled(row: Row, setup: &Setup) -> Row {
     Row { device: label(&row.device, setup), ..row }
 }
 
-/// Asks the arms of `lineup`, which are `setups`, what they would decline with F32 required.
-pub fn survey(lineup: &Lineup, setups: &[Setup], cases: &[Case]) -> Result<ModelSummary> {
+/// Asks the arms of `builds`, which are `setups`, what they would decline with F32 required.
+pub fn survey(builds: &MultiBuildRunner, setups: &[Setup], cases: &[Case]) -> Result<ModelSummary> {
     ModelSummary::survey(cases, |case| {
-        Ok(lineup.support(case)?.into_iter().zip(setups).map(|(row, setup)| labelled(row, setup)).collect())
+        Ok(builds.support(case)?.into_iter().zip(setups).map(|(row, setup)| labelled(row, setup)).collect())
     })
 }
 

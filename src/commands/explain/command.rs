@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::cases::{Case, Selection};
 use crate::commands::FAILED;
-use crate::commands::explain::{Destination, Inquiry};
+use crate::commands::explain::{Destination, Explanation};
 use crate::results::Row;
 use crate::runner;
 use crate::runner::{Runner, Settings};
@@ -53,11 +53,11 @@ pub fn run(options: &Options) -> Result<u8> {
 
 fn explain(runner: &Runner, case: &Case, destination: Option<Destination>, settings: &Settings) -> Result<u8> {
     let print = |text: &str| Ok(stdout().write_all(text.as_bytes())?);
-    let inquiry = Inquiry::open(runner, case)?;
-    inquiry.tell(print)?;
-    ensure!(inquiry.rows.iter().any(Row::ran), "the case did not run, so there is nothing to explain");
+    let explanation = Explanation::open(runner, case)?;
+    explanation.print(print)?;
+    ensure!(explanation.rows.iter().any(Row::ran), "the case did not run, so there is nothing to explain");
     if let Some(destination) = destination {
-        print(&format!("\n{}\n", inquiry.export(&destination, settings.seed)?))?;
+        print(&format!("\n{}\n", explanation.export(&destination, settings.seed)?))?;
     }
-    Ok(if inquiry.rows.iter().any(|row| row.fails_run(settings.strict)) { FAILED } else { 0 })
+    Ok(if explanation.rows.iter().any(|row| row.fails_run(settings.strict)) { FAILED } else { 0 })
 }

@@ -9,7 +9,7 @@ const MAX_BANDS: usize = 24;
 /// Longer lists of wrong indices are cut.
 const MAX_RUNS: usize = 6;
 
-/// In rising order of gravity. A cell shows the gravest of its elements.
+/// In rising order of severity. A cell shows the worst of its elements.
 const MARKS: [(char, &str); 8] = [
     ('.', "under a tenth of its allowance"),
     (':', "within its allowance"),

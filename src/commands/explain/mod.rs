@@ -1,12 +1,12 @@
 //! `explain`: where a case is wrong, at which amplitudes, and which number format errs like that.
 
 mod amplitude;
+mod candidates;
 mod command;
 mod export;
 mod map;
 mod narrowing;
 mod neighbours;
-mod suspects;
 #[cfg(test)]
 mod tests;
 
@@ -25,14 +25,14 @@ use crate::numerics::precision::Arithmetic;
 use crate::results::{Row, console};
 use crate::runner::{Evidence, Observation, Runner};
 use crate::util::escape;
-use amplitude::Ladder;
+use amplitude::AmplitudeSearch;
 
-/// Relatives of a case are run until their tensors add up to this many bytes, but a few always are.
-const EFFORT: usize = 1 << 30;
+/// Neighbours of a case are run until their tensors add up to this many bytes, but a few always are.
+const MAX_BYTES: usize = 1 << 30;
 const LEAST_RUNS: usize = 4;
 
 /// One case on the arm where it fares worst.
-pub struct Inquiry<'a> {
+pub struct Explanation<'a> {
     runner: &'a Runner,
     case: &'a Case,
     /// One for each arm.
@@ -41,13 +41,13 @@ pub struct Inquiry<'a> {
     evidence: Option<Evidence>,
 }
 
-impl<'a> Inquiry<'a> {
+impl<'a> Explanation<'a> {
     pub fn open(runner: &'a Runner, case: &'a Case) -> Result<Self> {
-        let rows = runner.test(case)?;
-        let gravity = |&arm: &usize| (rows[arm].ran(), rows[arm].fails_run(false), rows[arm].verdict);
-        let arm = (0..rows.len()).rev().max_by_key(gravity).expect("a runner has an arm");
-        let evidence = if rows[arm].metrics.is_some() { runner.observe(arm, case)?.evidence } else { None };
-        Ok(Self { runner, case, rows, arm, evidence })
+        let (rows, mut evidence): (Vec<_>, Vec<_>) =
+            runner.observe_all(case)?.into_iter().map(|Observation { row, evidence }| (row, evidence)).unzip();
+        let severity = |&arm: &usize| (rows[arm].ran(), rows[arm].fails_run(false), rows[arm].verdict);
+        let arm = (0..rows.len()).rev().max_by_key(severity).expect("a runner has an arm");
+        Ok(Self { runner, case, rows, arm, evidence: evidence.swap_remove(arm) })
     }
 
     fn row(&self) -> &Row {
@@ -63,7 +63,7 @@ impl<'a> Inquiry<'a> {
     }
 
     /// Hands over each section as soon as it is known.
-    pub fn tell(&self, mut print: impl FnMut(&str) -> Result<()>) -> Result<()> {
+    pub fn print(&self, mut print: impl FnMut(&str) -> Result<()>) -> Result<()> {
         print(&self.verdicts())?;
         let mut section = |title: &str, lines: Vec<String>| {
             let body: String = lines.iter().map(|line| format!("  {line}").trim_end().to_owned() + "\n").collect();
@@ -76,7 +76,7 @@ impl<'a> Inquiry<'a> {
         }
 
         let run = |case: &Case| self.runner.observe(self.arm, case);
-        let runs_left = Cell::new(LEAST_RUNS.max(EFFORT / self.case.graph().traffic().max(1)));
+        let runs_left = Cell::new(LEAST_RUNS.max(MAX_BYTES / self.case.graph().traffic().max(1)));
         let try_run = |case: &Case| {
             let may_run = runs_left.replace(runs_left.get().saturating_sub(1)) > 0;
             may_run.then(|| run(case)).transpose()
@@ -84,21 +84,21 @@ impl<'a> Inquiry<'a> {
         if self.row().verdict != Verdict::Pass {
             section("Parameters", neighbours::describe(self.case, self.row(), &try_run)?)?;
         }
-        let ladder = Ladder::climb(self.case, self.row(), &try_run)?;
-        section("Amplitude", ladder.describe())?;
-        section("Format", suspects::describe(self.evidence.as_ref(), &ladder, self.arithmetic(), &run)?)
+        let search = AmplitudeSearch::run(self.case, self.row(), &try_run)?;
+        section("Amplitude", search.describe())?;
+        section("Format", candidates::describe(self.evidence.as_ref(), &search, self.arithmetic(), &run)?)
     }
 
     fn verdicts(&self) -> String {
         let others = self.rows.iter().enumerate().filter(|(arm, _)| *arm != self.arm);
         let mut groups: BTreeMap<_, Vec<&str>> = BTreeMap::new();
         others.for_each(|(_, row)| groups.entry((&row.device, row.verdict)).or_default().push(&row.variant));
-        let tell = |((device, verdict), variants): ((_, Verdict), Vec<&str>)| {
+        let describe = |((device, verdict), variants): ((_, Verdict), Vec<&str>)| {
             format!("{} on {device} under {}", verdict.name(), variants.join(", "))
         };
-        let others = groups.into_iter().map(tell).collect::<Vec<_>>().join("; ");
-        let story = console::failures([self.row()].into_iter());
-        if others.is_empty() { story } else { format!("{story}  elsewhere: {}\n", escape::line(&others)) }
+        let others = groups.into_iter().map(describe).collect::<Vec<_>>().join("; ");
+        let details = console::failures([self.row()].into_iter());
+        if others.is_empty() { details } else { format!("{details}  elsewhere: {}\n", escape::line(&others)) }
     }
 
     fn finding(&self) -> Vec<String> {
@@ -117,7 +117,7 @@ impl<'a> Inquiry<'a> {
     }
 }
 
-/// Runs a relative of the case on the same arm. `None` once the effort is spent.
+/// Runs a neighbour of the case on the same arm. `None` once the limit on runs is reached.
 type Run<'a> = &'a dyn Fn(&Case) -> Result<Option<Observation>>;
 
 /// How a row went, as far as that tells one fault from another.

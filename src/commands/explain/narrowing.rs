@@ -23,7 +23,7 @@ pub enum Narrowing {
     BlockSums,
     Sums(Float),
     Probabilities(Float),
-    /// One f32 input or all, before anything is computed. This is replayed, so it foresees each error, and not just
+    /// One f32 input or all, before anything is computed. This is replayed, so it predicts each error, and not just
     /// its size.
     Inputs(Option<NodeId>, Float),
     Result(Float),
@@ -120,7 +120,7 @@ fn rounded_inputs(Evidence { graph, inputs, .. }: &Evidence, only: Option<NodeId
 }
 
 /// An output, beside its exact reference.
-pub struct Scene<'a> {
+pub struct Comparison<'a> {
     pub evidence: &'a Evidence,
     pub got: Vec<f64>,
     oracle: Oracle<'a>,
@@ -128,13 +128,13 @@ pub struct Scene<'a> {
 }
 
 /// What a kernel with certain narrowings would give.
-pub struct Forecast {
+pub struct Prediction {
     pub values: Vec<f64>,
     budget: Budget,
     format: Option<Float>,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> Comparison<'a> {
     pub fn new(evidence: &'a Evidence, base: &'a Arithmetic) -> Self {
         Self { evidence, got: evidence.values(), oracle: Oracle::evaluate(&evidence.graph, &evidence.inputs), base }
     }
@@ -143,7 +143,7 @@ impl<'a> Scene<'a> {
         self.oracle.values()
     }
 
-    /// Whether the backend's profile has the narrowing for these types, or the output itself bears witness to it.
+    /// Whether the backend's profile has the narrowing for these types, or the output itself shows it.
     pub fn makes_plausible(&self, narrowing: Narrowing) -> bool {
         let (graph, mut paths) = (&self.evidence.graph, Vec::new());
         for (_, _, sources) in graph.ops() {
@@ -167,38 +167,38 @@ impl<'a> Scene<'a> {
         })
     }
 
-    pub fn forecast(&self, narrowings: &[Narrowing]) -> Forecast {
+    pub fn predict(&self, narrowings: &[Narrowing]) -> Prediction {
         let (graph, arithmetic) = (&self.evidence.graph, arithmetic(self.base, narrowings));
-        let of = |oracle: &Oracle| Forecast {
+        let of = |oracle: &Oracle| Prediction {
             values: oracle.values().to_vec(),
             budget: oracle.budget(&arithmetic),
             format: graph.result().layout.ty.float(),
         };
-        let mut forecast = match narrowings.first() {
+        let mut prediction = match narrowings.first() {
             Some(&Narrowing::Inputs(only, format)) => {
                 of(&Oracle::evaluate(graph, &rounded_inputs(self.evidence, only, format)))
             }
             _ => of(&self.oracle),
         };
         if let Some(&Narrowing::Result(format)) = narrowings.last() {
-            if matches!(forecast.budget, Budget::Exact) {
-                forecast.budget = Budget::Each(vec![Allowance::default(); self.got.len()].into());
+            if matches!(prediction.budget, Budget::Exact) {
+                prediction.budget = Budget::Each(vec![Allowance::default(); self.got.len()].into());
             }
-            forecast.budget.store_as(format, &forecast.values);
+            prediction.budget.store_as(format, &prediction.values);
         }
-        forecast
+        prediction
     }
 
-    fn expectation<'f>(&self, Forecast { values, budget, format }: &'f Forecast) -> Expectation<'f> {
+    fn expectation<'f>(&self, Prediction { values, budget, format }: &'f Prediction) -> Expectation<'f> {
         Expectation { shape: self.evidence.graph.result().layout.ne, format: *format, values, budget }
     }
 
-    pub fn judge(&self, forecast: &Forecast) -> Judgement {
-        self.expectation(forecast).judge(&self.got)
+    pub fn judge(&self, prediction: &Prediction) -> Judgement {
+        self.expectation(prediction).judge(&self.got)
     }
 
-    pub fn count_beyond(&self, forecast: &Forecast) -> usize {
-        self.expectation(forecast).shares_used(&self.got).iter().filter(|used| **used > 1.0).count()
+    pub fn count_beyond(&self, prediction: &Prediction) -> usize {
+        self.expectation(prediction).shares_used(&self.got).iter().filter(|used| **used > 1.0).count()
     }
 
     /// The elements that should be finite.
@@ -211,7 +211,7 @@ impl<'a> Scene<'a> {
     }
 }
 
-impl Forecast {
+impl Prediction {
     pub fn allowance(&self, index: usize) -> Allowance {
         self.budget.at(index)
     }

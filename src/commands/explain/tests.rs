@@ -1,8 +1,8 @@
 //! Maps of made-up errors, and the formats that are named for made-up kernels.
 
+use super::candidates::Fit;
 use super::map;
-use super::narrowing::{Narrowing, Scene};
-use super::suspects::Fit;
+use super::narrowing::{Comparison, Narrowing};
 use crate::cases::Case;
 use crate::ggml::Device;
 use crate::graph::Oracle;
@@ -41,7 +41,11 @@ fn named(id: &str, kernel: impl Fn(&[Vec<f64>], &[f64]) -> Vec<f64>) -> Option<V
     let mut bytes = vec![0; Type::F32.bytes_for(got.len())];
     Type::F32.encode(&got, &mut bytes);
     let arithmetic = Profile::for_backend("CPU").unwrap().resolve(&Device::imagined("CPU"), &Environment::new());
-    Fit::best(&Scene::new(&Evidence { graph, inputs, bytes, scope: None }, &arithmetic)).map(|fit| fit.narrowings)
+    Fit::best(&Comparison::new(
+        &Evidence { graph: graph.into(), inputs: inputs.into(), bytes: bytes.into(), scope: None },
+        &arithmetic,
+    ))
+    .map(|fit| fit.narrowings)
 }
 
 fn named_product(add: impl Fn(f64, (&f64, &f64)) -> f64) -> Option<Vec<Narrowing>> {

@@ -12,7 +12,7 @@ use crate::runner::Settings;
 use crate::util::text::counted;
 use crate::util::{escape, text};
 use crate::{ops, runner};
-use search::{Catch, Hunt};
+use search::{Catch, FaultSearch};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -92,14 +92,14 @@ pub fn run(mut options: Options) -> Result<u8> {
     ctrlc::set_handler(runner::interrupt)?;
     let ops = faults.iter().map(|(_, fault)| fault.op.to_owned()).collect();
     let selection = Selection { ops, params: options.params, suite: Some(options.suite), ..Selection::default() };
-    let hunt = Hunt::start(&options.settings, &selection)?;
-    let plan = hunt.plan();
+    let search = FaultSearch::start(&options.settings, &selection)?;
+    let plan = search.plan();
     ensure!(plan.subjects.len() == 1, "selftest takes one device, and there are several; choose one with -b");
     print(format!("{}{}\n", plan.subjects[0], counted(faults.len(), "planted fault")))?;
 
     let (mut catches, mut idle) = (Vec::new(), 0);
     for (kind, fault) in &faults {
-        let (catch, ran) = hunt.run(fault)?;
+        let (catch, ran) = search.run(fault)?;
         if runner::interrupted() {
             return Ok(INTERRUPTED);
         }
@@ -116,15 +116,15 @@ pub fn run(mut options: Options) -> Result<u8> {
         catches.extend(catch.map(|catch| catch.suite));
     }
 
-    let hunted = faults.len() - idle;
-    ensure!(hunted > 0, "no case ran: each was unsupported, or is not selected");
+    let tried = faults.len() - idle;
+    ensure!(tried > 0, "no case ran: each was unsupported, or is not selected");
     print(String::new())?;
     for &suite in Suite::value_variants().iter().filter(|suite| **suite <= options.suite) {
         let caught = catches.iter().filter(|catcher| **catcher <= suite).count();
-        print(format!("{} catches {caught} of {hunted} ({} %)", suite_name(suite), 100 * caught / hunted))?;
+        print(format!("{} catches {caught} of {tried} ({} %)", suite_name(suite), 100 * caught / tried))?;
     }
     if idle > 0 {
         print(format!("no case ran for {}", counted(idle, "other fault")))?;
     }
-    Ok(if catches.len() < hunted { FAILED } else { 0 })
+    Ok(if catches.len() < tried { FAILED } else { 0 })
 }

@@ -15,7 +15,7 @@ use crate::results::{Plan, Row};
 use crate::runner;
 use crate::runner::{Runner, Settings};
 
-pub struct Hunt {
+pub struct FaultSearch {
     settings: Settings,
     /// The backend without any fault.
     control: Runner,
@@ -40,8 +40,8 @@ fn is_planned(row: &Row) -> bool {
     !matches!(row.verdict, Verdict::Crash | Verdict::Timeout) || row.reason.contains(LAUNCH_ERROR)
 }
 
-impl Hunt {
-    /// `selection` names the largest suite, and the ops of all faults that will be hunted.
+impl FaultSearch {
+    /// `selection` names the largest suite, and the ops of all faults that will be planted.
     pub fn start(settings: &Settings, selection: &Selection) -> Result<Self> {
         let (mut suites, mut seen) = (Vec::new(), HashSet::new());
         let largest = selection.suite.unwrap_or(Suite::Full);

@@ -17,7 +17,7 @@ mod tails;
 
 use super::Fault;
 use super::call::Call;
-use crate::backends::ggml::Seen;
+use crate::backends::ggml::TensorInfo;
 
 pub const KINDS: &[(&str, &[Fault])] = &[
     ("overflow", overflow::FAULTS),
@@ -39,9 +39,9 @@ fn only_if(holds: bool) -> Option<()> {
     holds.then_some(())
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
     /// A source of the last node, if it has this type.
-    fn typed(&self, position: usize, ty: &str) -> Option<Seen> {
+    fn typed(&self, position: usize, ty: &str) -> Option<TensorInfo<'a>> {
         self.source(position).filter(|source| source.layout.ty.name() == ty)
     }
 

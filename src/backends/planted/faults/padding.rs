@@ -1,11 +1,11 @@
 //! Kernels that are right as long as the memory around and under their tensors holds zeros.
 
 use super::{Call, Fault, only_if};
-use crate::backends::ggml::Seen;
+use crate::backends::ggml::TensorInfo;
 use crate::backends::planted::call::decoded;
 
 /// What a vector of 8 lanes adds to the sum of a row, if the lanes past its end are multiplied by zero.
-fn masked_overhang(call: &Call, tensor: &Seen, row: usize) -> Option<f64> {
+fn masked_overhang<'a>(call: &Call<'a>, tensor: &TensorInfo<'a>, row: usize) -> Option<f64> {
     let layout = &tensor.layout;
     let lanes = layout.ne[0].next_multiple_of(8) - layout.ne[0];
     only_if(lanes > 0 && layout.is_packed_on(0))?;

@@ -1,7 +1,7 @@
 //! A graph that is run again keeps something of an earlier call.
 
 use super::{Call, Fault, only_if};
-use crate::backends::ggml::Seen;
+use crate::backends::ggml::{Description, TensorInfo};
 
 /// A source is read once, at the graph's first call.
 fn keep_data(call: &mut Call, position: usize) -> Option<()> {
@@ -13,9 +13,9 @@ fn keep_data(call: &mut Call, position: usize) -> Option<()> {
 }
 
 /// The sources stay as they were described at the first call, if the result did and `is_overlooked` holds for each.
-fn keep_descriptions(call: &mut Call, is_overlooked: fn(&Seen, &Seen) -> bool) -> Option<()> {
-    let now: Vec<Seen> = [call.result].into_iter().chain(call.sources()).collect();
-    let first = call.history.tensors.get_or_insert_with(|| now.clone()).clone();
+fn keep_descriptions(call: &mut Call, is_overlooked: fn(&Description, &Description) -> bool) -> Option<()> {
+    let now: Vec<TensorInfo> = [call.result].into_iter().chain(call.sources()).collect();
+    let first = call.history.tensors.get_or_insert_with(|| now.iter().map(|tensor| **tensor).collect()).clone();
     only_if(first.len() == now.len() && first[0].layout == now[0].layout)?;
     let pairs = || now.iter().zip(&first).skip(1);
     only_if(pairs().all(|(now, first)| now.layout.ty == first.layout.ty && is_overlooked(now, first)))?;

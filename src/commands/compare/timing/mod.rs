@@ -44,15 +44,15 @@ impl Timings {
         let Selected { cases, gaps } = selected;
         ensure!(sources.iter().all(|source| source.record.is_none()), "a recorded arm cannot be timed");
         let setups: Vec<Setup> = sources.iter().chain(&sources[..1]).map(|source| source.setup.clone()).collect();
-        let lineup = Arc::new(shared::start(settings, &setups)?);
+        let builds = Arc::new(shared::start(settings, &setups)?);
         // Anything beside a timed case would slow it, hashing too.
-        lineup.subjects().iter().for_each(|subject| subject.provenance.finish());
-        let working = Arc::clone(&lineup);
+        builds.subjects().iter().for_each(|subject| subject.provenance.finish());
+        let working = Arc::clone(&builds);
         let entries = shared::each_case("timing", cases, 1, move |case| working.time(case, rounds).map(Entry))?;
 
         let arm = |(source, subject): (ArmSource, _)| ArmInfo { setup: source.setup, results: None, subject };
-        let mut heading = Heading::new(settings, sources.into_iter().zip(lineup.subjects()).map(arm).collect(), gaps);
-        heading.warnings.extend(lineup.idle_switches(&setups));
+        let mut heading = Heading::new(settings, sources.into_iter().zip(builds.subjects()).map(arm).collect(), gaps);
+        heading.warnings.extend(builds.idle_switches(&setups));
         let arms = heading.arms.len();
         heading.add_untested(
             entries.iter().flat_map(|entry| entry.0[..arms].iter().map(|(row, _)| Some(row)).enumerate()),

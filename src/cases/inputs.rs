@@ -1,0 +1,18 @@
+//! The bytes that a case's graph is given.
+
+use super::Case;
+use crate::graph::Graph;
+use crate::graph::inputs::Inputs;
+
+impl Case {
+    /// Those of the judged call. `graph` is this case's, or its tile.
+    pub fn inputs(&self, graph: &Graph, seed: u64) -> Inputs {
+        Inputs::generate(graph, self.id(), seed)
+    }
+
+    /// Other bytes for the same graph, also in the place of a model's weights, so that a backend which keeps any of
+    /// them fails the judged call.
+    pub fn warm_up_inputs(&self, seed: u64) -> Inputs {
+        Inputs::generate(&Graph { stored: None, ..self.graph() }, self.id(), !seed)
+    }
+}

@@ -1,0 +1,161 @@
+//! From the flags to arms whose first workers are ready.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+
+use super::{Arm, DeviceId};
+use crate::cases::{Case, Finding, Variant};
+use crate::ggml::{Device, REPACKED};
+use crate::numerics::precision::Profile;
+use crate::runner::devices::plugins::Plugins;
+use crate::runner::pool::process::Worker;
+use crate::runner::pool::sanitizer::Sanitizer;
+use crate::runner::pool::{WorkerConfig, WorkerPool};
+use crate::runner::protocol::RawGraph; // SHIM
+use crate::runner::semaphore::Semaphore;
+use crate::runner::{Settings, devices};
+use crate::util::platform;
+
+/// Each process has a context of some hundred MiB on its GPU.
+const WORKERS_PER_GPU: usize = 8;
+
+/// An arm before it starts.
+struct ArmSpec {
+    device_id: DeviceId,
+    config: WorkerConfig,
+    workers: usize,
+    is_reported: bool,
+    /// The device cannot take the variant's thread count or its plugin, or has the count anyway.
+    changes_nothing: bool,
+    probe: Option<Worker>,
+}
+
+/// What all arms of a run share.
+struct Shared<'a> {
+    settings: &'a Settings,
+    profile: Option<Profile>,
+    findings: Vec<Arc<Finding>>,
+    sanitizer: Option<Sanitizer>,
+    plugins: Plugins,
+    cores: Arc<Semaphore>,
+}
+
+impl Shared<'_> {
+    /// For one of `variants` variants of the device.
+    fn spec(&self, device_id: DeviceId, device: &Device, variant: &Variant, variants: usize) -> Result<ArmSpec> {
+        let (settings, jobs) = (self.settings, self.settings.jobs());
+        let from_plugin = self.plugins.device(device, variant)?;
+        let threads = variant.threads.unwrap_or(settings.threads);
+        let has_own_threads = threads != settings.threads && !device.is_gpu;
+        let has_more = variant.repack || variant.has_switches();
+        let changes_nothing = variant.concerns_cpu() && from_plugin.is_none() && !has_own_threads && !has_more;
+        let mut device = from_plugin.unwrap_or_else(|| device.clone());
+        device.features.extend(variant.repack.then(|| REPACKED.to_owned()));
+        let workers = match (device.is_gpu, variant.concerns_cpu()) {
+            (true, _) => (WORKERS_PER_GPU / (variants + settings.other_arms)).max(1),
+            (false, true) => (2 * jobs).div_ceil(variants).min(jobs),
+            (false, false) => jobs,
+        };
+        let config = WorkerConfig {
+            variant: variant.clone().under(&settings.setup),
+            threads: threads.into(),
+            trace: settings.trace && device.is_cuda(),
+            plant: settings.plant.clone(),
+            timeout: settings.timeout,
+            sanitizer: self.sanitizer.clone().filter(|_| device.is_cuda()),
+            device,
+        };
+        Ok(ArmSpec { device_id, config, workers, is_reported: true, changes_nothing, probe: None })
+    }
+
+    fn specs(&self, device_id: DeviceId, device: &Device, variants: &[Variant]) -> Result<Vec<ArmSpec>> {
+        let spec = |variant: &Variant| self.spec(device_id, device, variant, variants.len());
+        let mut specs = variants.iter().map(spec).collect::<Result<Vec<_>>>()?;
+        let needs_plain_trace = self.settings.trace
+            && device.is_cuda()
+            && !variants.iter().any(Variant::is_plain)
+            && variants.iter().any(|variant| variant.replay.is_none());
+        if needs_plain_trace {
+            specs.push(ArmSpec { is_reported: false, ..spec(&Variant::default())? });
+        }
+        Ok(specs)
+    }
+
+    fn start(&self, spec: ArmSpec) -> Result<Arm> {
+        let WorkerConfig { device, variant, threads, .. } = spec.config.clone();
+        let spins = !device.is_gpu && device.features.iter().all(|feature| feature != "OPENMP");
+        let profile = self.profile.clone().map_or_else(|| Profile::for_backend(&device.backend), Ok)?;
+        let (environment, after) = (variant.environment(), variant.after.as_deref().map(Case::parse).transpose()?);
+        let arm = Arm {
+            device_id: spec.device_id,
+            pool: WorkerPool::start(spec.config, spec.workers, spec.probe)?,
+            arithmetic: profile.resolve(&device, &environment),
+            profile,
+            findings: self.findings.iter().filter(|finding| finding.concerns(&device, &environment)).cloned().collect(),
+            ignores_variant: spec.changes_nothing || variant.is_ignored_by(&device),
+            is_reported: spec.is_reported,
+            after: variant.after.clone().zip(after.as_ref().map(|case| RawGraph(case.id().into(), false))),
+            cores: (variant.concerns_cpu() && spins).then(|| Arc::clone(&self.cores)),
+            skips_large_cases: self.settings.variants.is_empty() && variant.concerns_cpu(),
+            threads,
+            device,
+            variant,
+        };
+        if let Some(finding) = after.and_then(|case| arm.stall(&case)) {
+            bail!("variant `{}`: its `after` may stall {} ({})", arm.variant.name, arm.device.name, finding.name);
+        }
+        Ok(arm)
+    }
+}
+
+fn named_variants(settings: &Settings, catalogue: &[Variant]) -> Result<Vec<Variant>> {
+    let mut named: Vec<Variant> = Vec::new();
+    for name in &settings.variants {
+        let variant = Variant::find(name.trim(), catalogue)?;
+        if named.iter().all(|other| other.name != variant.name) {
+            named.push(variant);
+        }
+    }
+    Ok(named)
+}
+
+impl Arm {
+    /// With what was asked for and cannot be tested.
+    pub fn start_all(settings: &Settings) -> Result<(Vec<Self>, Vec<String>)> {
+        let catalogue = Variant::catalogue(settings.variant_file.as_deref())?;
+        let named = named_variants(settings, &catalogue)?;
+        let profile = settings.profile.as_deref().map(Profile::from_file).transpose()?;
+        let findings = Finding::catalogue(&settings.known)?.into_iter().map(Arc::new).collect();
+        let sanitizer = settings.sanitizer.map(Sanitizer::find).transpose()?;
+
+        let names: Vec<&str> = settings.devices.iter().map(|name| name.trim()).collect();
+        let mut found = devices::select(settings, &names)?;
+        let needs_cuda = settings.trace || sanitizer.is_some();
+        ensure!(!needs_cuda || found.devices.iter().any(Device::is_cuda), "--trace and --sanitizer need a CUDA device");
+
+        let needs_plugins = named.is_empty() || named.iter().any(|variant| variant.plugin.is_some());
+        let plugins = if needs_plugins { Plugins::find(settings, &found.devices)? } else { Plugins::default() };
+        let cores = Arc::new(Semaphore::new(platform::cores()));
+        let (shared, mut specs) = (Shared { settings, profile, findings, sanitizer, plugins, cores }, Vec::new());
+        for (number, device) in found.devices.iter().enumerate() {
+            let suited = catalogue.iter().filter(|variant| variant.is_default_for(device)).cloned();
+            let variants: Vec<Variant> =
+                if named.is_empty() { suited.chain(shared.plugins.variants(device)).collect() } else { named.clone() };
+            specs.extend(shared.specs(DeviceId(number), device, &variants)?);
+        }
+
+        // A tracer must be in place before the driver starts.
+        for spec in specs.iter_mut().filter(|spec| !spec.config.variant.has_switches() && !spec.config.trace) {
+            spec.probe = found.take_probe(&spec.config.device.source);
+        }
+        let gaps = std::mem::take(&mut found.gaps);
+        drop(found);
+
+        let arms = std::thread::scope(|scope| {
+            let starts: Vec<_> = specs.into_iter().map(|spec| scope.spawn(|| shared.start(spec))).collect();
+            starts.into_iter().map(|start| start.join().expect("starting an arm does not panic")).collect::<Result<_>>()
+        })?;
+        Ok((arms, gaps))
+    }
+}

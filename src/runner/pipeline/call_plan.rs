@@ -1,0 +1,102 @@
+//! Which calls a case gets besides the judged one. `docs/calls.md` describes them.
+
+use super::trial::{Trial, choose_priming};
+use crate::cases::{Case, Finding, Variant};
+use crate::graph::Graph;
+use crate::graph::inputs::Inputs;
+use crate::runner::arm::{Arm, slices, tensor_bytes};
+use crate::runner::protocol::{Calls, Checks, Priming, RawGraph, Request};
+
+/// Up to this size of all its tensors, a case's calls cost little beside its reference.
+const SMALL_BYTES: usize = 1 << 20;
+/// The result under the allocator travels in a message, whose size is limited.
+const ALLOCATED_BYTES: usize = 8 << 20;
+
+/// The default is the judged call alone.
+#[derive(Clone, Copy, Default)]
+pub struct CallPlan<'a> {
+    /// A case that runs first, on NaN: its id and its graph.
+    pub after: Option<&'a (String, RawGraph)>,
+    pub priming: Option<Priming<&'a Trial>>,
+    pub warm_up: Option<&'a Inputs>,
+    pub checks: Checks,
+}
+
+/// Whether the case gets every check under `variant`.
+pub fn is_small(graph: &Graph, variant: &Variant) -> bool {
+    tensor_bytes(graph) <= if variant.any_size { usize::MAX } else { SMALL_BYTES }
+}
+
+fn is_primed(graph: &Graph, variant: &Variant) -> bool {
+    is_small(graph, variant) && !variant.brief
+}
+
+impl<'a> CallPlan<'a> {
+    /// `has_stand_in` says that another arm runs the case, which differs from this one only in repacking.
+    pub fn new(arm: &'a Arm, trial: &'a Trial, has_stand_in: bool) -> Self {
+        let (variant, graph) = (&arm.variant, &*trial.graph);
+        let (is_small, is_primed) = (is_small(graph, variant), is_primed(graph, variant));
+        let has_warm_up = is_primed || variant.replay.is_some();
+        // On a GPU a call is short beside the reference, and races need many blocks.
+        let is_repeated = !has_warm_up && (is_small || arm.device.is_gpu);
+        let fits_a_message = tensor_bytes(graph) <= ALLOCATED_BYTES;
+        let priming = is_primed.then(|| match trial.priming() {
+            Priming::Shape(other) if !arm.may_prime(&trial.case, &other.case) => Priming::Address,
+            priming => priming,
+        });
+        let checks = Checks {
+            poisons_gaps: is_small,
+            repeats: variant.repeats.unwrap_or(is_repeated.into()),
+            poisons_scratch: is_small && fits_a_message,
+            uses_allocator: !variant.brief && graph.ops().count() > 1 && fits_a_message,
+            only_repacked: has_stand_in,
+        };
+        Self { after: arm.after.as_ref(), priming, warm_up: has_warm_up.then(|| trial.warm_up_inputs()), checks }
+    }
+
+    /// The priming graph, if it has another shape.
+    pub fn other_shape(&self) -> Option<&'a Trial> {
+        if let Some(Priming::Shape(other)) = self.priming { Some(other) } else { None }
+    }
+
+    /// The request for these calls of `trial`, and the tensors that follow it.
+    pub fn request(&self, trial: &'a Trial) -> (Request, Vec<&'a [u8]>) {
+        let calls = Calls {
+            after: self.after.map(|(_, graph)| graph.clone()),
+            priming: self.priming.map(|priming| priming.map(|other| other.raw.clone())),
+            has_warm_up: self.warm_up.is_some(),
+            checks: self.checks,
+        };
+        let sets = [Some(&*trial.inputs), self.warm_up, self.other_shape().map(|other| &*other.inputs)];
+        (Request::Run(trial.raw.clone(), calls), sets.into_iter().flatten().flat_map(slices).collect())
+    }
+
+    /// What runs before the judged call, if anything does.
+    pub fn earlier_calls(&self) -> Option<String> {
+        let priming = self.priming.map(|priming| match priming {
+            Priming::Shape(other) => format!("{} at the same addresses", other.case.id()),
+            Priming::Offset => "the graph with other view offsets".to_owned(),
+            Priming::Address => "the graph with its inputs elsewhere".to_owned(),
+        });
+        let after = self.after.map(|(id, _)| format!("{id} on NaN"));
+        let warm_up = self.warm_up.map(|_| "two calls on other data".to_owned());
+        [after, priming, warm_up].into_iter().flatten().reduce(|all, next| format!("{all}, then {next}"))
+    }
+}
+
+impl Arm {
+    /// A case that is known to crash primes nothing. One that may stall the card gets no other shape, since finding
+    /// out which of the two crashed would take more runs.
+    fn may_prime(&self, case: &Case, other: &Case) -> bool {
+        self.stall(case).is_none() && !self.suspects(other).any(|finding| finding.is_crash())
+    }
+
+    /// Whether the case's calls are such that `finding` shows, if the backend has it.
+    pub(super) fn exposes(&self, finding: &Finding, case: &Case, seed: u64) -> bool {
+        let has_other_shape = |graph: Graph| {
+            is_primed(&graph, &self.variant)
+                && matches!(choose_priming(case, &graph, seed), Priming::Shape(other) if self.may_prime(case, &other))
+        };
+        !finding.needs_other_shape() || (self.variant.is_plain() && has_other_shape(case.graph()))
+    }
+}

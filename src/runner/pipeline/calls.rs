@@ -1,0 +1,78 @@
+//! Runs a case on one arm, and again where that tells whose fault a failure is.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::call_plan::CallPlan;
+use super::trial::Trial;
+use crate::numerics::judge::Verdict;
+use crate::runner::arm::{Arm, Output};
+use crate::runner::pool::Task;
+use crate::runner::protocol::{Checks, Observed, POISON, Priming};
+use crate::runner::stop::Outcome;
+
+/// How long a case is waited for that is known to hang.
+const KNOWN_HANG: Duration = Duration::from_secs(1);
+
+/// Whether all that was written of `partial` is as in `whole`.
+fn is_part_of(partial: &[u8], whole: &[u8]) -> bool {
+    partial.chunks(POISON.len()).zip(whole.chunks(POISON.len())).all(|(part, other)| part == other || part == POISON)
+}
+
+impl Arm {
+    pub(super) fn call(&self, trial: &Trial, plan: CallPlan) -> Result<Outcome<Output>> {
+        let ((request, tensors), layout) = (plan.request(trial), trial.graph.result().layout);
+        let suspects: Vec<_> = self.suspects(&trial.case).collect();
+        let is_known = |message: &str| suspects.iter().any(|finding| finding.explains_crash(message));
+        let task = Task {
+            tensors: &tensors,
+            result_bytes: layout.ty.bytes_for(layout.elements()),
+            timeout: suspects.iter().any(|finding| finding.is_hang()).then_some(KNOWN_HANG),
+            is_known_abort: if suspects.iter().any(|finding| finding.is_crash()) { Some(&is_known) } else { None },
+            ..Task::new(&request)
+        };
+        let _cores = self.take_cores();
+        self.compute(&trial.case, task)
+    }
+
+    pub(super) fn run(&self, trial: &Trial, plan: CallPlan) -> Result<Outcome<Output>> {
+        let outcome = self.call(trial, plan)?;
+        let Some(other) = plan.other_shape() else { return Ok(outcome) };
+        let with_one_shape = || self.call(trial, CallPlan { priming: Some(Priming::Address), ..plan });
+        match &outcome {
+            Err(stop) if stop.verdict == Verdict::Crash && self.fails_alone(other)? => with_one_shape(),
+            Ok(Output { bytes, observed: Observed { violation: Some(violation), .. }, .. }) => {
+                let known = self.suspects(&trial.case).find(|finding| finding.explains_after_other_shape(violation));
+                let Some(known) = known else { return Ok(outcome) };
+                Ok(match with_one_shape()? {
+                    Ok(second) if second.observed.violation.is_none() && is_part_of(bytes, &second.bytes) => {
+                        let reason = format!("{violation}, but only after {} at the same addresses", other.case.id());
+                        Ok(Output { retried_failure: Some((known.name.clone(), reason)), ..second })
+                    }
+                    _ => outcome,
+                })
+            }
+            _ => Ok(outcome),
+        }
+    }
+
+    /// That a priming graph crashes by itself is no fault of the case after it.
+    fn fails_alone(&self, priming: &Trial) -> Result<bool> {
+        Ok(!self.call(priming, CallPlan::default())?.is_ok_and(|output| output.observed.violation.is_none()))
+    }
+
+    /// Runs the case again without the earlier calls of `plan`, and says so if that changes the result.
+    pub(super) fn effect_of_earlier_calls(
+        &self,
+        trial: &Trial,
+        plan: CallPlan,
+        output: &Output,
+    ) -> Result<Option<String>> {
+        let Some(earlier) = plan.earlier_calls() else { return Ok(None) };
+        let checks = Checks { poisons_gaps: plan.checks.poisons_gaps, ..Checks::default() };
+        let first = self.call(trial, CallPlan { checks, ..CallPlan::default() })?;
+        let differs = first.is_ok_and(|first| first.bytes != output.bytes);
+        Ok(differs.then(|| format!("a first call gives other bits than this one, which came after {earlier}")))
+    }
+}

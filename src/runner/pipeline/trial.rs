@@ -1,0 +1,75 @@
+//! A case with its graph and its inputs, and with the data of its other calls. All arms share these.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::cases::Case;
+use crate::graph::Graph;
+use crate::graph::inputs::Inputs;
+use crate::runner::protocol::{Priming, RawGraph, skipped_bytes};
+use crate::tensor::Layout;
+
+pub struct Trial {
+    pub case: Case,
+    pub graph: Arc<Graph>,
+    pub raw: RawGraph,
+    pub inputs: Arc<Inputs>,
+    seed: u64,
+    warm_up: OnceLock<Inputs>,
+    priming: OnceLock<Priming<Box<Trial>>>,
+    first_column: OnceLock<Option<Box<Trial>>>,
+}
+
+/// One change at a time, since a backend that sees one change renews all that it kept.
+pub fn choose_priming(case: &Case, graph: &Graph, seed: u64) -> Priming<Case> {
+    if graph.inputs().any(|(input, _)| skipped_bytes(graph, input) > 0) {
+        return Priming::Offset;
+    }
+    let choice = xxhash_rust::xxh3::xxh3_64_with_seed(case.id().as_bytes(), seed) as u32 as usize;
+    let smaller = (!choice.is_multiple_of(3)).then(|| case.with_smaller_source(graph, choice / 3)).flatten();
+    smaller.map_or(Priming::Address, Priming::Shape)
+}
+
+/// The bytes of the elements of `whole` that `part` has too.
+pub fn corner(whole: Layout, part: Layout, bytes: &[u8]) -> Vec<u8> {
+    Layout { ne: part.ne, ..whole }.gather(bytes)
+}
+
+impl Trial {
+    /// `graph` is the case's.
+    pub fn new(case: Case, graph: Graph, seed: u64) -> Self {
+        let inputs = case.inputs(&graph, seed);
+        Self::with_inputs(case, graph, inputs, seed)
+    }
+
+    fn with_inputs(case: Case, graph: Graph, inputs: Inputs, seed: u64) -> Self {
+        let (warm_up, priming, first_column) = Default::default();
+        let raw = RawGraph(case.id().into(), false);
+        Self { case, raw, graph: Arc::new(graph), inputs: Arc::new(inputs), seed, warm_up, priming, first_column }
+    }
+
+    pub fn warm_up_inputs(&self) -> &Inputs {
+        self.warm_up.get_or_init(|| self.case.warm_up_inputs(self.seed))
+    }
+
+    pub fn priming(&self) -> Priming<&Self> {
+        let prepare = |case: Case| {
+            let (graph, inputs) = (case.graph(), case.warm_up_inputs(self.seed));
+            Box::new(Self::with_inputs(case, graph, inputs, self.seed))
+        };
+        let priming = self.priming.get_or_init(|| choose_priming(&self.case, &self.graph, self.seed).map(prepare));
+        priming.as_ref().map(Box::as_ref)
+    }
+
+    /// The first column alone, on the same bytes, if the case is a batch.
+    pub fn first_column(&self) -> Option<&Self> {
+        let prepare = |case: Case| {
+            let graph = case.graph();
+            let mut inputs = Inputs(vec![Vec::new(); graph.nodes.len()]);
+            for (input, _) in graph.inputs() {
+                inputs.0[input] = corner(self.graph.layout(input), graph.layout(input), self.inputs.bytes(input));
+            }
+            Box::new(Self::with_inputs(case, graph, inputs, self.seed))
+        };
+        self.first_column.get_or_init(|| self.case.first_column(&self.graph).map(prepare)).as_deref()
+    }
+}
