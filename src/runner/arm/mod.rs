@@ -10,13 +10,12 @@ pub use requests::{Output, slices};
 
 use super::Settings;
 use super::pool::WorkerPool;
-use super::protocol::RawGraph;
 use super::semaphore::{Permit, Semaphore};
 use super::stop::{Outcome, Stop};
 use crate::cases::{Case, Finding, Variant};
 use crate::ggml::provenance::{self, Provenance};
 use crate::ggml::{Device, Source};
-use crate::graph::Graph;
+use crate::graph::{Graph, RawGraph};
 use crate::numerics::judge::Verdict;
 use crate::numerics::precision::{Arithmetic, Profile};
 use crate::results::Untested;

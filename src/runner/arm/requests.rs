@@ -10,7 +10,7 @@ use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, NodeId};
 use crate::numerics::judge::Verdict;
 use crate::runner::pool::Task;
-use crate::runner::protocol::{Observed, RawGraph, Reply, Request};
+use crate::runner::protocol::{Observed, Reply, Request};
 use crate::runner::stop::{Outcome, Stop};
 
 pub struct Output {
@@ -32,18 +32,18 @@ fn garbled() -> Stop {
 }
 
 impl Arm {
-    /// Nothing is computed. `raw` is `graph`.
-    pub fn supports(&self, graph: &Graph, raw: &RawGraph) -> Result<Outcome<()>> {
+    /// Nothing is computed.
+    pub fn supports(&self, graph: &Graph) -> Result<Outcome<()>> {
         if let Err(stop) = self.admits(graph) {
             return Ok(Err(stop));
         }
-        let outcome = self.pool.ask(Task::new(&Request::Supports(raw.clone())))?;
+        let outcome = self.pool.ask(Task::new(&Request::Supports(graph.to_raw())))?;
         Ok(outcome.map(drop).map_err(Stop::while_making_graph))
     }
 
     /// The inputs by which the backend can differentiate the graph.
-    pub fn differentiable(&self, raw: &RawGraph) -> Result<Outcome<Vec<NodeId>>> {
-        let outcome = self.pool.ask(Task::new(&Request::Differentiable(raw.clone())))?;
+    pub fn differentiable(&self, graph: &Graph) -> Result<Outcome<Vec<NodeId>>> {
+        let outcome = self.pool.ask(Task::new(&Request::Differentiable(graph.to_raw())))?;
         Ok(outcome.and_then(|(reply, _)| if let Reply::Differentiable(by) = reply { Ok(by) } else { Err(garbled()) }))
     }
 
@@ -62,8 +62,8 @@ impl Arm {
     }
 
     /// The seconds of one run.
-    pub fn time(&self, raw: &RawGraph, inputs: &Inputs) -> Result<Outcome<f64>> {
-        let (request, tensors) = (Request::Time(raw.clone()), slices(inputs));
+    pub fn time(&self, graph: &Graph, inputs: &Inputs) -> Result<Outcome<f64>> {
+        let (request, tensors) = (Request::Time(graph.to_raw()), slices(inputs));
         let outcome = self.pool.ask(Task { tensors: &tensors, ..Task::new(&request) })?;
         Ok(outcome
             .and_then(|(reply, _)| if let Reply::Seconds(seconds) = reply { Ok(seconds) } else { Err(garbled()) }))

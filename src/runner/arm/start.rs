@@ -12,7 +12,6 @@ use crate::runner::devices::plugins::Plugins;
 use crate::runner::pool::process::Worker;
 use crate::runner::pool::sanitizer::Sanitizer;
 use crate::runner::pool::{WorkerConfig, WorkerPool};
-use crate::runner::protocol::RawGraph; // SHIM
 use crate::runner::semaphore::Semaphore;
 use crate::runner::{Settings, devices};
 use crate::util::platform;
@@ -95,7 +94,7 @@ impl Shared<'_> {
             findings: self.findings.iter().filter(|finding| finding.concerns(&device, &environment)).cloned().collect(),
             ignores_variant: spec.changes_nothing || variant.is_ignored_by(&device),
             is_reported: spec.is_reported,
-            after: variant.after.clone().zip(after.as_ref().map(|case| RawGraph(case.id().into(), false))),
+            after: variant.after.clone().zip(after.as_ref().map(|case| case.graph().to_raw())),
             cores: (variant.concerns_cpu() && spins).then(|| Arc::clone(&self.cores)),
             skips_large_cases: self.settings.variants.is_empty() && variant.concerns_cpu(),
             threads,

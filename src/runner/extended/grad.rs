@@ -10,7 +10,6 @@ use crate::results::{Effect, Row};
 use crate::runner::Runner;
 use crate::runner::arm::{Arm, Output, slices};
 use crate::runner::pool::Task;
-use crate::runner::protocol::RawGraph; // SHIM
 use crate::runner::protocol::Request;
 use crate::runner::stop::{Outcome, Stop};
 
@@ -34,9 +33,8 @@ impl Runner {
         if let Err(error) = gradient::admits(graph) {
             return Ok(Err(Stop::unsupported(error.to_string())));
         }
-        let raw = RawGraph(case.id().into(), false);
-        match arm.supports(graph, &raw)?.and_then(|()| arm.may_run(case)) {
-            Ok(()) => arm.differentiable(&raw),
+        match arm.supports(graph)?.and_then(|()| arm.may_run(case)) {
+            Ok(()) => arm.differentiable(graph),
             Err(stop) => Ok(Err(stop)),
         }
     }
@@ -67,7 +65,7 @@ impl Runner {
             Err(stop) => return Ok(self.stopped_row(arm, case, &stop)),
         };
         let point = Point::new(graph, case.id(), self.settings.seed);
-        let request = Request::Backward { graph: RawGraph(case.id().into(), false), by: by.to_vec() };
+        let request = Request::Backward { graph: graph.to_raw(), by: by.to_vec() };
         let tensors = &[slices(&point.inputs), vec![&point.weights[..]]].concat();
         let result_bytes = by.iter().map(|&input| graph.layout(input).end()).sum();
         let Output { bytes, observed, .. } =

@@ -2,10 +2,10 @@
 
 use super::trial::{Trial, choose_priming};
 use crate::cases::{Case, Finding, Variant};
-use crate::graph::Graph;
 use crate::graph::inputs::Inputs;
+use crate::graph::{Graph, RawGraph};
 use crate::runner::arm::{Arm, slices, tensor_bytes};
-use crate::runner::protocol::{Calls, Checks, Priming, RawGraph, Request};
+use crate::runner::protocol::{Calls, Checks, Priming, Request};
 
 /// Up to this size of all its tensors, a case's calls cost little beside its reference.
 const SMALL_BYTES: usize = 1 << 20;
@@ -63,12 +63,12 @@ impl<'a> CallPlan<'a> {
     pub fn request(&self, trial: &'a Trial) -> (Request, Vec<&'a [u8]>) {
         let calls = Calls {
             after: self.after.map(|(_, graph)| graph.clone()),
-            priming: self.priming.map(|priming| priming.map(|other| other.raw.clone())),
+            priming: self.priming.map(|priming| priming.map(|other| other.graph.to_raw())),
             has_warm_up: self.warm_up.is_some(),
             checks: self.checks,
         };
         let sets = [Some(&*trial.inputs), self.warm_up, self.other_shape().map(|other| &*other.inputs)];
-        (Request::Run(trial.raw.clone(), calls), sets.into_iter().flatten().flat_map(slices).collect())
+        (Request::Run(trial.graph.to_raw(), calls), sets.into_iter().flatten().flat_map(slices).collect())
     }
 
     /// What runs before the judged call, if anything does.

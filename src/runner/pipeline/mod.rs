@@ -18,7 +18,6 @@ use anyhow::Result;
 
 use super::Runner;
 use super::arm::{Arm, Output};
-use super::protocol::RawGraph; // SHIM
 use super::schedule;
 use super::semaphore::Permit;
 use super::stop::{Cause, Outcome, Stop};
@@ -35,12 +34,12 @@ use trial::Trial;
 /// Whether each arm takes the case. A device's first variant answers for its others, which say so themselves when
 /// they run if they differ.
 fn admissions(arms: &[&Arm], case: &Case, graph: &Graph) -> Result<Vec<Outcome<()>>> {
-    let (raw, mut admissions, mut supported_on) = (RawGraph(case.id().into(), false), Vec::new(), None);
+    let (mut admissions, mut supported_on) = (Vec::new(), None);
     for arm in arms {
         let support = match supported_on == Some(arm.device_id) {
             _ if arm.skips(graph) => Err(arm.skipped()),
             true => Ok(()),
-            false => arm.supports(graph, &raw)?,
+            false => arm.supports(graph)?,
         };
         supported_on = support.is_ok().then_some(arm.device_id);
         admissions.push(support.and_then(|()| arm.may_run(case)));
@@ -64,9 +63,8 @@ impl Runner {
     /// One row per arm, with `pass` for support. Nothing is computed.
     pub fn support(&self, case: &Case) -> Result<Vec<Row>> {
         let graph = case.graph();
-        let raw = RawGraph(case.id().into(), false);
         let row = |arm: &Arm| {
-            let row = match arm.supports(&graph, &raw)? {
+            let row = match arm.supports(&graph)? {
                 Ok(()) => self.blank_row(arm, case),
                 Err(stop) => self.stopped_row(arm, case, &stop),
             };

@@ -5,7 +5,6 @@ use anyhow::Result;
 use crate::cases::Case;
 use crate::results::{Row, Timing};
 use crate::runner::Runner;
-use crate::runner::protocol::RawGraph; // SHIM
 
 /// Without a second arm, the time is the median of this many.
 const ROUNDS_ALONE: usize = 3;
@@ -23,7 +22,7 @@ impl Runner {
                 continue;
             }
             let inputs = inputs.get_or_insert_with(|| case.inputs(&graph, self.settings.seed));
-            match arm.time(&RawGraph(case.id().into(), false), inputs)? {
+            match arm.time(&graph, inputs)? {
                 Ok(seconds) => times.push(seconds),
                 Err(stop) => {
                     *row = self.with_command(self.stopped_row(arm, case, &stop), &arm.variant.name);

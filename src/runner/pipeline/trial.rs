@@ -5,13 +5,12 @@ use std::sync::{Arc, OnceLock};
 use crate::cases::Case;
 use crate::graph::Graph;
 use crate::graph::inputs::Inputs;
-use crate::runner::protocol::{Priming, RawGraph, skipped_bytes};
+use crate::runner::protocol::{Priming, skipped_bytes};
 use crate::tensor::Layout;
 
 pub struct Trial {
     pub case: Case,
     pub graph: Arc<Graph>,
-    pub raw: RawGraph,
     pub inputs: Arc<Inputs>,
     seed: u64,
     warm_up: OnceLock<Inputs>,
@@ -43,8 +42,7 @@ impl Trial {
 
     fn with_inputs(case: Case, graph: Graph, inputs: Inputs, seed: u64) -> Self {
         let (warm_up, priming, first_column) = Default::default();
-        let raw = RawGraph(case.id().into(), false);
-        Self { case, raw, graph: Arc::new(graph), inputs: Arc::new(inputs), seed, warm_up, priming, first_column }
+        Self { case, graph: Arc::new(graph), inputs: Arc::new(inputs), seed, warm_up, priming, first_column }
     }
 
     pub fn warm_up_inputs(&self) -> &Inputs {

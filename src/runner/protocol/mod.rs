@@ -10,14 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::backends::cuda::Trace;
 use crate::backends::{Offer, Support};
 use crate::ggml::{Device, Inventory, Source};
-use crate::graph::{Graph, Kind, NodeId, View};
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct RawGraph(pub String, pub bool); // SHIM
-pub fn read_graph(raw: &RawGraph) -> anyhow::Result<crate::graph::Graph> {
-    // SHIM
-    crate::cases::Case::parse(&raw.0).map(|case| if raw.1 { case.tile_graph() } else { case.graph() }) // SHIM
-} // SHIM
+use crate::graph::{Graph, Kind, NodeId, RawGraph, View};
 
 /// Holds the supervisor's process id in a worker.
 pub const WORKER_VARIABLE: &str = "GGML_CONFORM_WORKER";

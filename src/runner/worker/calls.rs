@@ -6,9 +6,10 @@ use super::memory::{fill, poison_gaps, refill, result, violation};
 use super::priming;
 use crate::backends::cuda::Tracer;
 use crate::backends::{Loaded, Placement, Target};
-use crate::graph::Graph;
 use crate::graph::inputs::Inputs;
-use crate::runner::protocol::{Calls, Observed, RawGraph, read_graph};
+use crate::graph::{Graph, RawGraph};
+use crate::ops::read_graph;
+use crate::runner::protocol::{Calls, Observed};
 
 /// The first call runs directly, and the second captures. Only the third can be a replay.
 pub const WARM_UP_CALLS: usize = 2;

@@ -11,13 +11,14 @@ use anyhow::{Context, Result, bail};
 
 use super::extended::{drift, huge};
 use super::protocol::link::{Link, open_window};
-use super::protocol::{Observed, Reply, Request, WORKER_VARIABLE, read_graph};
+use super::protocol::{Observed, Reply, Request, WORKER_VARIABLE};
 use crate::backends::cuda::Tracer;
 use crate::backends::planted::Fault;
 use crate::backends::{Aborted, Gradients, Loaded, OutOfMemory, Support, Target};
 use crate::ggml::Inventory;
 use crate::graph::Graph;
 use crate::graph::inputs::Inputs;
+use crate::ops::read_graph;
 use crate::util::platform;
 
 /// Serves the supervisor, if this process was started as a worker. Every process calls this first.

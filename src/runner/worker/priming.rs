@@ -6,8 +6,9 @@ use super::calls::WARM_UP_CALLS;
 use super::memory::fill;
 use crate::backends::{NAN_BYTE, Placement, Support, Target};
 use crate::graph::inputs::Inputs;
-use crate::graph::{Graph, Kind, NodeId, View};
-use crate::runner::protocol::{Priming, RawGraph, read_graph, skipped_bytes};
+use crate::graph::{Graph, Kind, NodeId, RawGraph, View};
+use crate::ops::read_graph;
+use crate::runner::protocol::{Priming, skipped_bytes};
 
 /// Leaves NaN in the scratch memory that `graph` uses, which later graphs get again.
 pub fn poison_scratch(target: &mut dyn Target, graph: &Graph) -> Result<()> {

@@ -20,7 +20,6 @@ use crate::runner::arm::{Arm, slices};
 use crate::runner::pipeline::assess::{Assessment, assess, severity};
 use crate::runner::pipeline::evidence::Evidence;
 use crate::runner::pool::Task;
-use crate::runner::protocol::RawGraph; // SHIM
 use crate::runner::protocol::Request;
 use crate::runner::stop::Outcome;
 use crate::tensor::{Operand, Type};
@@ -135,8 +134,7 @@ impl Runner {
             Err(stop) => return Ok(Err(stop)),
         };
         let (graph, inputs) = (case.graph(), inputs(series, case, self.settings.seed));
-        let request =
-            Request::RunSeries { graph: RawGraph(case.id().into(), false), state: series.state, steps: series.steps };
+        let request = Request::RunSeries { graph: graph.to_raw(), state: series.state, steps: series.steps };
         let task =
             Task { tensors: &slices(&inputs), result_bytes: 2 * checks * cache_bytes(series), ..Task::new(&request) };
         let gpu = arm.device.is_gpu.then(|| self.series.take(1));

@@ -21,7 +21,6 @@ use crate::runner::arm::{Arm, slices};
 use crate::runner::pipeline::assess::{Assessment, assess, severity};
 use crate::runner::pipeline::evidence::Evidence;
 use crate::runner::pool::Task;
-use crate::runner::protocol::RawGraph; // SHIM
 use crate::runner::protocol::Request;
 use crate::runner::stop::{Outcome, Stop};
 use repeated::Repeated;
@@ -90,8 +89,7 @@ impl Runner {
             return Ok(Err(Stop::new(Verdict::Inconclusive, reason)));
         }
         let tiling = result_tiling(tile, &whole)?;
-        let request =
-            Request::RunGrown { graph: RawGraph(case.id().into(), false), tile: RawGraph(case.id().into(), true) };
+        let request = Request::RunGrown { graph: whole.to_raw(), tile: tile.to_raw() };
         let task = Task { tensors: &slices(&inputs), result_bytes: tiles::bytes(&tiling), ..Task::new(&request) };
         let output = match arm.compute(case, task)? {
             Ok(output) => output,
