@@ -85,10 +85,9 @@ impl<'a> CallPlan<'a> {
 }
 
 impl Arm {
-    /// A case that is known to crash primes nothing. One that may stall the card gets no other shape, since finding
-    /// out which of the two crashed would take more runs.
+    /// `other` must not stall the card. Nor may `case`, since finding out which of the two crashed takes more runs.
     fn may_prime(&self, case: &Case, other: &Case) -> bool {
-        self.stall(case).is_none() && !self.suspects(other).any(|finding| finding.is_crash())
+        self.stall(case).is_none() && self.stall(other).is_none()
     }
 
     /// Whether the case's calls are such that `finding` shows, if the backend has it.
