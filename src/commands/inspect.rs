@@ -14,7 +14,7 @@ use crate::ggml::{Libraries, Source};
 use crate::results::page::Page;
 use crate::results::{Subject, csv};
 use crate::runner;
-use crate::runner::{MultiBuildRunner, Settings, FoundDevices};
+use crate::runner::{FoundDevices, MultiBuildRunner, Settings};
 use crate::util::redact;
 
 /// Rises only with a change of the JSON that earlier readers would misread.

@@ -73,7 +73,7 @@ fn member(run: &Run, key: &str) -> Value {
 fn a_cpu_in_the_place_of_a_gpu_is_a_gap() {
     let (prefix, gap) =
         (ollama(), "no GPU is tested, since ggml-cuda cannot be used; `-b CPU` asks for the CPU in its place");
-    let run = on(prefix.path(), "-o SQR() --output json");
+    let run = on(prefix.path(), "-o SQR() --output json").exits(2);
     assert_eq!(member(&run, "gaps"), json!([gap]));
     run.says(&["warning", "invalid ELF header"]);
     assert_eq!(member(&on(prefix.path(), "-b CPU -o SQR() --output json").exits(0), "gaps"), json!([]));

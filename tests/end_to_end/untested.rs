@@ -22,7 +22,8 @@ fn a_graph_that_the_build_cannot_make_is_not_judged() {
         ("other-node", "the build makes a SQRT node for SQR"),
         ("other-layout", "the build gives SQR"),
     ] {
-        let run = Run::of(&mut faulty(fault, "-o SQR(),ADD()"));
+        let run = Run::of(&mut faulty(fault, "-o SQR(),ADD()")).exits(2);
+        assert_eq!(run.column("untested"), ["cannot make graph", ""]);
         assert_eq!(run.column("verdict"), ["unsupported", "pass"]);
         run.says(&[message]);
     }
@@ -31,6 +32,7 @@ fn a_graph_that_the_build_cannot_make_is_not_judged() {
 fn a_device_without_memory_gives_no_verdict() {
     let run = Run::of(&mut faulty("out-of-memory", "-o ADD()")).exits(2);
     assert_eq!(run.column("verdict"), ["inconclusive"]);
+    assert_eq!(run.column("untested"), ["out of memory"]);
     run.says(&["the device is out of memory"]);
 }
 
@@ -68,9 +70,14 @@ fn no_command_runs_a_case_that_stalls_the_gpu_unless_it_is_named() {
     }
     let (run, _) = with_stall(all, "--cases ids --variant default,repack --output csv");
     assert_eq!(run.column("verdict"), ["inconclusive"; 2]);
+    assert_eq!(run.column("untested"), ["stalls gpu"; 2]);
     run.says(&["left out, since it may stall the GPU (trap)"]);
     assert_eq!(with_stall(all, "support --cases ids --output csv").0.column("supported"), ["1"]);
     with_stall(all, "-o ADD() --variant mine --variant-file v.toml").0.refuses(&["`after` may stall CPU"]);
+
+    let (run, shapes) = with_stall(all, "-o MUL_MAT(n=4,k=256) --output csv");
+    assert!(run.exits(0).column("verdict").iter().all(|verdict| verdict == "pass"));
+    assert_eq!(Vec::from_iter(shapes), ["k=256,n=4"]);
 
     let (run, shapes) = with_stall(all, "explain MUL_MAT(n=1,k=128,amax=1e38) --variant default");
     assert_eq!(Vec::from_iter(shapes), ["k=128,n=1"]);
@@ -119,7 +126,7 @@ fn an_address_space_limit_sets_the_default_memory() {
         let run = Run::of(command.args(["--output", "csv", "--ggml"]).arg(&*FAULTY_BUILD));
         let verdicts = run.column("verdict");
         assert!(verdicts[0] == "inconclusive" && verdicts.contains(&"pass".to_owned()), "{}", run.err);
-        assert!(!run.err.contains("panicked") && run.code.is_some_and(|code| code != 1), "{}", run.err);
+        assert!(!run.err.contains("panicked") && run.code == Some(2), "{}", run.err);
         run.says(&["and --max-memory is"]);
     }
 }

@@ -85,7 +85,8 @@ impl<'a> Assessor<'a> {
     }
 
     fn assess_result(&mut self, arm: &'a Arm, bytes: &'a [u8], violation: Option<&str>) -> Assessment {
-        let mut judgement = self.judge(Cow::Borrowed(&arm.arithmetic), bytes);
+        let right = FaultyArithmetic::from(arm.arithmetic.clone());
+        let mut judgement = self.judge(right.clone(), bytes);
         if let Some(violation) = violation {
             let also =
                 if judgement.verdict == Verdict::Fail { format!("; {}", judgement.reason) } else { String::new() };
