@@ -3,6 +3,7 @@
 use super::Allowance;
 use crate::numerics::precision::Accumulator;
 use crate::tensor::formats::Float;
+use crate::util::simd::larger;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sum {
@@ -43,7 +44,28 @@ impl From<Accumulator> for Adder {
     }
 }
 
+/// Terms below this many roundoffs of the sum keep so few digits that their errors do not cancel.
+pub const SMALL_TERM: f64 = 16.0;
+
 impl Adder {
+    /// The size below which terms lose most of their digits to a sum of `size`.
+    pub fn small_term(self, size: f64) -> f64 {
+        SMALL_TERM * self.roundoff * size / self.terms
+    }
+
+    /// What a running sum of `size` may lose of `terms` terms of one sign, of which the small ones add up to `small_sum`.
+    #[inline(always)]
+    pub fn absorption(self, small_sum: f64, terms: f64, size: f64) -> Allowance {
+        self.drift(small_sum.min((terms / self.terms).ceil() * self.roundoff / 2.0 * size))
+    }
+
+    /// A narrow accumulator that stalls has run out of range.
+    #[inline(always)]
+    fn drift(self, error: f64) -> Allowance {
+        let (bias, loss) = if self.is_wide { (error, 0.0) } else { (0.0, error) };
+        Allowance { bias, loss, ..Allowance::default() }
+    }
+
     /// What a kernel with this accumulator loses, besides leaving NaN or Inf, if anything in it `overflows`.
     #[inline(always)]
     pub fn clamping_loss(self, overflows: bool) -> f64 {
@@ -52,6 +74,16 @@ impl Adder {
 }
 
 impl Sum {
+    /// The consecutive parts of a sum whose magnitudes show how far its partial sums go.
+    pub const PARTS: usize = 8;
+
+    /// What stands for the total of terms that come in runs of one sign, which may cancel only at the end. `parts` is
+    /// the sum of the magnitudes of the [`Self::PARTS`]. For a random walk, that is less than 3√energy.
+    #[inline(always)]
+    pub fn running_total(total: f64, parts: f64, energy: f64) -> f64 {
+        larger(parts - 3.0 * energy.sqrt(), total)
+    }
+
     /// A bound on every partial sum. They form a random walk that is tied to the total at its end,
     /// which passes a level B with probability exp(-2B(B - total) / energy); here that is e^-28.
     #[inline(always)]
@@ -81,8 +113,8 @@ impl Sum {
 
         let truncation = if adder.truncates { roundings * u * peak } else { 0.0 };
         let underflow = (self.terms * adder.subnormal_error).min(peak);
-        let (bias, loss) =
-            if adder.is_wide { (truncation + drift, underflow) } else { (truncation, underflow + drift) };
+        let drift = adder.drift(drift);
+        let (bias, loss) = (truncation + drift.bias, underflow + drift.loss);
         let [sigma, bias, loss] = if self.is_exact_in(adder) { [0.0; 3] } else { [variance.sqrt(), bias, loss] };
         Allowance { sigma, bias, loss, overflows }
     }

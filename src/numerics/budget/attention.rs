@@ -3,12 +3,14 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::accumulate::Adder;
-use super::dot::{Column, WeightRow};
+use super::dot::Column;
+use super::spread::Spread;
 use super::table::Table;
-use super::{Allowance, F32_ROUNDING, Moments, SIGMAS, Sum, binary_grid};
+use super::{Allowance, F32_ROUNDING, Moments, SIGMAS, Sum, WeightRow, binary_grid};
 use crate::numerics::precision::{Accumulator, Functions, Mix};
 use crate::tensor::Type;
 use crate::tensor::formats::Float;
+use crate::util::simd;
 use crate::util::simd::LANES;
 
 /// One channel of the values, over all keys.
@@ -62,8 +64,9 @@ pub struct Logits {
 
 /// One query under one arithmetic. What does not depend on the channel is worked out once.
 #[derive(Clone, Copy)]
-pub struct Weighting {
+pub struct Weighting<'a> {
     query: Query,
+    spread: Option<&'a Spread>,
     adder: Adder,
     sums_in_f16: bool,
     probability_roundoff: f64,
@@ -77,21 +80,28 @@ pub struct Weighting {
     rescalings: f64,
     /// The deviation of each logit's error, which is the relative error of its weight.
     logit_sigma: f64,
+    /// With a [`Spread`], bounds on the logits' errors: on the spread of those from the query, and on each of the others.
+    logit_bounds: [f64; 2],
+    /// With a [`Spread`], the sum of the probabilities that the accumulator may fail to take in.
+    small_share: f64,
     /// The relative error of the denominator and the division.
     normalising: f64,
     scores_overflow: bool,
 }
 
-impl Weighting {
+impl<'a> Weighting<'a> {
     pub fn new(
-        query: Query,
+        (query, spread): (Query, Option<&'a Spread>),
         logits: Logits,
         (column, keys): (&Column, &WeightRow),
         mix: &Mix,
         value_type: Type,
         functions: &Functions,
     ) -> Self {
-        let score = column.allowance(keys, query.largest_score);
+        let score = match spread {
+            Some(_) => column.remaining_allowance(keys, query.largest_score),
+            None => column.allowance(keys, query.largest_score, None),
+        };
         let largest = logits.scale * query.largest_score;
         // Scaling a query rounds the scale, and each product.
         let scaling = mix.query_scale.unit_roundoff() * (logits.scale * column.energy(keys).sqrt() + largest / 2.0);
@@ -105,15 +115,28 @@ impl Weighting {
         let exponential = functions.exp_error(query.visible.ln() + 4.0);
         let logit_sigma = logits.scale * score.reach() / SIGMAS + scaling + (capping + masking + exponential) / 2.0;
 
+        let logit_bounds = spread.map_or([0.0; 2], |spread| {
+            // What all logits share cancels in the softmax, unless a cap bends them first.
+            let shared = if logits.softcap == 0.0 { spread.mean_key_squares } else { 0.0 };
+            let key_spread = (spread.key_squares - shared).max(0.0).sqrt();
+            let of_query = column.error_length(2.0 * mix.query_scale.unit_roundoff()) * key_spread;
+            let of_logit = F32_ROUNDING * largest.abs() + (capping + masking + exponential) * SIGMAS / 2.0;
+            [logits.scale.abs() * of_query, logits.scale.abs() * score.reach() + of_logit]
+        });
+        let sums_in_f16 = mix.accumulator.format == Float::F16;
+        let all_but_largest = spread.map_or(0.0, |_| (1.0 - query.probabilities.peak).max(0.0));
+
         let denominator = Sum { terms: query.visible, energy: query.probabilities.squares, total: 1.0, grid: 0.0 };
-        let normalising =
-            denominator.allowance(Accumulator::default()).limit() + functions.divide_error() + 2.0 * exponential;
+        let wide = Adder::from(Accumulator::default());
+        let summing = denominator.allowance(wide).plus(wide.absorption(all_but_largest, query.visible, 1.0));
+        let normalising = summing.limit() + functions.divide_error() + 2.0 * exponential;
         let underflow = mix.probabilities.subnormal_error().max(mix.accumulator.format.subnormal_error());
         let has_sink = query.probabilities.sum <= 1.0 - 1e-12;
         Self {
             query,
+            spread,
             adder: mix.accumulator.into(),
-            sums_in_f16: mix.accumulator.format == Float::F16,
+            sums_in_f16,
             probability_roundoff: mix.probabilities.unit_roundoff(),
             value_limits: [mix.values.unit_roundoff(), mix.values.subnormal_error(), mix.values.overflow_threshold()],
             value_rounding: match value_type.float() {
@@ -125,6 +148,8 @@ impl Weighting {
             underflow: f64::from(mix.headroom_bits).exp2() * underflow,
             rescalings: 2.0 * if query.is_flat { f64::from(has_sink) } else { query.visible.ln() + 1.0 },
             logit_sigma: if query.is_flat && !has_sink { 0.0 } else { logit_sigma },
+            logit_bounds,
+            small_share: spread.filter(|_| sums_in_f16).map_or(all_but_largest, |spread| spread.small_share),
             normalising,
             scores_overflow: score.overflows,
         }
@@ -132,44 +157,83 @@ impl Weighting {
 
     /// Lets the allowances of this query's channels admit this arithmetic too.
     pub fn widen(self, allowances: &mut [Allowance], channels: &Channels, results: &[f64]) {
-        channels.widen(
-            allowances,
-            results,
-            #[inline(always)]
-            move |channel, result| self.allowance(channel, result),
-        );
+        match self.spread {
+            None => channels.widen(
+                0,
+                allowances,
+                [results],
+                #[inline(always)]
+                move |channel, [result]| self.allowance(channel, result, None),
+            ),
+            Some(spread) => channels.widen(
+                0,
+                allowances,
+                [results, &spread.value_squares, &spread.energies, &spread.parts],
+                #[inline(always)]
+                move |channel, [result, square, energy, parts]| {
+                    self.allowance(channel, result, Some([square, energy, parts]))
+                },
+            ),
+        }
     }
 
+    /// `measured` is the channel's part of a [`Spread`].
     #[inline(always)]
-    fn allowance(&self, channel: &Channel, result: f64) -> Allowance {
+    fn allowance(&self, channel: &Channel, result: f64, measured: Option<[f64; 3]>) -> Allowance {
         let (p, size) = (&self.query.probabilities, result.abs());
-        let energy = p.energy(&channel.values);
+        let estimate = p.energy(&channel.values);
+        let energy = measured.map_or(estimate, |[_, energy, _]| simd::larger(energy, estimate));
         let [value_roundoff, value_underflow, value_overflow] = self.value_limits;
         // What all keys but the strongest can add to or take from the result. f64 hides a share below its last place.
-        let minority = ((1.0 - p.peak).max(0.0) + f64::EPSILON) * 2.0 * channel.values.peak;
+        let rest = (1.0 - p.peak).max(0.0) + f64::EPSILON;
+        let minority = rest * 2.0 * channel.values.peak;
 
         // A key whose weight is off moves the result towards or away from its own value.
-        let logit_sigma = self.logit_sigma;
-        let sigma = logit_sigma * p.energy(&channel.centred).sqrt().min(2.0 * minority);
-        let common = logit_sigma * ((result - channel.values.mean()).abs() * p.squares.sqrt()).min(2.0 * minority);
-        let concentration = if p.peak > 0.0 { p.peak / p.squares.sqrt() } else { 0.0 };
+        let (sigma, shared) = match measured {
+            None => self.independent_logits(channel, result, minority),
+            // By Cauchy-Schwarz, that is at most the spread of the logits' errors times the spread of the values.
+            Some([square, ..]) => {
+                let (spread, [of_query, other]) = (simd::larger(square - size * size, 0.0).sqrt(), self.logit_bounds);
+                // The mean distance from the result is less than the spread if one key has nearly all the weight.
+                let distance = spread * (2.0 * rest.sqrt()).min(1.0);
+                (0.0, of_query * spread + other * distance)
+            }
+        };
 
         // The remaining errors are much the same for queries that share their values, so they are bounds.
         let scatter = SIGMAS * (energy * 3f64.recip()).sqrt();
+        // Repeated keys round alike, and then the terms' magnitudes add up.
+        let scatter = measured.map_or(scatter, |[square, ..]| simd::larger(square.sqrt(), scatter));
         let weights = self.probability_roundoff * (size + if self.query.is_flat { 0.0 } else { scatter.min(minority) });
         let values_fit = channel.values.peak * value_roundoff <= channel.grid;
         let values = if values_fit { 0.0 } else { self.value_rounding } * (size + scatter);
-        let summing = self.summing(channel, energy, size, minority);
+        let running = measured.map_or(size, |[.., parts]| Sum::running_total(size, parts, energy));
+        let mut summing = self.summing(channel, energy, running, minority);
+        if measured.is_some() {
+            let typical = (channel.values.squares * self.query.visible.max(1.0).recip()).sqrt();
+            let small_sum = (self.small_share * typical).min(minority);
+            summing = summing.plus(self.adder.absorption(small_sum, self.query.visible, running + energy.sqrt()));
+        }
 
         let per_key = self.underflow * (1.0 + channel.values.peak);
         let lost = (p.peak * self.query.visible * per_key + value_underflow).min(channel.values.peak);
         let overflows = self.scores_overflow | summing.overflows | (channel.values.peak >= value_overflow);
         Allowance {
             sigma,
-            bias: SIGMAS * (common + concentration * sigma) + weights + values + summing.bias + self.normalising * size,
+            bias: shared + weights + values + summing.bias + self.normalising * size,
             loss: lost + summing.loss + self.adder.clamping_loss(overflows),
             overflows,
         }
+    }
+
+    /// The deviation that independent errors of the logits cause, and a bound on the part that all channels share.
+    #[inline(always)]
+    fn independent_logits(&self, channel: &Channel, result: f64, minority: f64) -> (f64, f64) {
+        let (p, logit_sigma) = (&self.query.probabilities, self.logit_sigma);
+        let sigma = logit_sigma * p.energy(&channel.centred).sqrt().min(2.0 * minority);
+        let common = logit_sigma * ((result - channel.values.mean()).abs() * p.squares.sqrt()).min(2.0 * minority);
+        let concentration = if p.peak > 0.0 { p.peak / p.squares.sqrt() } else { 0.0 };
+        (sigma, SIGMAS * (common + concentration * sigma))
     }
 
     /// Kernels sum `exp(logit - largest logit so far) · v`, and divide at the end.

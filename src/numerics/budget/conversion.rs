@@ -26,6 +26,54 @@ fn underflow(dot: &Dot, format: Float, value: f64) -> f64 {
     }
 }
 
+/// A way of rounding activations that leaves a kernel no choice but in ties.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rounding {
+    Nearest(Float),
+    TowardsZero(Float),
+    /// To the nearest 127th of the peak, in blocks of this length.
+    Int8(usize),
+}
+
+impl Rounding {
+    pub fn of(dot: &Dot) -> Option<Self> {
+        match dot.int8 {
+            Some(int8) => Some(Self::Int8(int8.block.get())),
+            None if dot.fp4_block.is_some() || dot.activations == Float::F32 => None,
+            None if dot.truncates_operands => Some(Self::TowardsZero(dot.activations)),
+            None => Some(Self::Nearest(dot.activations)),
+        }
+    }
+
+    /// What the rounding adds to each of `values`, if exponents had no limits.
+    pub fn errors(self, values: &[f64], errors: &mut [f64]) {
+        tuned!({
+            let pairs = errors.iter_mut().zip(values);
+            match self {
+                Self::Nearest(format) => {
+                    let spacing = 2.0 * format.unit_roundoff();
+                    pairs.for_each(|(error, &value)| *error = error_of_nearest(value, spacing * binade(value)));
+                }
+                Self::TowardsZero(format) => {
+                    let kept = !format.lacking_bits();
+                    pairs.for_each(|(error, value)| *error = f64::from_bits(value.to_bits() & kept) - value);
+                }
+                Self::Int8(len) => {
+                    for (errors, block) in errors.chunks_mut(len).zip(values.chunks(len)) {
+                        let step = simd::peak(block) / 127.0;
+                        errors.iter_mut().zip(block).for_each(|(error, &value)| *error = error_of_nearest(value, step));
+                    }
+                }
+            }
+        })
+    }
+}
+
+#[inline(always)]
+fn error_of_nearest(value: f64, step: f64) -> f64 {
+    if step > 0.0 { (value / step).round_ties_even() * step - value } else { 0.0 }
+}
+
 /// What decides whether a float format holds a column.
 #[derive(Clone, Copy)]
 pub struct Extremes {
@@ -90,8 +138,15 @@ impl Conversion {
         let mut noise = Vec::with_capacity(values.len());
         for block in values.chunks(block) {
             let scale = simd::peak(block) / 8f64.sqrt();
-            let deviation = |size: f64| if size < scale / 4.0 { size } else { size.max(scale) / 4.0 / 3f64.sqrt() };
-            noise.extend(block.iter().map(|value| deviation(value.abs())));
+            let deviation = |&value: &f64| {
+                if value.abs() < scale / 4.0 {
+                    return value.abs();
+                }
+                // Kernels choose the scale in different ways, so the error that equal values share is not known.
+                let equals = block.iter().filter(|&&other| other == value).count().max(1) as f64;
+                value.abs().max(scale) / 4.0 * (equals / 3.0).sqrt()
+            };
+            noise.extend(block.iter().map(deviation));
         }
         Self { noise: Moments::of(&noise), lost: Moments::default(), lost_sum: 0.0, overflows: false }
     }
@@ -149,6 +204,19 @@ mod tests {
             lost_sum: lost.iter().zip(values).map(|(lost, value)| lost.copysign(*value)).sum::<f64>().abs(),
             overflows: values.iter().any(|value| value.abs() >= format.overflow_threshold()),
         }
+    }
+
+    #[test]
+    fn errors_are_those_of_the_format() {
+        let errors = |rounding: Rounding, values: [f64; 4]| {
+            let mut errors = [f64::NAN; 4];
+            rounding.errors(&values, &mut errors);
+            errors
+        };
+        let values = [2049.5, -2048.5, 0.0, 3.0];
+        assert_eq!(errors(Rounding::Nearest(Float::F16), values), [0.5, 0.5, 0.0, 0.0]);
+        assert_eq!(errors(Rounding::TowardsZero(Float::Tf32), values), [-1.5, 0.5, 0.0, 0.0]);
+        assert_eq!(errors(Rounding::Int8(2), [-254.0, 0.75, 0.0, 0.0]), [0.0, -0.75, 0.0, 0.0]);
     }
 
     proptest! {

@@ -1,58 +1,25 @@
 //! The error of a dot product of one weight row with one column of activations.
 
-use bytemuck::{Pod, Zeroable};
-
 use super::accumulate::Adder;
 use super::conversion::{Conversion, Extremes};
-use super::table::Table;
+use super::structure::has_repeats;
+use super::weights::{WeightRow, WeightRows};
 use super::{Allowance, Moments, SIGMAS, Sum, binary_grid};
 use crate::numerics::precision::Dot;
 use crate::tensor::Type;
-use crate::tensor::formats::{Float, Group};
+use crate::tensor::formats::Float;
 use crate::util::simd;
 use crate::util::simd::tuned;
 
-/// What the model needs to know of a row of weights, whatever the arithmetic.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct WeightRow {
-    values: Moments,
-    /// What is subtracted from each weight's unsigned code.
-    offsets: Moments,
-    grid: f64,
-    least_step: f64,
-}
-
-pub type WeightRows = Table<WeightRow, { size_of::<WeightRow>() / size_of::<f64>() }>;
-
-impl WeightRow {
-    /// One for each row of `values`. Only quantised rows have `groups`.
-    pub fn each(values: &[f64], groups: &[Group], depth: usize) -> Vec<Self> {
-        let steps: Vec<f64> =
-            groups.iter().map(|group| if group.step == 0.0 { f64::INFINITY } else { group.step.abs() }).collect();
-        let offsets: Vec<f64> = groups.iter().map(|group| group.offset).collect();
-        let each = groups.len() / (values.len() / depth);
-        let summarise = |(row, values)| Self {
-            values: Moments::of(values),
-            offsets: depth
-                .checked_div(each)
-                .map_or_else(Moments::default, |group| Moments::repeated(&offsets[row * each..][..each], group)),
-            grid: binary_grid(values),
-            least_step: simd::lowest(&steps[row * each..][..each]),
-        };
-        values.chunks(depth).enumerate().map(summarise).collect()
-    }
-
-    /// A row that is at least as hard as each of `rows`.
-    pub fn worst(rows: &[Self]) -> Self {
-        let or = |a: Self, b: Self| Self {
-            values: a.values.or(b.values),
-            offsets: a.offsets.or(b.offsets),
-            grid: a.grid.min(b.grid),
-            least_step: a.least_step.min(b.least_step),
-        };
-        rows.iter().copied().reduce(or).unwrap_or_default()
-    }
+/// What is computed for an element whose operands are not like independent random numbers.
+#[derive(Clone, Copy)]
+pub struct Measured {
+    /// The sum of the squared products.
+    pub energy: f64,
+    /// See [`Sum::running_total`].
+    pub parts: f64,
+    /// The error that rounding the activations really causes.
+    pub error: f64,
 }
 
 /// One column of activations, as one arithmetic treats it. What does not depend on the row is worked out once.
@@ -64,7 +31,11 @@ pub struct Column {
     /// The sums of the activations that meet each group of weights.
     block_sums: Moments,
     adder: Adder,
+    /// The sum of the activations that are too small for a running sum which holds the outliers.
+    small_sum: f64,
     is_quantised: bool,
+    /// Rounding may err in the same way in every column, and by how much is not known.
+    shares_noise: bool,
     /// Relative errors: of weights that do not fit their format, of activations, and of their block sums.
     weight_rounding: f64,
     activation_rounding: f64,
@@ -88,6 +59,7 @@ pub struct Activations<'a> {
     values: &'a [f64],
     weight_type: Type,
     least_weight_step: f64,
+    weight_grid: f64,
     moments: Moments,
     extremes: Extremes,
     grid: f64,
@@ -107,6 +79,7 @@ impl<'a> Activations<'a> {
             values,
             weight_type,
             least_weight_step: worst.least_step,
+            weight_grid: worst.grid,
             moments: Moments::of(values),
             extremes: Extremes::of(values),
             grid: binary_grid(values),
@@ -123,6 +96,27 @@ impl<'a> Activations<'a> {
             conversion
         });
         Column::new(dot, self, conversion)
+    }
+
+    /// Whether the estimates for independent random numbers may be too low, under the paths of the columns made so far.
+    /// `are_alike` says that the rows of either operand resemble each other.
+    pub fn has_structure(&self, are_alike: bool) -> bool {
+        let rounds = self.conversions.iter().any(|(_, conversion)| conversion.noise.peak > 0.0);
+        // A probe leaves nothing to round.
+        if !rounds && self.grid > 0.0 && self.weight_grid > 0.0 {
+            return false;
+        }
+        are_alike || self.moments.has_outliers() || (rounds && has_repeats(self.values, &self.moments))
+    }
+
+    /// The column for elements that are [`Measured`].
+    pub fn measured_column(&mut self, dot: &Dot) -> Column {
+        let mut column = Column { shares_noise: dot.fp4_block.is_some(), ..self.column(dot) };
+        if self.moments.has_outliers() {
+            let small = column.adder.small_term(self.moments.sum.abs() + self.moments.squares.sqrt());
+            column.small_sum = Moments::of_changed(self.values, move |x| if x.abs() < small { x } else { 0.0 }).sum;
+        }
+        column
     }
 }
 
@@ -148,7 +142,9 @@ impl Column {
             grid,
             block_sums,
             adder: dot.accumulator.into(),
+            small_sum: 0.0,
             is_quantised: int8.is_some(),
+            shares_noise: false,
             weight_rounding: if dot.weights == Float::F32 || type_fits { 0.0 } else { dot.weights.unit_roundoff() },
             activation_rounding: match int8 {
                 _ if conversion.noise.peak == 0.0 => 0.0,
@@ -180,27 +176,61 @@ impl Column {
         row.values.energy(&self.values)
     }
 
+    /// A bound on the length of the vector of the activations' errors, if they are also rounded by the share `extra`.
+    pub fn error_length(&self, extra: f64) -> f64 {
+        // No rounding error is more than √3 deviations.
+        (3.0 * self.conversion.noise.squares).sqrt() + extra * self.values.squares.sqrt()
+    }
+
+    /// What a product with `row` may be off by besides that vector times the row, however the two are related.
+    pub fn remaining_allowance(&self, row: &WeightRow, result: f64) -> Allowance {
+        let offsets = if self.sums_before_quantising { row.offsets.squares.sqrt() } else { 0.0 };
+        let measured = Measured { energy: row.values.energy_bound(&self.values), parts: 0.0, error: 0.0 };
+        let without_noise = Self {
+            conversion: Conversion { noise: Moments::of_zeros(0), ..self.conversion },
+            activation_rounding: if self.is_quantised { self.activation_rounding } else { 0.0 },
+            ..*self
+        };
+        without_noise.allowance(row, result, Some(measured)).plus(Allowance::bound(offsets * self.error_length(0.0)))
+    }
+
     /// Lets the allowances of the products with `rows` admit this arithmetic too.
     pub fn widen(self, allowances: &mut [Allowance], rows: &WeightRows, results: &[f64]) {
         rows.widen(
+            0,
             allowances,
-            results,
+            [results],
             #[inline(always)]
-            move |row, result| self.allowance(row, result),
+            move |row, [result]| self.allowance(row, result, None),
+        );
+    }
+
+    /// The same for the rows from `first` on. `inputs` are the results, and the fields of [`Measured`].
+    pub fn widen_measured(self, first: usize, allowances: &mut [Allowance], rows: &WeightRows, inputs: [&[f64]; 4]) {
+        rows.widen(
+            first,
+            allowances,
+            inputs,
+            #[inline(always)]
+            move |row, [result, energy, parts, error]| {
+                self.allowance(row, result, Some(Measured { energy, parts, error }))
+            },
         );
     }
 
     /// The allowance of the product with `row`, whose exact value is `result`.
     #[inline(always)]
-    pub fn allowance(&self, row: &WeightRow, result: f64) -> Allowance {
-        let (energy, total, noise) = (self.energy(row), result.abs(), &self.conversion.noise);
+    pub fn allowance(&self, row: &WeightRow, result: f64, measured: Option<Measured>) -> Allowance {
+        let (estimate, total, noise) = (self.energy(row), result.abs(), &self.conversion.noise);
+        let energy = measured.map_or(estimate, |measured| simd::larger(measured.energy, estimate));
         let weights_fit = row.values.peak * self.weight_rounding <= row.grid;
         let weight_rounding = if weights_fit { 0.0 } else { self.weight_rounding };
         let rounding = weight_rounding + self.activation_rounding;
         let is_exact = (rounding == 0.0) & (!self.is_quantised | (row.grid > 0.0));
 
-        let mut sum =
-            Sum { terms: self.values.count, energy, total, grid: if is_exact { row.grid * self.grid } else { 0.0 } };
+        let running = measured.map_or(total, |measured| Sum::running_total(total, measured.parts, energy));
+        let grid = if is_exact { row.grid * self.grid } else { 0.0 };
+        let mut sum = Sum { terms: self.values.count, energy, total: running, grid };
         let (offsets, mut offset_error) = (&row.offsets, 0.0);
         let has_offsets = self.splits_offsets & (offsets.peak > 0.0);
         if has_offsets {
@@ -216,18 +246,31 @@ impl Column {
                 offset_error += SIGMAS * offsets.energy(noise).sqrt();
             }
         }
-        let summing = sum.allowance(self.adder);
+        let mut summing = sum.allowance(self.adder);
 
-        let operand_variance = row.values.energy(noise) + weight_rounding * weight_rounding * 3f64.recip() * energy;
-        let sigma = (operand_variance + summing.sigma * summing.sigma).sqrt();
-        let shared = row.values.coherence().max(self.values.coherence()) * (SIGMAS * sigma + rounding * total);
+        // These errors depend on how a kernel decodes and adds, so they cannot be measured.
+        let kernel_variance = weight_rounding * weight_rounding * 3f64.recip() * energy + summing.sigma * summing.sigma;
+        let mut variance = row.values.energy(noise) + kernel_variance;
+        let mut coherence = row.values.coherence().max(self.values.coherence());
+        let (mut always_shared, mut known_error) = (0.0, 0.0);
+        if let Some(Measured { error, .. }) = measured {
+            // The estimate of the noise misses what that of the energy misses.
+            variance += self.activation_rounding * self.activation_rounding * 3f64.recip() * (energy - estimate);
+            coherence = if self.shares_noise { 1.0 } else { coherence };
+            always_shared = SIGMAS * kernel_variance.sqrt() + rounding * total;
+            known_error = simd::larger(error, 0.0);
+            let small_sum = if summing.sigma > 0.0 { (row.values.mean() * self.small_sum).abs() } else { 0.0 };
+            summing = summing.plus(self.adder.absorption(small_sum, sum.terms, running + energy.sqrt()));
+        }
+        let sigma = variance.sqrt();
+        let shared = simd::larger(always_shared, coherence * (SIGMAS * sigma + rounding * total));
         let truncation = if self.rounds_one_way { rounding * total } else { 0.0 };
         let cut_fractions = if row.least_step < f64::INFINITY { self.cut_fractions * row.least_step } else { 0.0 };
         let operands_overflow = (row.values.peak >= self.weight_limit) | (offsets.peak >= self.offset_limit);
         let overflows = summing.overflows | self.overflows | operands_overflow;
         Allowance {
             sigma,
-            bias: shared + truncation + cut_fractions + offset_error + summing.bias,
+            bias: shared + known_error + truncation + cut_fractions + offset_error + summing.bias,
             loss: self.loss(row, has_offsets) + summing.loss + self.adder.clamping_loss(overflows),
             overflows,
         }
@@ -285,7 +328,7 @@ mod quantised_tests {
                 let exact = product(weights, activations);
                 values.push(exact);
                 got.push(weights.chunks(32).zip(activations.chunks(32)).map(|(a, b)| kernel(a, b)).sum());
-                allowances.push(Activations::new(ty, &row, activations).column(&dot).allowance(&row, exact));
+                allowances.push(Activations::new(ty, &row, activations).column(&dot).allowance(&row, exact, None));
             }
         }
         let budget = Budget::Each(allowances.into());

@@ -7,15 +7,20 @@ mod conversion;
 pub mod dot;
 pub mod functions;
 mod moments;
+pub mod product;
 pub mod quantise;
 mod ranking;
 pub mod rounded;
+pub mod spread;
+mod structure;
 mod table;
+mod weights;
 
 pub use accumulate::Sum;
 pub use allowances::Allowances;
 pub use moments::{Moments, binary_grid};
 pub use ranking::Ranking;
+pub use weights::WeightRow;
 
 use crate::tensor::formats::Float;
 

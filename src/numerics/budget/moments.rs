@@ -137,6 +137,11 @@ impl Moments {
         self.peak * self.peak * self.squares <= fourths * (1.0 + 1e-9)
     }
 
+    /// Whether the largest square is far above the mean square. Among uniform numbers it is three times that.
+    pub fn has_outliers(&self) -> bool {
+        self.peak * self.peak * self.count > 8.0 * self.squares
+    }
+
     /// The share of an error that all products with this vector can have in common: near 1 if the
     /// vector has a large mean or a few dominant elements, and near 1/√count otherwise.
     #[inline(always)]
@@ -148,11 +153,22 @@ impl Moments {
     /// more than Hölder's bound.
     #[inline(always)]
     pub fn energy(&self, other: &Self) -> f64 {
+        self.energy_within(other, 4.0)
+    }
+
+    /// A bound on Σ a²b², however the vectors are related: the lesser of Cauchy-Schwarz's and Hölder's.
+    #[inline(always)]
+    pub fn energy_bound(&self, other: &Self) -> f64 {
+        self.energy_within(other, self.count.sqrt().max(4.0))
+    }
+
+    #[inline(always)]
+    fn energy_within(&self, other: &Self, deviations: f64) -> f64 {
         if self.squares == 0.0 {
             return 0.0;
         }
-        let likely = self.squares * other.squares * self.count.recip() + 4.0 * self.scatter * other.scatter;
-        likely.min(self.peak * self.peak * other.squares).min(other.peak * other.peak * self.squares)
+        let energy = self.squares * other.squares * self.count.recip() + deviations * self.scatter * other.scatter;
+        energy.min(self.peak * self.peak * other.squares).min(other.peak * other.peak * self.squares)
     }
 
     /// Moments that bound those of both vectors.
@@ -191,6 +207,14 @@ mod tests {
         let (a, b) = (Moments::of(&[1.0, -2.0, 3.0, 0.0, 5.0]), Moments::repeated(&[2.0], 5));
         approx::assert_relative_eq!(a.energy(&b), 4.0 * 39.0);
         assert_eq!(b.coherence(), 1.0);
+    }
+
+    #[test]
+    fn only_the_bound_holds_for_vectors_with_an_outlier_in_common() {
+        let values: Vec<f64> = (0..4096).map(|index| if index == 7 { 1000.0 } else { 1.0 }).collect();
+        let (moments, exact) = (Moments::of(&values), 1e12 + 4095.0);
+        assert!(moments.has_outliers() && moments.energy(&moments) < exact / 15.0);
+        approx::assert_relative_eq!(moments.energy_bound(&moments), exact, max_relative = 1e-9);
     }
 
     #[test]

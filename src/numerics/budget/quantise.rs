@@ -1,6 +1,7 @@
 //! The reconstruction error of a quantiser that is no worse than rounding to nearest.
 
-use super::{Allowance, Budget};
+use super::structure::has_repeats;
+use super::{Allowance, Budget, Moments};
 use crate::tensor::formats::BlockFormat;
 
 pub fn budget(format: &BlockFormat, values: &[f64]) -> Budget {
@@ -29,9 +30,13 @@ fn by_spread<'a>(format: &'a BlockFormat, block: &'a [f64]) -> impl Iterator<Ite
     // A block that is lost whole becomes its minimum, which may be rounded to twice its size.
     let whole = if format.has_minimum() { 3.0 } else { 2.0 } * peak;
     let underflow = (scales.subnormal_error() * group_scale * (highest - lowest + 2.0)).min(whole);
+    // Equal values round alike, by up to half a step. Those at the top have a bound of their own.
+    let (repeats, top) = (has_repeats(block, &Moments::of(block)), peak - step / 2.0);
+    let shared = move |value: f64| if repeats && value.abs() < top { step / 2.0 } else { clipping };
     block.iter().map(move |&value| Allowance {
         sigma: step / 12f64.sqrt(),
-        bias: clipping.max(error_at_the_top(format, (low, high), step, value)) + 2.0 * scales.unit_roundoff() * peak,
+        bias: shared(value).max(error_at_the_top(format, (low, high), step, value))
+            + 2.0 * scales.unit_roundoff() * peak,
         loss: if is_beyond_reach { 2.0 * peak } else { underflow },
         overflows: largest_field >= scales.overflow_threshold(),
     })
@@ -135,6 +140,18 @@ mod tests {
         for values in [offset, signs] {
             assert_eq!([1.0, 0.875].map(|factor| verdict(&values, factor)), [Verdict::Pass, Verdict::Fail]);
         }
+    }
+
+    #[test]
+    fn equal_values_may_all_round_one_way() {
+        let ty: Type = "q4_0".parse().unwrap();
+        let values: Vec<f64> = (0..256 * 64).map(|index| if index % 32 == 0 { -8.0 } else { 0.49 }).collect();
+        let budget = &budget(ty.block_format().unwrap(), &values);
+        let verdict = |level: f64| {
+            let got: Vec<f64> = values.iter().map(|&value| if value < 0.0 { value } else { level }).collect();
+            Expectation { shape: [256, 64, 1, 1], values: &values, budget, format: None }.judge(&got).verdict
+        };
+        assert_eq!([0.0, -1.0].map(verdict), [Verdict::Pass, Verdict::Fail]);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use super::Allowance;
 use crate::util::simd;
 use crate::util::simd::tuned;
 
-const WIDTH: usize = 16;
+pub const WIDTH: usize = 16;
 
 /// A `T` is `FIELDS` numbers.
 pub struct Table<T, const FIELDS: usize> {
@@ -29,28 +29,34 @@ where
         Self { batches: summaries.chunks(WIDTH).map(transpose).collect(), summary: PhantomData }
     }
 
-    /// Lets each of `allowances` also admit what `allowance` gives for its summary and its result.
+    /// Lets each of `allowances` also admit what `allowance` gives for its summary and its element of each of `inputs`.
+    /// They start at summary `first`, a multiple of [`WIDTH`].
     #[inline(always)]
-    pub fn widen(
+    pub fn widen<const N: usize>(
         &self,
+        first: usize,
         allowances: &mut [Allowance],
-        results: &[f64],
-        allowance: impl Fn(&T, f64) -> Allowance + Copy,
+        inputs: [&[f64]; N],
+        allowance: impl Fn(&T, [f64; N]) -> Allowance + Copy,
     ) {
-        let batches = self.batches.iter().zip(allowances.chunks_mut(WIDTH)).zip(results.chunks(WIDTH));
-        tuned!(for ((batch, allowances), results) in batches {
+        let batches = self.batches[first / WIDTH..].iter().zip(allowances.chunks_mut(WIDTH)).enumerate();
+        tuned!(for (index, (batch, allowances)) in batches {
             // A copy, which the compiler knows that it can read under any condition.
             #[expect(clippy::redundant_locals)]
             let allowance = allowance;
             let [mut sigma, mut bias, mut loss, mut overflows] = [[0.0; WIDTH]; 4];
-            let exact: [f64; WIDTH] = match results.first_chunk() {
-                Some(whole) => *whole,
-                None => simd::array(|lane| results[lane.min(results.len() - 1)]),
-            };
+            let mut elements = [[0.0; WIDTH]; N];
+            for (elements, input) in elements.iter_mut().zip(inputs) {
+                let rest = &input[index * WIDTH..];
+                *elements = match rest.first_chunk() {
+                    Some(whole) => *whole,
+                    None => simd::array(|lane| rest[lane.min(rest.len() - 1)]),
+                };
+            }
             for lane in 0..WIDTH {
                 let mut fields = [0.0; FIELDS];
                 fields.iter_mut().zip(batch).for_each(|(field, lanes)| *field = lanes[lane]);
-                let one = allowance(&bytemuck::cast(fields), exact[lane]);
+                let one = allowance(&bytemuck::cast(fields), simd::array(|input| elements[input][lane]));
                 (sigma[lane], bias[lane], loss[lane]) = (one.sigma, one.bias, one.loss);
                 overflows[lane] = if one.overflows { 1.0 } else { 0.0 };
             }
@@ -69,11 +75,15 @@ mod tests {
     #[test]
     fn each_allowance_gets_its_own_summary_and_result() {
         let summaries: Vec<[f64; 2]> = (0..37).map(|index| [f64::from(index), 0.5]).collect();
-        let results: Vec<f64> = (0..37).map(|index| f64::from(index % 5)).collect();
-        let allowance = |&[sigma, loss]: &[f64; 2], bias: f64| Allowance { sigma, bias, loss, overflows: bias > 3.0 };
-        let mut tuned = vec![Allowance::bound(2.0); 37];
-        Table::<_, 2>::new(&summaries).widen(&mut tuned, &results, allowance);
-        let plain = summaries.iter().zip(results).map(|(one, result)| Allowance::bound(2.0).or(allowance(one, result)));
+        let results: Vec<f64> = (0..21).map(|index| f64::from(index % 5)).collect();
+        let allowance =
+            |&[sigma, loss]: &[f64; 2], [bias]: [f64; 1]| Allowance { sigma, bias, loss, overflows: bias > 3.0 };
+        let mut tuned = vec![Allowance::bound(2.0); 21];
+        Table::<_, 2>::new(&summaries).widen(WIDTH, &mut tuned, [&results], allowance);
+        let plain = summaries[WIDTH..]
+            .iter()
+            .zip(results)
+            .map(|(one, result)| Allowance::bound(2.0).or(allowance(one, [result])));
         assert_eq!(tuned, plain.collect::<Vec<_>>());
     }
 }

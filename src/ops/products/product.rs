@@ -3,19 +3,18 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use faer::linalg::matmul::matmul;
-use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
 use crate::ggml::functions::*;
 use crate::ggml::{Builder, Setter, Tensor};
 use crate::graph::inputs::{Distribution, Fill, Signal, probes};
 use crate::graph::{Context, OpParams, RawNode, Reference};
-use crate::numerics::budget::dot::{Activations, WeightRow, WeightRows};
-use crate::numerics::budget::{Allowance, Budget};
+use crate::numerics::budget::product::{Matrix, Output, Product};
+use crate::numerics::budget::{Allowance, Budget, WeightRow};
 use crate::numerics::precision::{Precision, Requests};
 use crate::tensor::formats::Group;
 use crate::tensor::{Layout, Operand, Type};
+use crate::util::simd::multiply_rows;
 
 /// MUL_MAT and MUL_MAT_ID keep the request for their sums in slot 0, and that for their activations in slot 3.
 pub fn op_params(requests: Requests) -> OpParams {
@@ -59,24 +58,6 @@ pub fn request_precision(
 pub fn activations(signal: Signal, weights: Type) -> Fill {
     let is_quantised_probe = signal.dist == Distribution::Probe && weights.block_format().is_some();
     if is_quantised_probe { probes::eight_bit_activations(signal.amax) } else { signal.fill() }
-}
-
-/// `products[j * rows + i]` becomes row `i` of `left` times row `j` of `right`. Rows are `depth` long.
-pub fn multiply_rows(left: &[f64], right: &[f64], depth: usize, products: &mut [f64]) {
-    let (rows, columns) = (left.len() / depth, right.len() / depth);
-    let products = MatMut::from_column_major_slice_mut(products, rows, columns);
-    let (left, right) =
-        (MatRef::from_row_major_slice(left, rows, depth), MatRef::from_column_major_slice(right, depth, columns));
-    matmul(products, Accum::Replace, left, right, 1.0, Par::Seq);
-}
-
-/// Each row of `mixed` becomes the sum of `rows`, weighted by a row of `weights`. Rows are `width` long.
-pub fn mix_rows(rows: &[f64], weights: &[f64], width: usize, mixed: &mut [f64]) {
-    let (count, mixes) = (rows.len() / width, mixed.len() / width);
-    let mixed = MatMut::from_column_major_slice_mut(mixed, width, mixes);
-    let (rows, weights) =
-        (MatRef::from_column_major_slice(rows, width, count), MatRef::from_column_major_slice(weights, count, mixes));
-    matmul(mixed, Accum::Replace, rows, weights, 1.0, Par::Seq);
 }
 
 /// One row of the result: a weight matrix times a row of activations.
@@ -133,33 +114,31 @@ pub fn reference(sources: &[Operand], pairs: Vec<Option<Pair>>, requests: Reques
         }
     }
     let worst = WeightRow::worst(&matrices.values().map(|rows| WeightRow::worst(rows)).collect::<Vec<_>>());
-    let matrices = matrices.into_iter().map(|(matrix, rows)| (matrix, WeightRows::new(&rows))).collect();
-    Reference::new(values, move |context| budget(context, &pairs, (&matrices, &worst), requests))
+    let matrices = matrices.into_iter().map(|(matrix, rows)| (matrix, Matrix::new(&rows, k, worst))).collect();
+    Reference::new(values, move |context| budget(context, &pairs, &matrices, requests))
 }
 
-/// Each element may be off by as much as the loosest permitted path allows.
-fn budget(
-    context: &Context,
-    pairs: &[Option<Pair>],
-    (matrices, worst): (&BTreeMap<usize, WeightRows>, &WeightRow),
-    requests: Requests,
-) -> Budget {
+fn budget(context: &Context, pairs: &[Option<Pair>], matrices: &BTreeMap<usize, Matrix>, requests: Requests) -> Budget {
     let (weights, activations) = (&context.sources[0], &context.sources[1]);
-    let [k, m, ..] = weights.shape();
+    let m = weights.shape()[1];
     let dots = context.arithmetic.dots_between(weights.ty(), activations.ty(), requests);
 
-    let mut allowances = vec![Allowance::default(); context.result.len()];
-    let outputs = allowances.par_chunks_mut(m).zip(context.result.par_chunks(m)).zip(pairs);
-    outputs.for_each_init(
-        || vec![0.0; k],
-        |values, ((allowances, results), pair)| {
-            let Some(pair) = pair else { return };
-            activations.read_rows(pair.activations, values);
-            let mut activations = Activations::new(weights.ty(), worst, values);
-            for dot in &dots {
-                activations.column(dot).widen(allowances, &matrices[&pair.matrix], results);
-            }
-        },
-    );
-    Budget::Each(allowances.into())
+    let mut all = vec![Allowance::default(); context.result.len()];
+    let mut outputs: BTreeMap<usize, Vec<Output>> = BTreeMap::new();
+    for ((allowances, results), pair) in all.chunks_mut(m).zip(context.result.chunks(m)).zip(pairs) {
+        if let Some(pair) = pair {
+            outputs.entry(pair.matrix).or_default().push(Output { column: pair.activations, results, allowances });
+        }
+    }
+    outputs.into_par_iter().for_each(|(matrix, mut outputs)| {
+        let product = Product {
+            matrix: &matrices[&matrix],
+            weight_type: weights.ty(),
+            dots: &dots,
+            read_weights: &|first, values, groups| weights.read_rows_and_groups(matrix * m + first, values, groups),
+            read_column: &|column, values| activations.read_rows(column, values),
+        };
+        product.widen(&mut outputs);
+    });
+    Budget::Each(all.into())
 }

@@ -12,11 +12,10 @@ use crate::graph::{Context, Graph, Op, Params, RawNode, Reference};
 use crate::numerics::budget::{Allowance, Budget, Moments, SIGMAS, Sum};
 use crate::numerics::precision::Accumulator;
 use crate::ops::formula::{decode, row};
-use crate::ops::products::product::multiply_rows;
 use crate::ops::{Definition, check_work};
 use crate::tensor::{Layout, Operand, Type};
 use crate::util::simd;
-use crate::util::simd::tuned;
+use crate::util::simd::{multiply_rows, tuned};
 
 pub const CASES: &[Definition] = &[Definition {
     name: "LIGHTNING_INDEXER",

@@ -7,11 +7,11 @@ use rayon::prelude::*;
 
 use super::window::{Direction, Window};
 use crate::graph::{Context, Graph, NodeId, Op, Reference};
-use crate::numerics::budget::dot::{Activations, WeightRow, WeightRows};
-use crate::numerics::budget::{Allowance, Budget};
+use crate::numerics::budget::product::{Matrix, Output, Product};
+use crate::numerics::budget::{Allowance, Budget, WeightRow};
 use crate::numerics::precision::Requests;
-use crate::ops::products::product::multiply_rows;
 use crate::tensor::{Operand, Shape, Type};
+use crate::util::simd::multiply_rows;
 
 /// The patches of one tile stay in cache.
 const TILE_ELEMENTS: usize = 1 << 16;
@@ -91,27 +91,33 @@ impl Convolution {
             multiply_rows(filters, &tile.patches, depth, &mut products);
             products
         });
-        let rows = WeightRow::each(&filters, &[], depth);
-        Reference::new(values, move |context| self.budget(context, &rows))
+        Reference::new(values, move |context| self.budget(context, &filters))
     }
 
-    /// Each element may be off by as much as the loosest permitted path allows.
-    fn budget(&self, context: &Context, rows: &[WeightRow]) -> Budget {
-        let (ty, (_, positions)) = (context.sources[0].ty(), self.window.planes(self.direction));
-        let (dots, worst) = (context.arithmetic.dots(ty, Requests::default()), WeightRow::worst(rows));
-        let groups: Vec<_> = rows.chunks(self.outputs).map(WeightRows::new).collect();
+    fn budget(&self, context: &Context, filters: &[f64]) -> Budget {
+        let (weight_type, (_, positions)) = (context.sources[0].ty(), self.window.planes(self.direction));
+        let (dots, depth) = (context.arithmetic.dots(weight_type, Requests::default()), self.depth());
+        let rows = WeightRow::each(filters, &[], depth);
+        let worst = WeightRow::worst(&rows);
+        let matrices: Vec<_> = rows.chunks(self.outputs).map(|rows| Matrix::new(rows, depth, worst)).collect();
         let allowances = self.map_tiles(&context.sources[1].values(), |tile| {
-            let patches = tile.patches.chunks(self.depth());
-            let mut allowances = vec![Allowance::default(); patches.len() * self.outputs];
-            for (position, (patch, allowances)) in patches.zip(allowances.chunks_mut(self.outputs)).enumerate() {
-                let results = context.result[tile.first + position..].iter().step_by(positions);
-                let results: Vec<f64> = results.take(self.outputs).copied().collect();
-                let mut activations = Activations::new(ty, &worst, patch);
-                for dot in &dots {
-                    activations.column(dot).widen(allowances, &groups[tile.group], &results);
-                }
-            }
-            allowances
+            let of_position = |position| context.result[tile.first + position..].iter().step_by(positions);
+            let count = tile.patches.len() / depth;
+            let results: Vec<f64> = (0..count).flat_map(|at| of_position(at).take(self.outputs)).copied().collect();
+            let mut all = vec![Allowance::default(); results.len()];
+            let outputs = results.chunks(self.outputs).zip(all.chunks_mut(self.outputs)).enumerate();
+            let mut outputs: Vec<_> =
+                outputs.map(|(column, (results, allowances))| Output { column, results, allowances }).collect();
+            let copy = |from: &[f64], row: usize, to: &mut [f64]| to.copy_from_slice(&from[row * depth..][..to.len()]);
+            let product = Product {
+                matrix: &matrices[tile.group],
+                weight_type,
+                dots: &dots,
+                read_weights: &|first, values, _| copy(filters, tile.group * self.outputs + first, values),
+                read_column: &|column, values| copy(&tile.patches, column, values),
+            };
+            product.widen(&mut outputs);
+            all
         });
         Budget::Each(allowances.into())
     }

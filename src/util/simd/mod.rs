@@ -1,10 +1,13 @@
 //! Loops that the compiler vectorises for the processor that they run on.
 //!
-//! They use no fused multiply-add and a fixed number of lanes, so every processor gets the same bits.
+//! But for the matrix products, they use no fused multiply-add and a fixed number of lanes, so every processor gets the
+//! same bits.
 
 mod exp;
+mod gemm;
 
 pub use exp::{exp, tanh};
+pub use gemm::{mix_rows, mix_rows_in_parts, multiply_rows, multiply_rows_in_parts};
 
 /// Independent accumulators: enough to fill two AVX2 registers with f64.
 pub const LANES: usize = 8;
@@ -74,6 +77,16 @@ pub fn sum(values: &[f64]) -> f64 {
     fold(values, 0.0, |value| value, |a, b| a + b)
 }
 
+#[inline(always)]
+pub fn dot(left: &[f64], right: &[f64]) -> f64 {
+    let ((left, left_tail), (right, right_tail)) = (left.as_chunks::<LANES>(), right.as_chunks::<LANES>());
+    let mut lanes = [0.0; LANES];
+    for (left, right) in left.iter().zip(right) {
+        lanes = array(|lane| lanes[lane] + left[lane] * right[lane]);
+    }
+    left_tail.iter().zip(right_tail).map(|(left, right)| left * right).chain(lanes).sum()
+}
+
 /// NaN is passed over, here and in the next two.
 #[inline(always)]
 pub fn highest(values: &[f64]) -> f64 {
@@ -102,6 +115,7 @@ mod tests {
         fn reductions_agree_with_plain_loops(whole in prop::collection::vec(-99..99, 0..40), nan in 0..60usize) {
             let mut values: Vec<f64> = whole.into_iter().map(f64::from).collect();
             prop_assert_eq!(tuned!(super::sum(&values)), values.iter().sum::<f64>());
+            prop_assert_eq!(tuned!(super::dot(&values, &values)), values.iter().map(|value| value * value).sum::<f64>());
             values.iter_mut().skip(nan).take(1).for_each(|value| *value = f64::NAN);
             prop_assert_eq!(tuned!(super::highest(&values)), values.iter().copied().fold(f64::NEG_INFINITY, f64::max));
             prop_assert_eq!(tuned!(super::lowest(&values)), values.iter().copied().fold(f64::INFINITY, f64::min));

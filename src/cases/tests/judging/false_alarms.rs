@@ -1,5 +1,7 @@
 //! No kernel that a profile admits may fail.
 
+use std::sync::LazyLock;
+
 use super::attention_kernels::legal_attention;
 use super::dot_kernels::{Conversion, DotKernel, Legal, Summing, TENSOR_CORE, legal_products};
 use super::{BACKENDS, Trial, arithmetic, arithmetic_of, check_all, cross};
@@ -7,7 +9,10 @@ use crate::cases::Variant;
 use crate::ggml::Device;
 use crate::numerics::judge::Verdict;
 use crate::numerics::judge::Verdict::{Fail, Inconclusive, Pass, Range};
+use crate::numerics::precision::Arithmetic;
 use crate::tensor::formats::Float::{Bf16, F16};
+
+static ARITHMETICS: LazyLock<[Arithmetic; 3]> = LazyLock::new(|| BACKENDS.map(arithmetic));
 
 const WEIGHTS: &[&str] = &[
     "type_a=f32",
@@ -67,6 +72,25 @@ const HARD_SIGNALS: &[&str] = &[
 ];
 
 /// Judges the output of each kernel that takes the `typed`th operand, under each profile that admits it.
+pub fn kernel_complaints<Kernel>(
+    trial: &Trial,
+    kernels: &[Legal<Kernel>],
+    typed: usize,
+    run: impl Fn(&Kernel, &Trial) -> Vec<f64>,
+    wanted: &[Verdict],
+) -> Vec<String> {
+    let budgets = ARITHMETICS.each_ref().map(|arithmetic| trial.oracle.budget(arithmetic));
+    let mut complaints = Vec::new();
+    for legal in kernels.iter().filter(|legal| legal.takes(trial.operands()[typed].ty())) {
+        let got = run(&legal.kernel, trial);
+        for (backend, budget) in BACKENDS.iter().zip(&budgets).filter(|(name, _)| legal.backends.contains(name)) {
+            let what = format!("{} on {backend}", legal.name);
+            complaints.extend(trial.complaint(&what, &trial.judge_within(budget, &got), wanted));
+        }
+    }
+    complaints
+}
+
 fn check_kernels<Kernel: Sync>(
     ids: &[String],
     kernels: &[Legal<Kernel>],
@@ -74,19 +98,7 @@ fn check_kernels<Kernel: Sync>(
     run: impl Fn(&Kernel, &Trial) -> Vec<f64> + Sync,
     wanted: &[Verdict],
 ) {
-    let arithmetics = BACKENDS.map(arithmetic);
-    check_all(ids, |trial| {
-        let budgets = arithmetics.each_ref().map(|arithmetic| trial.oracle.budget(arithmetic));
-        let mut complaints = Vec::new();
-        for legal in kernels.iter().filter(|legal| legal.takes(trial.operands()[typed].ty())) {
-            let got = run(&legal.kernel, trial);
-            for (backend, budget) in BACKENDS.iter().zip(&budgets).filter(|(name, _)| legal.backends.contains(name)) {
-                let what = format!("{} on {backend}", legal.name);
-                complaints.extend(trial.complaint(&what, &trial.judge_within(budget, &got), wanted));
-            }
-        }
-        complaints
-    });
+    check_all(ids, |trial| kernel_complaints(trial, kernels, typed, &run, wanted));
 }
 
 fn check_products(axes: &[&[&str]], wanted: &[Verdict]) {

@@ -6,7 +6,10 @@ mod dot_kernels;
 mod false_alarms;
 mod planted_faults;
 mod range;
+mod structured_attention;
+mod structured_products;
 
+use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 use crate::cases::Case;
@@ -16,6 +19,7 @@ use crate::graph::{Graph, Oracle};
 use crate::numerics::budget::Budget;
 use crate::numerics::judge::{Expectation, Judgement, Verdict};
 use crate::numerics::precision::{Arithmetic, Environment, Profile};
+use crate::numerics::random::generator;
 use crate::tensor::Operand;
 
 /// The last has no profile of its own, so it gets the generic one.
@@ -51,6 +55,16 @@ impl Trial<'_> {
         run(&Trial { case: &case, seed, graph: &graph, inputs: &inputs, oracle: Oracle::evaluate(&graph, &inputs) })
     }
 
+    /// The same case, with `values` for its first sources, which must have no gaps.
+    fn with_values<T>(&self, values: &[Vec<f64>], run: impl FnOnce(&Trial) -> T) -> T {
+        let (mut inputs, (_, _, sources)) = (Inputs(self.inputs.0.clone()), self.graph.ops().next().unwrap());
+        for (&source, values) in sources.iter().zip(values) {
+            let node = &self.graph.nodes[source];
+            node.layout.ty.encode(values, &mut inputs.0[node.storage]);
+        }
+        run(&Trial { inputs: &inputs, oracle: Oracle::evaluate(self.graph, &inputs), ..*self })
+    }
+
     /// The sources of a case that is a single op.
     fn operands(&self) -> Vec<Operand<'_>> {
         let (_, _, sources) = self.graph.ops().next().unwrap();
@@ -82,6 +96,15 @@ fn check_all(ids: &[String], check: impl Fn(&Trial) -> Vec<String> + Sync) {
     let trials: Vec<_> = ids.iter().flat_map(|id| seeds().map(move |seed| (id, seed))).collect();
     let complaints: Vec<String> = trials.par_iter().flat_map(|(id, seed)| Trial::with(id, *seed, &check)).collect();
     assert!(complaints.is_empty(), "{} wrong verdicts:\n{}", complaints.len(), complaints.join("\n"));
+}
+
+/// The same on the values that `draw` gives for the first sources.
+fn check_all_on(
+    ids: &[String],
+    draw: impl Fn(&mut ChaCha8Rng, &Trial) -> Vec<Vec<f64>> + Sync,
+    check: impl Fn(&Trial) -> Vec<String> + Sync,
+) {
+    check_all(ids, |trial| trial.with_values(&draw(&mut generator(trial.seed), trial), &check));
 }
 
 /// The ids of `op` with one choice from each of `axes`.

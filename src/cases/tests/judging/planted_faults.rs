@@ -10,7 +10,7 @@ use crate::numerics::precision::Arithmetic;
 use crate::tensor::formats::Float;
 
 #[derive(Clone, Copy, Debug)]
-enum Fault {
+pub enum Fault {
     /// Every dot product lacks its last term, or every query its last key.
     DroppedTerm,
     /// One element of a product lacks one term.
@@ -24,7 +24,7 @@ enum Fault {
     OneNan,
 }
 
-const GROSS: &[Fault] = &[Fault::ZeroedRow, Fault::ZeroedColumn, Fault::WrongTail, Fault::OneNan];
+pub const GROSS: &[Fault] = &[Fault::ZeroedRow, Fault::ZeroedColumn, Fault::WrongTail, Fault::OneNan];
 const SUBTLE: &[Fault] = &[Fault::DroppedTerm, Fault::Scaled];
 
 const FLOATS: &[&str] = &["type_a=f32", "type_a=f16", "type_a=bf16"];
@@ -78,7 +78,7 @@ impl Fault {
     }
 }
 
-fn misses(trial: &Trial, judge: &str, arithmetic: &Arithmetic, faults: &[Fault]) -> Vec<String> {
+pub fn misses(trial: &Trial, judge: &str, arithmetic: &Arithmetic, faults: &[Fault]) -> Vec<String> {
     let budget = trial.oracle.budget(arithmetic);
     let miss = |fault: &Fault| {
         trial.complaint(&format!("{fault:?} on {judge}"), &trial.judge_within(&budget, &fault.output(trial)), &[Fail])
@@ -118,13 +118,6 @@ fn probes_that_require_f32_sums_show_one_term_under_the_generic_profile() {
     let mut ids = cross("MUL_MAT", &[QUANTISED, LONG_ROWS, &["dist=probe,prec_acc=f32"]]);
     ids.retain(|id| !id.contains("q6_K"));
     check_faults(&ids, &["Vulkan"], &[GROSS, SUBTLE].concat());
-}
-
-/// Long probes are not exact in an f16 sum, nor the weights of q6_K in an f16 operand.
-#[test]
-fn probes_that_request_f32_sums_show_one_term_under_the_generic_profile() {
-    let weights: Vec<&str> = QUANTISED.iter().copied().filter(|ty| !ty.ends_with("q6_K")).collect();
-    check_faults(&cross("MUL_MAT", &[&weights, LONG_ROWS, &["dist=probe,prec_acc=f32"]]), &["Vulkan"], SUBTLE);
 }
 
 #[test]

@@ -20,14 +20,15 @@ use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::{Fill, Signal};
 use crate::graph::{Context, LegacyPadding, Op, OpParams, RawNode, Reference};
 use crate::numerics::budget::attention::{Channel, Channels, Logits, Query, Weighting};
-use crate::numerics::budget::dot::{Activations, WeightRow};
-use crate::numerics::budget::{Allowance, Budget, Moments};
+use crate::numerics::budget::dot::Activations;
+use crate::numerics::budget::spread::{Head, Spread};
+use crate::numerics::budget::{Allowance, Budget, Moments, WeightRow};
 use crate::numerics::precision::{Precision, Requests};
 use crate::ops::Definition;
-use crate::ops::products::product::{mix_rows, multiply_rows, request_precision};
+use crate::ops::products::product::request_precision;
 use crate::tensor::{Layout, Operand, Type, row_index, row_number};
 use crate::util::simd;
-use crate::util::simd::tuned;
+use crate::util::simd::{mix_rows, multiply_rows, tuned};
 use seen::SeenKeys;
 
 pub const CASES: &[Definition] = &[Definition {
@@ -64,7 +65,7 @@ struct HeadSummary {
 /// The rows of the result for some queries.
 struct Answers {
     values: Vec<f64>,
-    queries: Vec<Query>,
+    queries: Vec<(Query, Option<Spread>)>,
 }
 
 impl Attention {
@@ -145,9 +146,10 @@ impl Attention {
         let (key_width, value_width, key_count) = (k.shape()[0], v.shape()[0], seen.count());
         let ([keys, values], mut groups) = (room, Vec::new());
         seen.read_rows(k, head, keys, Some(&mut groups));
-        let worst_key = WeightRow::worst(&WeightRow::each(keys, &groups, key_width));
+        let key_rows = WeightRow::each(keys, &groups, key_width);
         seen.read_rows(v, head, values, None);
-        let summary = HeadSummary { keys: worst_key, channels: Channel::each(values, value_width) };
+        let summary = HeadSummary { keys: WeightRow::worst(&key_rows), channels: Channel::each(values, value_width) };
+        let decoded = Head::new(keys, &key_rows, values);
 
         let queries = q.shape()[1] * q.shape()[2] / k.shape()[2];
         let answer_tile = |[tile, scores, biases]: &mut [Vec<f64>; 3], start: usize| {
@@ -158,16 +160,16 @@ impl Attention {
             q.read_rows(first, tile);
             multiply_rows(keys, tile, key_width, scores);
             let rows = (first..).zip(scores.chunks_mut(key_count));
-            let queries = rows.map(|(row, scores)| self.weigh(sources, row, seen, scores, biases)).collect();
+            let queries: Vec<_> = rows.map(|(row, scores)| self.weigh(sources, row, seen, scores, biases)).collect();
             let mut mixed = vec![0.0; count * value_width];
             mix_rows(values, scores, value_width, &mut mixed);
-            Answers { values: mixed, queries }
+            Answers { values: mixed, queries: queries.into_iter().zip(decoded.spreads(tile, scores)).collect() }
         };
         (summary, (0..queries).into_par_iter().step_by(QUERY_TILE).map_init(Default::default, answer_tile).collect())
     }
 
     /// `queries` is in the order of the rows of Q.
-    fn budget(self, context: &Context, heads: &[HeadSummary], queries: &[Query]) -> Budget {
+    fn budget(self, context: &Context, heads: &[HeadSummary], queries: &[(Query, Option<Spread>)]) -> Budget {
         let (q, key_type, value_type) = (&context.sources[0], context.sources[1].ty(), context.sources[2].ty());
         let ([key_width, query_count, head_count, sequences], width) = (q.shape(), context.sources[2].shape()[0]);
         let (paths, functions) =
@@ -183,7 +185,8 @@ impl Attention {
                 let logits = Logits { scale: self.scale.into(), softcap: self.softcap.into(), slope_error };
                 let mut values = vec![0.0; key_width];
                 q.read_rows(row, &mut values);
-                if queries[row].visible == 0.0 {
+                let (query, spread) = (queries[row].0, queries[row].1.as_ref());
+                if query.visible == 0.0 {
                     // A kernel may skip the keys, or add their mask to scores that are NaN.
                     let overflows = values.iter().any(|x| x.is_nan());
                     return allowances.fill(Allowance { overflows, ..Allowance::default() });
@@ -191,11 +194,8 @@ impl Attention {
                 let mut activations = Activations::new(key_type, &summary.keys, &values);
                 for (dot, mix) in &paths {
                     let column = activations.column(dot);
-                    Weighting::new(queries[row], logits, (&column, &summary.keys), mix, value_type, functions).widen(
-                        allowances,
-                        &summary.channels,
-                        results,
-                    );
+                    Weighting::new((query, spread), logits, (&column, &summary.keys), mix, value_type, functions)
+                        .widen(allowances, &summary.channels, results);
                 }
             },
         );
@@ -284,7 +284,7 @@ impl Op for Attention {
             .unzip();
         let (mut values, mut queries) = (vec![0.0; result.elements()], Vec::new());
         for tile in answers.into_iter().flatten() {
-            for ((row, answer), query_summary) in
+            for ((row, answer), (query_summary, _)) in
                 (queries.len()..).zip(tile.values.chunks(result.ne[0])).zip(&tile.queries)
             {
                 let [query, head, sequence] = row_index(sources[0].shape(), row);
