@@ -67,7 +67,7 @@ fn a_wrapped_write_fails_in_every_family() {
 }
 
 fn expect_inconclusive(id: &str, message: &str) {
-    let rows = rows("none", &[id.to_owned(), "ADD()".to_owned()], ("BIAS", "0"), 0);
+    let rows = rows("none", &[id.to_owned(), "ADD()".to_owned()], ("BIAS", "0"), 2);
     expect(&Vec::from_iter(rows.into_iter().filter(|row| row["op_name"] != "ADD")), "inconclusive", message);
 }
 

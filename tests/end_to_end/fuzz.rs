@@ -15,7 +15,7 @@ fn pinned(out: &str) -> Vec<&str> {
 }
 
 fn stock_ggml_survives_the_fuzzer() {
-    assert!(run("fuzz -b CPU --variant default --count 3000").exits(0).out.contains("ok; 3000 cases"));
+    run("fuzz -b CPU --variant default --count 3000").exits(0).says(&["no new fault: ", "; 3000 cases"]);
 }
 
 fn a_planted_fault_is_found_shrunk_and_pinned() {
