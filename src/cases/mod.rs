@@ -1,5 +1,6 @@
 //! Cases, their ids, and the grids and flags that select them.
 
+pub mod assess;
 pub mod capture;
 mod cost;
 mod exported;
@@ -15,7 +16,6 @@ mod neighbours;
 mod renamed;
 mod scope;
 mod select;
-mod selector;
 mod series;
 mod setup;
 mod shard;
@@ -31,11 +31,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 pub use extent::{Extent, Growth};
 pub use grid::Suite;
-pub use known::{FaultyArithmetic, Finding, GradientDefect};
+pub use known::Finding;
 pub use model::Place;
 pub use scope::Scope;
 pub use select::{Selected, Selection};
-pub use selector::Selector;
 pub use setup::{Factor, Setup};
 pub use shard::Shard;
 pub use variant::Variant;

@@ -33,10 +33,9 @@ impl Evaluated<'_> {
         (self.op as &dyn Any).downcast_ref()
     }
 
-    /// The source in this one of ggml's slots.
-    pub fn source(&self, slot: usize) -> Option<&Operand<'_>> {
-        let mut sources = self.context.sources.iter().enumerate();
-        sources.find(|(position, _)| self.op.slot(*position) == slot).map(|(_, source)| source)
+    /// Which of its sources is in this one of ggml's slots.
+    pub fn position(&self, slot: usize) -> Option<usize> {
+        (0..self.context.sources.len()).find(|&position| self.op.slot(position) == slot)
     }
 
     pub fn is_in_place(&self) -> bool {
@@ -88,6 +87,10 @@ impl<'a> Oracle<'a> {
 
     pub fn values(&self) -> &[f64] {
         &self.references.last().and_then(Option::as_ref).expect("a graph ends in an op").values
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.graph.result().layout
     }
 
     pub fn budget(&self, arithmetic: &Arithmetic) -> Budget {

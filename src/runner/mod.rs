@@ -38,7 +38,6 @@ use crate::cases::Finding;
 use crate::numerics::precision::Arithmetic;
 use crate::results::{Plan, Subject};
 use arm::{Arm, rules};
-use extended::grad;
 use semaphore::Semaphore;
 
 /// Cases beyond the cores, since so many wait for a GPU.
@@ -58,7 +57,7 @@ impl Runner {
     pub fn start(settings: &Settings) -> Result<Self> {
         let mut runner = Self::start_backward(settings)?;
         for arm in &mut runner.arms {
-            arm.findings.retain(|finding| !finding.name.starts_with(grad::FINDING_PREFIX));
+            arm.findings.retain(|finding| !finding.is_backward);
         }
         Ok(runner)
     }

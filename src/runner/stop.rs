@@ -1,5 +1,6 @@
 //! Why a case has no output to judge.
 
+use crate::cases::Finding;
 use crate::numerics::judge::Verdict;
 use crate::results::Untested;
 
@@ -27,6 +28,13 @@ pub type Outcome<T> = Result<T, Stop>;
 const OUT_OF_MEMORY: [&str; 2] = ["error: out of memory", "memory allocation of"];
 
 impl Stop {
+    pub fn is_explained_by(&self, finding: &Finding) -> bool {
+        match self.verdict {
+            Verdict::Crash => finding.explains_crash(&self.reason),
+            verdict => verdict == Verdict::Timeout && finding.is_hang(),
+        }
+    }
+
     pub fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
         Self { verdict, reason: reason.into(), cause: None }
     }

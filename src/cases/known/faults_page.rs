@@ -2,8 +2,7 @@
 
 use std::fs;
 
-use super::{Entry, File};
-use crate::util::data;
+use super::entry::{self, Entry};
 
 const PAGE: &str = "docs/faults.md";
 const MARKER: &str = "<!-- `just faults` writes the rest of this page from references/known. -->\n";
@@ -43,8 +42,7 @@ impl Entry {
 }
 
 fn lists() -> String {
-    let located = data::KNOWN.files().flat_map(|file| data::parse_embedded::<File>(file).unwrap().finding);
-    let mut faults: Vec<Entry> = located.map(|entry| entry.value).collect();
+    let mut faults = entry::built_in().unwrap();
     faults.sort_by_key(|fault| (fault.section(), fault.name.clone()));
     let run = faults.iter().filter(|fault| fault.was_run()).count();
     let mut text = format!("\nOf the {} findings below, {run} were seen in a run.\n", faults.len());

@@ -7,7 +7,6 @@ mod judging;
 mod lists;
 mod models;
 mod ops;
-mod selectors;
 mod sweeps;
 mod variants;
 

@@ -132,7 +132,7 @@ fn the_defect_of_swallowing_nan_excuses_only_zeros_in_its_place() {
         got.iter().filter(|value| value.is_nan()).count()
     };
     assert_eq!(nans_after(&arithmetic, 0.0), 0);
-    arithmetic.defects.push(Defect::NanBecomesZero);
+    arithmetic.defects.push((1, Defect::NanBecomesZero));
     assert_eq!(nans_after(&arithmetic, 0.0), oracle.values().iter().filter(|value| value.is_nan()).count());
     assert_eq!(nans_after(&arithmetic, 1.0), 0);
 }

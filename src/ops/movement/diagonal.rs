@@ -6,7 +6,6 @@ use super::{convert, rearrange};
 use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
-use crate::numerics::budget::Allowance;
 use crate::ops::Definition;
 use crate::tensor::{Layout, Operand, Type};
 

@@ -9,9 +9,11 @@ use std::sync::Arc;
 pub use requests::{Output, slices};
 
 use super::Settings;
+use super::pipeline::examples::Examples;
 use super::pool::WorkerPool;
 use super::semaphore::{Permit, Semaphore};
 use super::stop::{Outcome, Stop};
+use crate::cases::known::Suspect;
 use crate::cases::{Case, Finding, Variant};
 use crate::ggml::provenance::{self, Provenance};
 use crate::ggml::{Device, Source};
@@ -35,6 +37,7 @@ pub struct Arm {
     pub profile: Profile,
     pub arithmetic: Arithmetic,
     pub findings: Vec<Arc<Finding>>,
+    pub examples: Examples,
     /// The build has neither the variant's switches nor its feature.
     pub ignores_variant: bool,
     /// False for an arm that only gives the trace against which the others are compared.
@@ -67,9 +70,9 @@ impl Arm {
         self.device_id == repacking.device_id && self.variant.stands_in_for(&repacking.variant)
     }
 
-    /// The known findings that may explain a fault in the case.
-    pub fn suspects(&self, case: &Case) -> impl Iterator<Item = &Arc<Finding>> {
-        self.findings.iter().filter(|finding| finding.selects(case) && finding.strikes_with(self.threads, case))
+    /// The known findings that may explain a fault in the case, whose graph this is.
+    pub fn suspects(&self, case: &Case, graph: &Graph) -> Vec<Suspect<'_>> {
+        self.findings.iter().filter_map(|finding| finding.suspect(graph, Some(case), self.threads)).collect()
     }
 
     /// Waits for a core for each thread, if more threads than cores would make every barrier last a time slice.
@@ -85,7 +88,8 @@ impl Arm {
 
     /// The known finding by which the case may hold up the whole card.
     pub fn stall(&self, case: &Case) -> Option<&Finding> {
-        self.suspects(case).find(|finding| finding.stalls_gpu).map(AsRef::as_ref)
+        let mut stalling = self.findings.iter().filter(|finding| finding.stalls_gpu);
+        stalling.find_map(|finding| Some(finding.suspect(&case.graph(), Some(case), self.threads)?.finding))
     }
 
     /// Stops a case that may hold up the whole card, unless the user asked for that very case.

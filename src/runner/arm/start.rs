@@ -9,6 +9,7 @@ use crate::cases::{Case, Finding, Variant};
 use crate::ggml::{Device, REPACKED};
 use crate::numerics::precision::Profile;
 use crate::runner::devices::plugins::Plugins;
+use crate::runner::pipeline::examples::Examples;
 use crate::runner::pool::process::Worker;
 use crate::runner::pool::sanitizer::Sanitizer;
 use crate::runner::pool::{WorkerConfig, WorkerPool};
@@ -86,12 +87,14 @@ impl Shared<'_> {
         let spins = !device.is_gpu && device.features.iter().all(|feature| feature != "OPENMP");
         let profile = self.profile.clone().map_or_else(|| Profile::for_backend(&device.backend), Ok)?;
         let (environment, after) = (variant.environment(), variant.after.as_deref().map(Case::parse).transpose()?);
+        let findings: Vec<_> = self.findings.iter().filter(|it| it.concerns(&device, &environment)).cloned().collect();
         let arm = Arm {
             device_id: spec.device_id,
             pool: WorkerPool::start(spec.config, spec.workers, spec.probe)?,
             arithmetic: profile.resolve(&device, &environment),
             profile,
-            findings: self.findings.iter().filter(|finding| finding.concerns(&device, &environment)).cloned().collect(),
+            examples: Examples::of(&findings),
+            findings,
             ignores_variant: spec.changes_nothing || variant.is_ignored_by(&device),
             is_reported: spec.is_reported,
             after: variant.after.clone().zip(after.as_ref().map(|case| case.graph().to_raw())),

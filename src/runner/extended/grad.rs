@@ -1,20 +1,21 @@
 //! `grad`: one case's backward pass on each arm.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::gradient::{self, Expected, Point};
-use crate::cases::{Case, GradientDefect};
+use crate::cases::known::GradientDefect;
+use crate::cases::{Case, Finding};
 use crate::graph::{Graph, NodeId};
-use crate::numerics::judge::Verdict;
+use crate::numerics::judge::{Judgement, Verdict};
 use crate::results::{Effect, Row};
 use crate::runner::Runner;
 use crate::runner::arm::{Arm, Output, slices};
+use crate::runner::pipeline::examples;
 use crate::runner::pool::Task;
 use crate::runner::protocol::Request;
 use crate::runner::stop::{Outcome, Stop};
-
-/// Known findings whose names start so are faults of the backward pass. They count in `grad` alone.
-pub const FINDING_PREFIX: &str = "grad-";
 
 /// The backward graph and the probes that run at once take this many times the memory of a test.
 const FOOTPRINTS: usize = 4;
@@ -47,7 +48,7 @@ impl Runner {
                 Ok(by) => self.backward_row(arm, case, &graph, &by)?,
                 Err(stop) => self.stopped_row(arm, case, &stop),
             };
-            row.example_of.retain(|name| name.starts_with(FINDING_PREFIX));
+            row.example_of.retain(|name| arm.findings.iter().any(|it| it.name == *name && it.is_backward));
             row.effect = match &arm.variant {
                 variant if variant.is_plain() => Effect::Verified,
                 variant if arm.ignores_variant || variant.replay.is_some() => Effect::None,
@@ -64,41 +65,69 @@ impl Runner {
             Ok(permit) => permit,
             Err(stop) => return Ok(self.stopped_row(arm, case, &stop)),
         };
-        let point = Point::new(graph, case.id(), self.settings.seed);
+        let Backward { mut judgement, alike, bytes } = match arm.backward(case, graph, by, self.settings.seed)? {
+            Ok(backward) => backward,
+            Err(stop) => return Ok(self.stopped_row(arm, case, &stop)),
+        };
+        let known = alike.iter().find(|finding| self.excuses(arm, finding, case)).map(|finding| finding.name.clone());
+        judgement.reason.extend(alike.first().filter(|_| known.is_none()).map(|finding| finding.why_no_excuse()));
+        Ok(self.blank_row(arm, case).judged(judgement, known, &bytes))
+    }
+}
+
+/// A backward pass that was judged.
+struct Backward<'a> {
+    judgement: Judgement,
+    /// The findings that would explain its failure.
+    alike: Vec<&'a Finding>,
+    bytes: Arc<Vec<u8>>,
+}
+
+impl Arm {
+    fn backward(&self, case: &Case, graph: &Graph, by: &[NodeId], seed: u64) -> Result<Outcome<Backward<'_>>> {
+        let point = Point::new(graph, case.id(), seed);
         let request = Request::Backward { graph: graph.to_raw(), by: by.to_vec() };
         let tensors = &[slices(&point.inputs), vec![&point.weights[..]]].concat();
         let result_bytes = by.iter().map(|&input| graph.layout(input).end()).sum();
         let Output { bytes, observed, .. } =
-            match arm.compute(case, Task { tensors, result_bytes, ..Task::new(&request) })? {
+            match self.compute(case, Task { tensors, result_bytes, ..Task::new(&request) })? {
                 Ok(output) => output,
-                Err(stop) => return Ok(self.stopped_row(arm, case, &stop)),
+                Err(stop) => return Ok(Err(stop)),
             };
-        let mut judgement = Expected::measure(graph, &point, by).judge(&arm.arithmetic, &bytes);
+        let mut judgement = Expected::measure(graph, &point, by).judge(&self.arithmetic, &bytes);
         if let Some(violation) = observed.violation {
             (judgement.verdict, judgement.reason) = (Verdict::Fail, violation);
-            return Ok(self.blank_row(arm, case).judged(judgement, None, &bytes));
+            return Ok(Ok(Backward { judgement, alike: Vec::new(), bytes }));
         }
-        let mut suspects =
-            arm.findings.iter().filter(|finding| judgement.verdict == Verdict::Fail && finding.selects(case));
         // A fault of one backward kernel leaves the gradients that do not pass through it as they should be.
         let is_explained_by = |other_graph: &Graph, other_point: &Point| {
             let mut rest = bytes.as_slice();
             by.iter().all(|&input| {
                 let gradient = rest.split_off(..graph.layout(input).end()).expect("the length was checked");
                 [(other_graph, other_point), (graph, &point)].into_iter().any(|(graph, point)| {
-                    Expected::measure(graph, point, &[input]).judge(&arm.arithmetic, gradient).verdict == Verdict::Pass
+                    Expected::measure(graph, point, &[input]).judge(&self.arithmetic, gradient).verdict == Verdict::Pass
                 })
             })
         };
-        let known = suspects.find(|finding| match finding.gradient_defect() {
+        let explains = |finding: &&Finding| match finding.gradient_defect() {
             Some(GradientDefect::EvenRows) => is_explained_by(graph, &point.at_even_rows(graph)),
             Some(GradientDefect::AsIf(change)) => {
                 lookalike(case, graph, change).is_some_and(|other| is_explained_by(&other, &point))
             }
             None => false,
-        });
-        let known = known.map(|finding| finding.name.clone());
-        Ok(self.blank_row(arm, case).judged(judgement, known, &bytes))
+        };
+        let suspects = if judgement.verdict == Verdict::Fail { self.suspects(case, graph) } else { Vec::new() };
+        let alike = suspects.into_iter().map(|suspect| suspect.finding).filter(explains).collect();
+        Ok(Ok(Backward { judgement, alike, bytes }))
+    }
+
+    /// Whether the backward pass of a finding's example, whose graph this is, shows its fault.
+    pub(in crate::runner) fn shows_backward(&self, finding: &Finding, example: &Case, graph: &Graph) -> Result<bool> {
+        let Ok(by) = Runner::differentiable(self, example, graph)? else { return Ok(false) };
+        Ok(match self.backward(example, graph, &by, examples::SEED)? {
+            Ok(backward) => backward.alike.iter().any(|other| std::ptr::eq(*other, finding)),
+            Err(stop) => stop.is_explained_by(finding),
+        })
     }
 }
 

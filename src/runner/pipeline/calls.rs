@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::call_plan::CallPlan;
 use super::trial::Trial;
+use crate::cases::Finding;
 use crate::numerics::judge::Verdict;
 use crate::runner::arm::{Arm, Output};
 use crate::runner::pool::Task;
@@ -21,9 +22,13 @@ fn is_part_of(partial: &[u8], whole: &[u8]) -> bool {
 }
 
 impl Arm {
+    fn selecting(&self, trial: &Trial) -> impl Iterator<Item = &Finding> {
+        self.suspects(&trial.case, &trial.graph).into_iter().map(|suspect| suspect.finding)
+    }
+
     pub(super) fn call(&self, trial: &Trial, plan: CallPlan) -> Result<Outcome<Output>> {
         let ((request, tensors), layout) = (plan.request(trial), trial.graph.result().layout);
-        let suspects: Vec<_> = self.suspects(&trial.case).collect();
+        let suspects: Vec<_> = self.selecting(trial).collect();
         let is_known = |message: &str| suspects.iter().any(|finding| finding.explains_crash(message));
         let task = Task {
             tensors: &tensors,
@@ -40,7 +45,7 @@ impl Arm {
         let Some(other) = plan.other_shape() else { return self.call(trial, plan) };
         let with_one_shape = || self.call(trial, CallPlan { priming: Some(Priming::Address), ..plan });
         // Each graph runs alone first if the priming one is known to abort, so that no ordinary worker dies of it.
-        if self.suspects(&other.case).any(|finding| finding.is_crash()) {
+        if self.selecting(other).any(|finding| finding.is_crash()) {
             let outcome = with_one_shape()?;
             if outcome.is_err() || self.fails_alone(other)? {
                 return Ok(outcome);
@@ -50,7 +55,7 @@ impl Arm {
         match &outcome {
             Err(stop) if stop.verdict == Verdict::Crash && self.fails_alone(other)? => with_one_shape(),
             Ok(Output { bytes, observed: Observed { violation: Some(violation), .. }, .. }) => {
-                let known = self.suspects(&trial.case).find(|finding| finding.explains_after_other_shape(violation));
+                let known = self.selecting(trial).find(|finding| finding.explains_after_other_shape(violation));
                 let Some(known) = known else { return Ok(outcome) };
                 Ok(match with_one_shape()? {
                     Ok(second) if second.observed.violation.is_none() && is_part_of(bytes, &second.bytes) => {

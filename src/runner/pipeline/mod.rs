@@ -7,6 +7,7 @@ mod batch_variance;
 mod call_plan;
 mod calls;
 pub mod evidence;
+pub mod examples;
 mod outcomes;
 mod perf;
 mod rows;
@@ -21,11 +22,11 @@ use super::arm::{Arm, Output};
 use super::schedule;
 use super::semaphore::Permit;
 use super::stop::{Cause, Outcome, Stop};
+use crate::cases::assess::Assessor;
 use crate::cases::{Case, Extent};
 use crate::graph::{Graph, Oracle};
 use crate::numerics::judge::Verdict;
 use crate::results::{Row, Untested};
-use assess::Assessor;
 use call_plan::CallPlan;
 use evidence::Observation;
 use outcomes::ArmOutcomes;
@@ -116,14 +117,14 @@ impl Runner {
             admissions[index].clone().map(|()| CallPlan::new(arms[index], trial, has_stand_in))
         };
         let plans: Vec<_> = (0..arms.len()).map(plan).collect();
-        let (layout, oracle, mut assessor) = (trial.graph.result().layout, OnceLock::new(), None);
+        let (oracle, mut assessor) = (OnceLock::new(), None);
         // As one job of the pool, the reference wakes no other thread unless it has work for it.
         let outcomes = rayon::in_place_scope(|pool| {
             pool.spawn(|_| {
                 let oracle = oracle.get_or_init(|| Oracle::evaluate(&trial.graph, &trial.inputs));
-                let assessor = assessor.insert(Assessor::new(&trial.case, &layout, oracle));
+                let assessor = assessor.insert(Assessor::new(oracle));
                 let admitted = arms.iter().zip(admissions).filter(|(_, admission)| admission.is_ok());
-                admitted.for_each(|(arm, _)| assessor.prepare(arm));
+                admitted.for_each(|(arm, _)| assessor.prepare(&arm.arithmetic));
             });
             run_arms(arms, trial, &plans)
         })?;

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::assess::Assessor;
 use super::call_plan::CallPlan;
 use super::evidence::{Evidence, Observation};
 use super::outcomes::ArmOutcomes;
 use super::trial::Trial;
 use crate::cases::Case;
+use crate::cases::assess::Assessor;
 use crate::numerics::judge::Verdict;
 use crate::results::Row;
 use crate::runner::Runner;
@@ -28,16 +28,16 @@ impl Runner {
     }
 
     pub(in crate::runner) fn stopped_row(&self, arm: &Arm, case: &Case, stop: &Stop) -> Row {
-        let known = arm.suspects(case).find(|finding| match stop.verdict {
-            Verdict::Crash => finding.explains_crash(&stop.reason),
-            verdict => verdict == Verdict::Timeout && finding.is_hang(),
-        });
-        let known = known.map(|finding| finding.name.clone());
+        let mut alike = if stop.verdict >= Verdict::Crash { arm.suspects(case, &case.graph()) } else { Vec::new() };
+        alike.retain(|suspect| stop.is_explained_by(suspect.finding));
+        let known = alike.iter().map(|suspect| suspect.finding).find(|finding| self.excuses(arm, finding, case));
+        let mut reason = stop.reason.clone();
+        reason.extend(alike.first().filter(|_| known.is_none()).map(|suspect| suspect.finding.why_no_excuse()));
         Row {
             verdict: stop.verdict,
-            reason: stop.reason.clone(),
+            reason,
             untested: stop.why_untested(),
-            known,
+            known: known.map(|finding| finding.name.clone()),
             ..self.blank_row(arm, case)
         }
     }
@@ -69,7 +69,7 @@ impl Runner {
             Ok(output) => output,
             Err(stop) => return Ok(self.lone_observation(arm, &trial.case, Err(stop.clone()))),
         };
-        let (judgement, known) = assessor.assess(arm, output);
+        let (judgement, known) = self.assess(arm, &trial.case, assessor, output);
         let mut row = self.blank_row(arm, &trial.case).judged(judgement, known, &output.bytes);
         (row.trace, row.effect) = (output.observed.trace.clone(), all.effect(arm, Some(output)));
         if own.is_ok() {

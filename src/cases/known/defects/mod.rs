@@ -1,22 +1,25 @@
 //! The flawed algorithms that findings name. Each widens the right budget of a node by what the flaw explains.
 
+mod attention;
 mod elementwise;
 mod rows;
 mod spatial;
+mod strides;
 
 use std::str::FromStr;
 
 use anyhow::Result;
 
-use crate::graph::{Evaluated, Oracle};
+use super::properties::Packing;
+use crate::graph::{Evaluated, NodeId, Oracle};
 use crate::numerics::budget::{Allowance, Budget};
 use crate::numerics::precision::Arithmetic;
-use crate::ops::attention::masks;
-use crate::tensor::row_index;
 use crate::util::text::unknown;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Defect {
+    /// The source in this slot is taken to be packed in this way.
+    Misreads(usize, Packing),
     MisreadsView,
     NanBecomesZero,
     BlindRowsAreNan,
@@ -41,6 +44,7 @@ pub enum Defect {
     ReadsBf16AsF16,
     RowsSpillIntoNextSlot,
     ShortAntialiasFilter,
+    SlotsDoNotRepeat,
     VectorLoopOverrun,
     WrongMaximum,
 }
@@ -70,6 +74,7 @@ const NAMES: &[(&str, Defect)] = &[
     ("reads-bf16-as-f16", Defect::ReadsBf16AsF16),
     ("rows-spill-into-next-slot", Defect::RowsSpillIntoNextSlot),
     ("short-antialias-filter", Defect::ShortAntialiasFilter),
+    ("slots-do-not-repeat", Defect::SlotsDoNotRepeat),
     ("vector-loop-overrun", Defect::VectorLoopOverrun),
     ("wrong-maximum", Defect::WrongMaximum),
 ];
@@ -107,13 +112,16 @@ impl Defect {
         let anything = || Budget::anything(node.context.result.len());
         match (self, node.op.name()) {
             (Self::ReadAsF32, "CROSS_ENTROPY_LOSS_BACK")
-            | (Self::HiddenScoresOverflow, "FLASH_ATTN_EXT")
             | (Self::PackedElements, "SUM" | "SUM_ROWS" | "MEAN")
-            | (
-                Self::VectorLoopOverrun | Self::LostHeads | Self::FixedHeadSize,
-                "RWKV_WKV6" | "RWKV_WKV7" | "GATED_LINEAR_ATTN",
-            ) => anything(),
-            (Self::BlindRowsAreNan, "FLASH_ATTN_EXT") => blind_rows_are_nan(node, right),
+            | (Self::VectorLoopOverrun | Self::FixedHeadSize, "RWKV_WKV6" | "RWKV_WKV7" | "GATED_LINEAR_ATTN") => {
+                anything()
+            }
+            (Self::Misreads(slot, packing), _) => strides::misreads(node, slot, packing, right),
+            // What is left unwritten reads as NaN.
+            (Self::LostHeads, _) => each(node, &right, |_, allowance| Allowance { overflows: true, ..allowance }),
+            (Self::SlotsDoNotRepeat, "MUL_MAT_ID") => slots_do_not_repeat(node, right),
+            (Self::HiddenScoresOverflow, "FLASH_ATTN_EXT") => attention::hidden_scores_overflow(node, right),
+            (Self::BlindRowsAreNan, "FLASH_ATTN_EXT") => attention::blind_rows_are_nan(node, right),
             (Self::RowsSpillIntoNextSlot, "MUL_MAT_ID") => rows_spill(node, right),
             (Self::CancelsNearZero, _) => elementwise::cancels_near_zero(node, right),
             (Self::IgnoresAllStrides, "CLAMP") => elementwise::clamps_other_elements(node, 1, right),
@@ -142,17 +150,6 @@ fn each(node: &Evaluated, right: &Budget, widen: impl Fn(usize, Allowance) -> Al
     (0..node.context.result.len()).map(|index| widen(index, right.at(index))).collect()
 }
 
-fn blind_rows_are_nan(node: &Evaluated, right: Budget) -> Budget {
-    let Some(mask) = node.source(3) else { return right };
-    let (values, shape) = (mask.values(), node.layout().ne);
-    let is_hidden = |row: &[f64]| row.iter().all(|bias| *bias == f64::NEG_INFINITY);
-    let is_blind: Vec<bool> = values.chunks(mask.shape()[0]).map(is_hidden).collect();
-    each(node, &right, |index, allowance| {
-        let [head, query, sequence] = row_index(shape, index / shape[0]);
-        Allowance { overflows: allowance.overflows || is_blind[masks::row(mask, [query, head, sequence])], ..allowance }
-    })
-}
-
 /// A kernel that computes four outputs at a time, and does not stop at the end of a slot, overwrites the start of the next.
 fn rows_spill(node: &Evaluated, right: Budget) -> Budget {
     let width = node.layout().ne[0];
@@ -160,11 +157,18 @@ fn rows_spill(node: &Evaluated, right: Budget) -> Budget {
     each(node, &right, |index, allowance| if is_overwritten(index) { Allowance::ANYTHING } else { allowance })
 }
 
+/// A slot past the last row of a token's activations reads on in memory, where it should start again at the first.
+fn slots_do_not_repeat(node: &Evaluated, right: Budget) -> Budget {
+    let ([width, slots, ..], rows) = (node.layout().ne, node.context.sources[1].shape()[1]);
+    each(node, &right, |index, allowance| if index / width % slots < rows { allowance } else { Allowance::ANYTHING })
+}
+
 /// What a backend really computes, by some known findings.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FaultyArithmetic {
     pub arithmetic: Arithmetic,
-    pub defects: Vec<Defect>,
+    /// Each with the node that has it.
+    pub defects: Vec<(NodeId, Defect)>,
 }
 
 impl From<Arithmetic> for FaultyArithmetic {
@@ -174,18 +178,25 @@ impl From<Arithmetic> for FaultyArithmetic {
 }
 
 impl FaultyArithmetic {
+    fn has(&self, defect: Defect) -> bool {
+        self.defects.iter().any(|(_, own)| *own == defect)
+    }
+
     pub fn budget(&self, oracle: &Oracle) -> Budget {
-        if self.defects.contains(&Defect::MisreadsView) {
+        if self.has(Defect::MisreadsView) {
             return Budget::anything(oracle.values().len());
         }
         oracle.widened_budget(&self.arithmetic, &|node, right| {
-            self.defects.iter().fold(right, |budget, defect| defect.widen(node, budget))
+            self.defects
+                .iter()
+                .filter(|(id, _)| *id == node.id)
+                .fold(right, |budget, (_, defect)| defect.widen(node, budget))
         })
     }
 
     /// Undoes what no budget can allow, since it concerns results that are not finite.
     pub fn restore(&self, exact: &[f64], got: &mut [f64]) {
-        if self.defects.contains(&Defect::NanBecomesZero) {
+        if self.has(Defect::NanBecomesZero) {
             let swallowed = got.iter_mut().zip(exact).filter(|(got, exact)| **got == 0.0 && exact.is_nan());
             swallowed.for_each(|(got, exact)| *got = *exact);
         }

@@ -2,8 +2,8 @@
 
 use super::attention_kernels::AttentionKernel;
 use super::{BACKENDS, Trial, arithmetic, arithmetic_of, check_all, cross};
-use crate::cases::known::Defect;
-use crate::cases::{Case, FaultyArithmetic, Finding, Variant};
+use crate::cases::known::{Defect, FaultyArithmetic};
+use crate::cases::{Case, Finding, Variant};
 use crate::ggml::Device;
 use crate::numerics::judge::Verdict::{Fail, Range};
 use crate::numerics::precision::Arithmetic;
@@ -150,7 +150,8 @@ fn weakened() -> Vec<(Finding, FaultyArithmetic)> {
     let weaken = |finding: Finding| {
         let mut arms = devices.iter().flat_map(|device| variants.iter().map(move |variant| (device, &variant.env)));
         let (device, environment) = arms.find(|(device, environment)| finding.concerns(device, environment))?;
-        let weaker = finding.weaken(&arithmetic_of(device, environment).into())?;
+        let example = Case::parse(&finding.example).unwrap().graph();
+        let weaker = finding.suspect(&example, None, 64)?.weaken(arithmetic_of(device, environment).into())?;
         Some((finding, weaker))
     };
     Finding::catalogue(&[]).unwrap().into_iter().filter_map(weaken).collect()
@@ -163,11 +164,14 @@ fn known_findings_hide_no_fault_on_probes() {
     let contexts = [SHORT_CONTEXT, LONG_CONTEXT, &["nh=1,hsk=40,hsv=40,kv=4096,nb=2,mask=0"]].concat();
     ids.extend(cross("FLASH_ATTN_EXT", &[&contexts, &["dist=probe,prec=f32"]]));
     let (findings, faults) = (weakened(), [GROSS, SUBTLE].concat());
-    ids.retain(|id| findings.iter().any(|(finding, _)| finding.selects(&Case::parse(id).unwrap())));
+    ids.retain(|id| {
+        findings.iter().any(|(finding, _)| finding.suspect(&Case::parse(id).unwrap().graph(), None, 2).is_some())
+    });
     check_all(&ids, |trial| {
         // The generic profile may round the weights of q6_K to f16, with or without a finding.
         let is_exact = |finding: &Finding| !(finding.name.starts_with("vulkan") && trial.case.id().contains("q6_K"));
-        let suspects = findings.iter().filter(|(finding, _)| finding.selects(trial.case) && is_exact(finding));
+        let suspects =
+            findings.iter().filter(|(finding, _)| finding.suspect(trial.graph, None, 2).is_some() && is_exact(finding));
         suspects.flat_map(|(finding, weaker)| misses(trial, &finding.name, &weaker.arithmetic, &faults)).collect()
     });
 }
@@ -189,7 +193,7 @@ fn no_known_path_excuses_the_wrong_sign() {
 
 #[test]
 fn an_ignored_stride_excuses_only_the_rows_that_a_gap_has_moved() {
-    let packed_rows = FaultyArithmetic { defects: vec![Defect::PackedRows], arithmetic: arithmetic("CUDA") };
+    let packed_rows = FaultyArithmetic { defects: vec![(2, Defect::PackedRows)], arithmetic: arithmetic("CUDA") };
     check_all(&["CUMSUM(ne=[64,2,2,1],view=planes)".to_owned()], |trial| {
         let complaint = |(row, wanted): (usize, _)| {
             let mut got = trial.oracle.values().to_vec();

@@ -9,6 +9,7 @@ pub mod work;
 use anyhow::Result;
 
 use crate::cases::Case;
+use crate::cases::assess::Assessment;
 use crate::graph::Graph;
 use crate::graph::inputs::Inputs;
 use crate::numerics::judge::Verdict;
@@ -17,7 +18,7 @@ use crate::ops::recurrent::write_back::Series;
 use crate::results::Row;
 use crate::runner::Runner;
 use crate::runner::arm::{Arm, slices};
-use crate::runner::pipeline::assess::{Assessment, assess, severity};
+use crate::runner::pipeline::assess::severity;
 use crate::runner::pipeline::evidence::Evidence;
 use crate::runner::pool::Task;
 use crate::runner::protocol::Request;
@@ -141,7 +142,8 @@ impl Runner {
         let outcome = arm.compute(case, task)?;
         drop(gpu);
         Ok(outcome.map(|output| {
-            let judge = |inputs: &Inputs, after: &[u8]| assess(arm, case, &graph, inputs, &output.part(after));
+            let judge =
+                |inputs: &Inputs, after: &[u8]| self.assess_part(arm, case, (&graph, inputs), &output.part(after));
             let JudgedSeries { assessment: (judgement, known), curve, sample } =
                 judge_series(series, &graph, &inputs, &arm.arithmetic, &output.bytes, judge);
             let row = Row { drift: curve, ..self.blank_row(arm, case).judged(judgement, known, &output.bytes) };

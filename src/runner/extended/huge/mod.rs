@@ -9,6 +9,7 @@ pub mod work;
 use anyhow::Result;
 use bytesize::ByteSize;
 
+use crate::cases::assess::Assessment;
 use crate::cases::{Case, Growth};
 use crate::ggml::{Device, REPACKED};
 use crate::graph::inputs::Inputs;
@@ -18,7 +19,7 @@ use crate::numerics::precision::Arithmetic;
 use crate::results::{Row, Untested};
 use crate::runner::Runner;
 use crate::runner::arm::{Arm, slices};
-use crate::runner::pipeline::assess::{Assessment, assess, severity};
+use crate::runner::pipeline::assess::severity;
 use crate::runner::pipeline::evidence::Evidence;
 use crate::runner::pool::Task;
 use crate::runner::protocol::Request;
@@ -101,7 +102,7 @@ impl Runner {
             }
             Err(stop) => return Ok(Err(stop)),
         };
-        let judge = |bytes: &[u8]| assess(arm, case, tile, &inputs, &output.part(bytes));
+        let judge = |bytes: &[u8]| self.assess_part(arm, case, (tile, &inputs), &output.part(bytes));
         let ((judgement, known), sample, scope) = worst(growth, &whole, &tiling, &output.bytes, judge);
         let row = self.blank_row(arm, case).judged(judgement, known, &output.bytes);
         let graph = case.repeated(1)?.into();
