@@ -65,12 +65,21 @@ def linear_attention(op: str) -> Vector:
     return v.expect(packed(outputs, states.swapaxes(-1, -2)).reshape(-1, size * heads))
 
 
-def delta_net(tokens: int, repeat: int, permuted: int, kda: int, slots: int) -> Vector:
+def cached(v: Vector, states: Array, slots: int, margin: int) -> Vector:
+    """The last states, newest first, as they are copied to a cache."""
+    snapshots = states[:, : -slots - 1 : -1].swapaxes(0, 1).reshape(slots, len(states), -1)
+    v.random("f32", [snapshots.shape[-1], (len(states) + 2 * margin) * slots])
+    return v.expect(snapshots)
+
+
+def delta_net(tokens: int, repeat: int, permuted: int, kda: int, slots: int, to_cache: bool = False) -> Vector:
     size, key_heads, sequences = 3, 2, 2
     heads = key_heads * repeat
+    sizes = f"head_count={key_heads},head_size={size},n_seq_tokens={tokens},n_seqs={sequences}"
     v = Vector(
-        f"GATED_DELTA_NET(head_count={key_heads},head_size={size},n_seq_tokens={tokens},n_seqs={sequences},"
-        f"v_repeat={repeat},permuted={permuted},kda={kda},K={slots})"
+        f"GATED_DELTA_NET_CACHE_FUSION({sizes},K={slots})"
+        if to_cache
+        else f"GATED_DELTA_NET({sizes},v_repeat={repeat},permuted={permuted},kda={kda},K={slots})"
     )
 
     def per_head(count: int) -> Array:
@@ -85,6 +94,8 @@ def delta_net(tokens: int, repeat: int, permuted: int, kda: int, slots: int) -> 
     initial = v.random("f32", [size, size, heads, sequences])
     transitions = diagonal(np.exp(gate) * np.ones(size)) @ (np.eye(size) - outer(beta * key, key))
     states = unroll(initial, transitions, outer(beta * value, key))
+    if to_cache:
+        return cached(v, states, slots, 0)
     return v.expect(packed(apply(states[:, 1:], query) / np.sqrt(size), states, slots).reshape(-1, size * heads))
 
 
@@ -111,6 +122,8 @@ def scan(op: str, channels: int, slots: int, overlap: bool = False) -> Vector:
     ids = v.indices("i32", [2, 0]).ravel()
     b, c = (np.repeat(values, heads // groups, axis=2) for values in (b, c))
     states = unroll(stored[ids], diagonal(np.exp(delta * rates) * np.ones(depth)), outer(delta * x, b))
+    if op == "SSM_SCAN_CACHE_FUSION":
+        return cached(v, states, slots, 1)
     return v.expect(packed(apply(states[:, 1:], c), states, slots))
 
 
@@ -160,6 +173,10 @@ def hyper_connections() -> Iterator[Vector]:
         comb = np.eye(3) if identity else v.random("f32", [3, 3, 2])
         yield v.expect(outer(post, x)[0] + comb.swapaxes(-1, -2) @ residual)
 
+    v = Vector("DSV4_HC_POST(n_embd=5,n_tokens=2,identity=1,gated=1)")
+    x, residual, gate = v.random("f32", [5, 2]), v.random("f32", [5, 4, 2]), v.random("f32", [4, 2], -8, 8)
+    yield v.expect(outer(2 * special.expit(gate / 4), x)[0] + residual)
+
 
 def vectors() -> Iterator[Vector]:
     yield from map(linear_attention, ["RWKV_WKV6", "RWKV_WKV7", "GATED_LINEAR_ATTN"])
@@ -168,6 +185,8 @@ def vectors() -> Iterator[Vector]:
     yield scan("SSM_SCAN", channels=1, slots=1)
     yield scan("SSM_SCAN", channels=2, slots=1, overlap=True)
     yield scan("SSM_SCAN_ROLLBACK", channels=2, slots=4)
+    yield scan("SSM_SCAN_CACHE_FUSION", channels=2, slots=2)
+    yield delta_net(tokens=3, repeat=1, permuted=0, kda=0, slots=2, to_cache=True)
     yield convolution("SSM_CONV")
     yield convolution("SSM_CONV_BIAS_SILU")
     yield convolution("SSM_CONV_BIAS_SILU", ",fuse_bias=0")

@@ -28,6 +28,9 @@ class Rope:
     section: int = 0
     sections: tuple[int, int, int, int] = (0, 0, 0, 0)
 
+    def truncates(self) -> bool:
+        return True
+
     def frequencies(self) -> Array:
         """Of each pair, before any scaling. In vision mode each coordinate is a rotary embedding of its own."""
         copies = 2 if self.mode == VISION else 1
@@ -56,8 +59,8 @@ class Rope:
         wavelengths = self.n_ctx_orig / np.array([f32(self.beta_fast), f32(self.beta_slow)])
         with np.errstate(divide="ignore"):
             fast, slow = dims / 2 * np.log(wavelengths / (2 * np.pi)) / np.log(f32(self.freq_base))
-        low = max(np.floor(fast), 0)
-        high = max(min(np.ceil(slow), dims - 1), low + 0.001)
+        low = max(np.floor(fast) if self.truncates() else fast, 0)
+        high = max(min(np.ceil(slow) if self.truncates() else slow, dims - 1), low + 0.001)
         return np.asarray(f32(self.ef) * np.interp(np.arange(self.n_dims // 2), [low, high], [1, 0]))
 
     def apply(self, v: Vector, heads: Array) -> Vector:
@@ -84,6 +87,14 @@ class Rope:
         return self.apply(v, v.random("f32", [width, HEADS, TOKENS]))
 
 
+class FractionalRope(Rope):
+    def truncates(self) -> bool:
+        return False
+
+    def case(self, others: str) -> Vector:
+        return super().case(f"{others},truncate=0")
+
+
 def vectors() -> Iterator[Vector]:
     for mode in [NORMAL, NEOX, MULTI, VISION, INTERLEAVED]:
         yield Rope(mode).on_heads(12)
@@ -92,6 +103,7 @@ def vectors() -> Iterator[Vector]:
         if mode != VISION:
             yield replace(yarn, n_dims=10, n_offs=2, ef=1.0).on_heads(14)
 
+    yield FractionalRope(NEOX, fs=0.3, ef=1.0, freq_base=500.0, n_ctx_orig=1024, beta_fast=32.0).on_heads(12)
     yield Rope(MULTI, section=2).on_heads(12)
     for mode in [MULTI, INTERLEAVED]:
         yield Rope(mode, n_dims=24, sections=(1, 4, 3, 2)).on_heads(24)

@@ -18,6 +18,10 @@ Array = NDArray[np.float64]
 
 SCALAR_TYPES = {"f32": "<f4", "f16": "<f2", "i32": "<i4", "i64": "<i8"}
 
+# E4M3 of the OCP specification, by code. The last code of each sign is NaN.
+_E4M3_SIZES = np.array([np.ldexp(bool(e) + m / 8, max(e, 1) - 7) for e in range(16) for m in range(8)][:-1])
+E4M3 = np.concatenate([_E4M3_SIZES, [np.nan], -_E4M3_SIZES, [np.nan]])
+
 # Fewer than a float64 has, so that the last bits of another machine's libm seldom change a file.
 SIGNIFICANT_DIGITS = 14
 
@@ -53,12 +57,19 @@ def _gguf_type(type_name: str) -> gguf.GGMLQuantizationType:
 def _encode(type_name: str, values: ArrayLike) -> NDArray[np.uint8]:
     if type_name in SCALAR_TYPES:
         return np.ascontiguousarray(values, SCALAR_TYPES[type_name]).view(np.uint8)
+    if type_name == "f8_e4m3":
+        # The nearest code. Even ones come first, so that they win ties.
+        codes = np.r_[0:127:2, 1:127:2]
+        nearest = codes[np.abs(np.abs(values)[..., np.newaxis] - E4M3[codes]).argmin(axis=-1)]
+        return np.asarray(nearest + 128 * np.signbit(values), np.uint8)
     return np.asarray(gguf.quantize(np.ascontiguousarray(values, np.float32), _gguf_type(type_name)), np.uint8)
 
 
 def _decode(type_name: str, stored: NDArray[np.uint8]) -> Array:
     if type_name in SCALAR_TYPES:
         return stored.view(SCALAR_TYPES[type_name]).astype(np.float64)
+    if type_name == "f8_e4m3":
+        return np.asarray(E4M3[stored])
     return np.asarray(gguf.dequantize(stored, _gguf_type(type_name)), np.float64)
 
 
@@ -82,7 +93,7 @@ class Vector:
     def random(self, type_name: str, ne: Sequence[int], low: float = -1.0, high: float = 1.0) -> Array:
         """Adds an input of uniform values. A quantised one has random payload bits, and ignores the limits."""
         shape = numpy_shape(ne)
-        block_length, _ = gguf.GGML_QUANT_SIZES[_gguf_type(type_name)]
+        block_length = 1 if type_name == "f8_e4m3" else gguf.GGML_QUANT_SIZES[_gguf_type(type_name)][0]
         if block_length == 1:
             return self.given(type_name, self.rng.uniform(low, high, shape))
         blocks = self._random_blocks(type_name, int(np.prod(shape)) // block_length)

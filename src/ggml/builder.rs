@@ -78,6 +78,12 @@ impl<'a> Builder<'a> {
         Some(self.raw(tensor).view_src).filter(|owner| *owner != Tensor::NONE).unwrap_or(tensor)
     }
 
+    /// Of a tensor without blocks.
+    pub fn is_contiguous(&self, tensor: Tensor) -> bool {
+        let RawTensor { ne, nb, .. } = self.raw(tensor);
+        (1..4).all(|axis| ne[axis] == 1 || nb[axis] == nb[0] * ne[..axis].iter().product::<i64>() as usize)
+    }
+
     pub fn op_name(&self, tensor: Tensor) -> String {
         // SAFETY: the tensor is live, and ggml returns a static string.
         unsafe { string((self.api.ggml_op_desc)(self.checked(tensor))) }

@@ -14,7 +14,7 @@ use crate::tensor::{Layout, Operand, Type, scaled, tiles};
 use crate::util::simd::tuned;
 
 const FORMS: &[&str] = &["type=f32,ne=[10,10,1,1],nr=[1,1,1,1],nf=1,perm1=0,src_overlap=0"];
-const EXTRAS: &str = "b_f32=0";
+const EXTRAS: &str = "b_f32=0,weights=0";
 
 pub const CASES: &[Definition] = &[
     Definition {
@@ -53,6 +53,7 @@ fn build(op: Binary, params: &Params, graph: &mut Graph) -> Result<()> {
     ensure!(!(permuted && overlapping), "`perm1` and `src_overlap` exclude each other");
     let b_type = if params.flag("b_f32")? { Type::F32 } else { ty };
     ensure!(b_type == ty || !overlapping, "`b_f32` and `src_overlap` exclude each other");
+    ensure!(!(params.flag("weights")? && overlapping), "`weights` and `src_overlap` exclude each other");
     let a = graph.input("a", ty, scaled(shape, params.shape("nr")?), params.signal()?.fill())?;
 
     // Overlapping operands are the first and the last two thirds of `a`.
@@ -65,6 +66,7 @@ fn build(op: Binary, params: &Params, graph: &mut Graph) -> Result<()> {
         } else {
             let axes = if permuted { [1, 2, 0, 3] } else { [0, 1, 2, 3] };
             let stored = graph.input("b", b_type, axes.map(|axis| shape[axis]), op.second_operand())?;
+            graph.input_mut(stored).constant = params.flag("weights")?;
             graph.permute(stored, axes)?
         };
         result = op.apply(graph, result, b)?;
@@ -82,6 +84,8 @@ pub enum Binary {
 
 impl Binary {
     pub fn apply(self, graph: &mut Graph, a: NodeId, b: NodeId) -> Result<NodeId> {
+        let (whole, part) = (graph.shape(a), graph.shape(b));
+        ensure!(tiles(part, whole), "the second operand of {}, {part:?}, does not repeat to {whole:?}", self.name());
         graph.map(self, &[a, b], false)
     }
 

@@ -10,9 +10,10 @@ use super::unary::Unary;
 use crate::graph::inputs::Fill;
 use crate::graph::{Graph, NodeId, Op, Params};
 use crate::ops::Definition;
-use crate::tensor::{Type, scaled};
+use crate::tensor::{Layout, Type, scaled};
 
 const GATED: &[&str] = &["type=f32,ne=[128,2,2,2],swap=0,layout=packed,tail=\"\""];
+const BIASED: &[&str] = &["type=f32,ne=[32,7,1,1],swap=0,layout=bcast,tail=\"\""];
 
 pub const CASES: &[Definition] = &[
     Definition { name: "RELU_SQR", forms: &["type=f32,ne=[128,2,2,2]"], extras: "", read: None, build: relu_sqr },
@@ -45,7 +46,68 @@ pub const CASES: &[Definition] = &[
         read: None,
         build: |params, graph| gated(Unary::Softplus, params, graph),
     },
+    Definition {
+        name: "GELU_MUL",
+        forms: GATED,
+        extras: "",
+        read: None,
+        build: |params, graph| gated(Activation::Gelu, params, graph),
+    },
+    Definition {
+        name: "RELU_MUL",
+        forms: GATED,
+        extras: "",
+        read: None,
+        build: |params, graph| gated(Activation::Relu, params, graph),
+    },
+    Definition {
+        name: "ADD_GELU_MUL",
+        forms: BIASED,
+        extras: "",
+        read: None,
+        build: |params, graph| biased(Activation::Gelu, params, graph),
+    },
+    Definition {
+        name: "ADD_SIGMOID_MUL",
+        forms: BIASED,
+        extras: "",
+        read: None,
+        build: |params, graph| biased(Unary::Sigmoid, params, graph),
+    },
+    Definition {
+        name: "ADD_SILU_MUL",
+        forms: BIASED,
+        extras: "",
+        read: None,
+        build: |params, graph| biased(Activation::Silu, params, graph),
+    },
+    Definition {
+        name: "ADD_SOFTPLUS_MUL",
+        forms: BIASED,
+        extras: "",
+        read: None,
+        build: |params, graph| biased(Unary::Softplus, params, graph),
+    },
+    Definition {
+        name: "ADD_ADD",
+        forms: &["type=f32,type_addend=f32,ne=[64,5,4,3],broadcast=0"],
+        extras: "v=0",
+        read: None,
+        build: add_add,
+    },
 ];
+
+/// `a + b + c`. With `broadcast`, c is one row.
+fn add_add(params: &Params, graph: &mut Graph) -> Result<()> {
+    let shape = params.shape("ne")?;
+    let whole = if params.flag("v")? { scaled(shape, [3, 2, 1, 1]) } else { shape };
+    let mut sum = graph.input_within("a", params.float_type("type")?, shape, whole, params.signal()?.fill())?;
+    for (name, shape) in [("b", shape), ("c", if params.flag("broadcast")? { [shape[0], 1, 1, 1] } else { shape })] {
+        let addend = graph.input(name, params.float_type("type_addend")?, shape, Fill::uniform(-1.0, 1.0))?;
+        sum = Binary::Add.apply(graph, sum, addend)?;
+    }
+    Ok(())
+}
 
 /// `relu(x)²`.
 fn relu_sqr(params: &Params, graph: &mut Graph) -> Result<()> {
@@ -86,6 +148,10 @@ enum Placement {
     GateMatricesPadded,
     HalvesOfEachRow,
     OtherIsOneRow,
+    OtherIsQuarterRows,
+    /// The view is a node between the function and the product.
+    OtherIsFirstHalves,
+    GateIsOneColumn,
 }
 
 const PLACEMENTS: &[(&str, Placement)] = &[
@@ -95,6 +161,9 @@ const PLACEMENTS: &[(&str, Placement)] = &[
     ("strided_dim1", Placement::GateMatricesPadded),
     ("halves", Placement::HalvesOfEachRow),
     ("bcast", Placement::OtherIsOneRow),
+    ("rep_ne0", Placement::OtherIsQuarterRows),
+    ("view_mid", Placement::OtherIsFirstHalves),
+    ("gate", Placement::GateIsOneColumn),
 ];
 
 /// What is added to a gated product.
@@ -103,32 +172,61 @@ enum Tail {
     Nothing,
     /// The fusion still applies, and must not swallow the sum.
     Other,
-    /// The function's result has a second reader, which forbids the fusion.
-    Gate,
+    /// A result within the chain has a second reader, which forbids the fusion.
+    Reused,
 }
 
 /// `function(gate) · other`.
 fn gated(function: impl Op, params: &Params, graph: &mut Graph) -> Result<()> {
     let placement = params.choice("layout", PLACEMENTS)?;
-    let tail = params.choice("tail", &[("", Tail::Nothing), ("consumer", Tail::Other), ("reuse", Tail::Gate)])?;
     let (gate, other) = gated_operands(placement, params, graph)?;
     let gate = graph.map(function, &[gate], false)?;
     // Only the second factor can repeat.
-    let swapped = params.flag("swap")? && placement != Placement::OtherIsOneRow;
+    let swapped = match (placement, params.flag("swap")?) {
+        (Placement::OtherIsOneRow | Placement::OtherIsFirstHalves, _) => false,
+        (_, swap) => swap || placement == Placement::GateIsOneColumn,
+    };
+    product_and_tail(params, graph, [gate, other], swapped, gate)
+}
+
+/// `function(x + bias) · scale`.
+fn biased(function: impl Op, params: &Params, graph: &mut Graph) -> Result<()> {
+    let x = operand::input(params, graph, operand::sweep(params.signal()?, FAR))?;
+    let Layout { ty, ne, .. } = graph.layout(x);
+    let shape = params
+        .choice("layout", &[("bcast", [ne[0], 1, 1, 1]), ("same_shape", ne), ("rep_ne0", [ne[0] / 4, 1, 1, 1])])?;
+    let bias = graph.input("bias", ty, shape, Fill::uniform(-1.0, 1.0))?;
+    let scale = graph.input("scale", ty, shape, Fill::uniform(-1.0, 1.0))?;
+    let sum = Binary::Add.apply(graph, x, bias)?;
+    let gate = graph.map(function, &[sum], false)?;
+    product_and_tail(params, graph, [gate, scale], params.flag("swap")?, sum)
+}
+
+fn product_and_tail(
+    params: &Params,
+    graph: &mut Graph,
+    [gate, other]: [NodeId; 2],
+    swapped: bool,
+    reused: NodeId,
+) -> Result<()> {
     let (first, second) = if swapped { (other, gate) } else { (gate, other) };
     let product = Binary::Mul.apply(graph, first, second)?;
-    match tail {
+    match params.choice("tail", &[("", Tail::Nothing), ("consumer", Tail::Other), ("reuse", Tail::Reused)])? {
         Tail::Nothing => Ok(()),
         Tail::Other => Binary::Add.apply(graph, product, other).map(drop),
-        Tail::Gate => Binary::Add.apply(graph, product, gate).map(drop),
+        Tail::Reused => Binary::Add.apply(graph, product, reused).map(drop),
     }
 }
 
 fn gated_operands(placement: Placement, params: &Params, graph: &mut Graph) -> Result<(NodeId, NodeId)> {
     let (ty, shape) = (params.float_type("type")?, params.shape("ne")?);
     let (gate_fill, other_fill) = (operand::sweep(params.signal()?, FAR), Fill::uniform(-1.0, 1.0));
+    let [width, ne1, ne2, ne3] = shape;
+    let gate_shape = if placement == Placement::GateIsOneColumn { [1, ne1, ne2, ne3] } else { shape };
     let (gate_whole, other_shape, other_whole) = match placement {
-        Placement::Packed => (shape, shape, shape),
+        Placement::Packed | Placement::GateIsOneColumn => (gate_shape, shape, shape),
+        Placement::OtherIsQuarterRows => (shape, [width / 4, ne1, ne2, ne3], [width / 4, ne1, ne2, ne3]),
+        Placement::OtherIsFirstHalves => (shape, shape, scaled(shape, [2, 1, 1, 1])),
         Placement::GateRowsPadded => (scaled(shape, [3, 1, 1, 1]), shape, shape),
         Placement::OtherRowsPadded => (shape, shape, scaled(shape, [3, 1, 1, 1])),
         Placement::GateMatricesPadded => (scaled(shape, [1, 3, 1, 1]), shape, shape),
@@ -138,6 +236,6 @@ fn gated_operands(placement: Placement, params: &Params, graph: &mut Graph) -> R
             return Ok((graph.window(both, shape, ty.bytes_for(shape[0]))?, graph.window(both, shape, 0)?));
         }
     };
-    let gate = graph.input_within("gate", ty, shape, gate_whole, gate_fill)?;
+    let gate = graph.input_within("gate", ty, gate_shape, gate_whole, gate_fill)?;
     Ok((gate, graph.input_within("other", ty, other_shape, other_whole, other_fill)?))
 }

@@ -1,7 +1,8 @@
 //! SCALE: `x · scale + bias`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use super::operand;
 use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::{Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
@@ -12,13 +13,13 @@ use crate::tensor::{Layout, Operand};
 pub const CASES: &[Definition] = &[Definition {
     name: "SCALE",
     forms: &["type=f32,ne=[10,10,10,10],scale=2.0,bias=0.0,inplace=0"],
-    extras: "",
+    extras: "v=0",
     read: Some(read),
     build,
 }];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
-    let a = graph.input("a", params.float_type("type")?, params.shape("ne")?, params.signal()?.fill())?;
+    let a = operand::input(params, graph, params.signal()?.fill())?;
     let op = Scale { scale: params.real("scale"), bias: params.real("bias") };
     graph.map(op, &[a], params.flag("inplace")?).map(drop)
 }
@@ -52,6 +53,11 @@ impl Op for Scale {
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        // No symbol came with views. This one is the newest of ggml 1.0.0.
+        ensure!(
+            ggml.has(ggml_sigmoid_back) || ggml.is_contiguous(sources[0]),
+            "the build lacks SCALE of a view with gaps"
+        );
         // Older builds have only the form without a bias.
         if self.bias == 0.0 {
             ggml.node(ggml_scale, (sources[0], self.scale))

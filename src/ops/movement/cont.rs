@@ -6,7 +6,7 @@ use super::convert;
 use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::{Fill, Signal};
-use crate::graph::{Graph, Op, Params, RawNode, Reference};
+use crate::graph::{Graph, NodeId, Op, Params, RawNode, Reference};
 use crate::ops::Definition;
 use crate::tensor::{Layout, Operand, Shape};
 
@@ -39,7 +39,7 @@ fn build_cont(params: &Params, graph: &mut Graph) -> Result<()> {
         (UNPERMUTED, false) => graph.permute(stored, [1, 0, 2, 3])?,
         (axes, _) => graph.permute(stored, axes)?,
     };
-    graph.map(Cont { reshaped: None }, &[view], false).map(drop)
+    Cont::apply(graph, view).map(drop)
 }
 
 fn build_dup(params: &Params, graph: &mut Graph) -> Result<()> {
@@ -50,9 +50,15 @@ fn build_dup(params: &Params, graph: &mut Graph) -> Result<()> {
     graph.map(Dup, &[source], false).map(drop)
 }
 
-struct Cont {
+pub struct Cont {
     /// The shape of the result, if that is not the source's.
     reshaped: Option<Shape>,
+}
+
+impl Cont {
+    pub fn apply(graph: &mut Graph, view: NodeId) -> Result<NodeId> {
+        graph.map(Self { reshaped: None }, &[view], false)
+    }
 }
 
 fn read_cont(node: &RawNode) -> Result<Box<dyn Op>> {

@@ -24,8 +24,8 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     graph.map(Constant { value: params.real("c") }, &[a], in_place).map(drop)
 }
 
-struct Constant {
-    value: f32,
+pub struct Constant {
+    pub value: f32,
 }
 
 fn read(node: &RawNode) -> Result<Box<dyn Op>> {

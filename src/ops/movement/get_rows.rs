@@ -1,6 +1,6 @@
 //! GET_ROWS: `result[.., r, i2, i3] = table[.., rows[r, i2, i3], i2, i3]`, decoded to f32.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::convert;
 use crate::ggml::functions::*;
@@ -14,7 +14,7 @@ use crate::tensor::{Layout, Operand, Type};
 pub const CASES: &[Definition] = &[Definition {
     name: "GET_ROWS",
     forms: &["type=f32,n=256,m=5,r=4,be1=1,be2=1,v=0"],
-    extras: "",
+    extras: "vs0=0,offset_cols=0",
     read: Some(read),
     build,
 }];
@@ -22,8 +22,15 @@ pub const CASES: &[Definition] = &[Definition {
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let ty = params.ty("type");
     let [width, height, count, batch1, batch2] = params.sizes(["n", "m", "r", "be1", "be2"])?;
-    let table =
-        graph.input("table", ty, [width, height, batch1, batch2], convert::source_fill(params.signal()?, ty))?;
+    // With `vs0`, the table is the far corner of a larger one.
+    let (rows_before, columns_before) = (3 * usize::from(params.flag("vs0")?), params.size("offset_cols")?);
+    ensure!(rows_before > 0 || columns_before == 0, "`offset_cols` needs `vs0`");
+    let whole = [columns_before + width, rows_before + height, batch1, batch2];
+    let mut table = graph.input("table", ty, whole, convert::source_fill(params.signal()?, ty))?;
+    if rows_before > 0 {
+        let offset = rows_before * graph.layout(table).nb[1] + ty.bytes_for(columns_before);
+        table = graph.window(table, [width, height, batch1, batch2], offset)?;
+    }
     let taken = if params.flag("v")? { count / 2 } else { count };
     let rows = graph.input_within(
         "rows",

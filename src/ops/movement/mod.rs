@@ -14,6 +14,7 @@ mod rearrange;
 pub mod repeat;
 pub mod roll;
 pub mod set_rows;
+mod sleep;
 pub mod timestep_embedding;
 pub mod to_float;
 
@@ -30,6 +31,7 @@ pub const FAMILY: super::Family = &[
     repeat::CASES,
     roll::CASES,
     set_rows::CASES,
+    sleep::CASES,
     timestep_embedding::CASES,
     to_float::CASES,
 ];

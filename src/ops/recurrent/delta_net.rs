@@ -1,6 +1,8 @@
 //! GATED_DELTA_NET (arXiv:2412.06464): `S ← S diag(exp g)`, `S ← S + β (v - S k) kᵀ`, then `y = S q / √size`.
 //!
 //! With `kda` the gate g has a value for each key dimension, and otherwise one for the head.
+//! With `correlated` all keys are the same and the state hardly decays, so that each update cancels most of the last.
+//! GATED_DELTA_NET_CACHE_FUSION copies the snapshots into a cache.
 //! `amax` scales the values and the initial state.
 
 use anyhow::{Result, ensure};
@@ -16,38 +18,64 @@ use crate::ops::{Definition, formula};
 use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
 
-pub const CASES: &[Definition] = &[Definition {
-    name: "GATED_DELTA_NET",
-    forms: &["type=f32,head_count=4,head_size=16,n_seq_tokens=1,n_seqs=1,v_repeat=1,permuted=0,kda=0,K=1"],
-    extras: "g_min=-0.5,write_back=none,steps=8192",
-    read: Some(read),
-    build,
-}];
+pub const CASES: &[Definition] = &[
+    Definition {
+        name: "GATED_DELTA_NET",
+        forms: &["type=f32,head_count=4,head_size=16,n_seq_tokens=1,n_seqs=1,v_repeat=1,permuted=0,kda=0,K=1"],
+        extras: "g_min=-0.5,write_back=none,steps=8192,correlated=0,padded_v=0,padded_q=0,permuted_k=0,final_only=0",
+        read: Some(read),
+        build,
+    },
+    Definition {
+        name: "GATED_DELTA_NET_CACHE_FUSION",
+        forms: &["type=f32,head_count=4,head_size=32,n_seq_tokens=2,n_seqs=1,K=2"],
+        extras: "g_min=-0.5",
+        read: None,
+        build: |params, graph| delta_net(params, graph, 1)?.copy_to_cache(graph, 0),
+    },
+];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    let recurrence = delta_net(params, graph, params.size("v_repeat")?)?;
+    if params.flag("final_only")? {
+        ensure!(recurrence.slots > 1, "`final_only` needs a `K` above 1");
+        recurrence.drop_snapshots(graph, recurrence.outputs * recurrence.heads)?;
+    }
+    Ok(())
+}
+
+fn delta_net(params: &Params, graph: &mut Graph, repeat: usize) -> Result<Recurrence> {
     let (ty, signal, g_min) = (params.ty("type"), params.signal()?, f64::from(params.real("g_min")));
     ensure!(ty == Type::F32, "`type` must be f32, since ggml makes this op of no other");
     ensure!(g_min <= 0.0, "`g_min` cannot be positive");
-    let [key_heads, size, tokens, sequences, repeat, slots] =
-        params.sizes(["head_count", "head_size", "n_seq_tokens", "n_seqs", "v_repeat", "K"])?;
+    let [key_heads, size, tokens, sequences, slots] =
+        params.sizes(["head_count", "head_size", "n_seq_tokens", "n_seqs", "K"])?;
     ensure!(i32::try_from(slots).is_ok(), "`K` must be below 2^31");
     let heads = key_heads.saturating_mul(repeat);
-    let axes = if params.flag("permuted")? { [0, 2, 1, 3] } else { [0, 1, 2, 3] };
-    let mut vectors = |name, heads, fill| {
-        let stored = graph.input(name, ty, axes.map(|axis| [size, heads, tokens, sequences][axis]), fill)?;
+    let permuted = params.is_set("permuted")?;
+    let mut vectors = |name, heads, is_permuted: bool, is_padded: bool, fill| {
+        let axes = if is_permuted { [0, 2, 1, 3] } else { [0, 1, 2, 3] };
+        let shape = axes.map(|axis| [size, heads, tokens, sequences][axis]);
+        let stored =
+            graph.input_within(name, ty, shape, [size + usize::from(is_padded), shape[1], shape[2], shape[3]], fill)?;
         graph.permute(stored, axes)
     };
-    let gates = if params.flag("kda")? { size } else { 1 };
+    let gates = if params.is_set("kda")? { size } else { 1 };
+    let (keys, decays, rates) = if params.is_set("correlated")? {
+        (Fill::uniform(0.0, 0.0).then(|_, key| key[0] = 1.0), Fill::uniform(-1e-4, -1e-4), Fill::uniform(0.9, 0.9))
+    } else {
+        (unit_rows(), mostly_near(0.0, g_min), Fill::uniform(0.1, 1.0))
+    };
     let sources = [
-        vectors("q", key_heads, unit_rows())?,
-        vectors("k", key_heads, unit_rows())?,
-        vectors("v", heads, signal.fill())?,
-        graph.input("g", ty, [gates, heads, tokens, sequences], mostly_near(0.0, g_min))?,
-        graph.input("beta", ty, [1, heads, tokens, sequences], Fill::uniform(0.1, 1.0))?,
+        vectors("q", key_heads, permuted, params.is_set("padded_q")?, unit_rows())?,
+        vectors("k", key_heads, permuted || params.is_set("permuted_k")?, false, keys)?,
+        vectors("v", heads, permuted, params.is_set("padded_v")?, signal.fill())?,
+        graph.input("g", ty, [gates, heads, tokens, sequences], decays)?,
+        graph.input("beta", ty, [1, heads, tokens, sequences], rates)?,
         graph.input("state", ty, [size, size, heads, sequences], signal.fill())?,
     ];
     let recurrence = Recurrence { sequences, tokens, heads, outputs: size, depth: size, slots };
-    recurrence.apply(graph, DeltaNet(recurrence), &sources, Some(size * heads))
+    recurrence.apply(graph, DeltaNet(recurrence), &sources, Some(size * heads)).map(|()| recurrence)
 }
 
 struct DeltaNet(Recurrence);

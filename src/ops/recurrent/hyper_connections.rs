@@ -2,7 +2,8 @@
 //!
 //! - DSV4_HC_PRE joins them: `y = Σₕ xₕ · weightₕ`, or with `gated` the mean of `xₕ ∘ sigmoid(gateₕ)`.
 //! - DSV4_HC_POST adds a layer's output to them: `yₕ = x · postₕ + Σₛ residualₛ · comb[h, s]`.
-//!   With `identity` there is no comb, and each stream keeps its own residual.
+//!   With `identity` there is no comb, and each stream keeps its own residual. With `gated`, post is
+//!   `2 · sigmoid(gate / n_hc)`, computed in the graph.
 
 use anyhow::{Result, ensure};
 
@@ -11,6 +12,8 @@ use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::Fill;
 use crate::graph::{Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
 use crate::numerics::budget::rounded::{Math, Rounded};
+use crate::ops::elementwise::scale::Scale;
+use crate::ops::elementwise::unary::Unary;
 use crate::ops::formula::decode;
 use crate::ops::{Definition, formula};
 use crate::symbol;
@@ -29,7 +32,7 @@ pub const CASES: &[Definition] = &[
     Definition {
         name: "DSV4_HC_POST",
         forms: FORMS,
-        extras: "n_hc=4,identity=0,v=0",
+        extras: "n_hc=4,identity=0,v=0,gated=0",
         read: Some(read_post),
         build: build_post,
     },
@@ -56,8 +59,15 @@ fn build_post(params: &Params, graph: &mut Graph) -> Result<()> {
     let mut sources = vec![
         input(params, graph, "x", [width, tokens, 1, 1], signal.fill())?,
         input(params, graph, "residual", [width, streams, tokens, 1], signal.fill())?,
-        input(params, graph, "post", [streams, tokens, 1, 1], Fill::uniform(0.1, 2.0))?,
     ];
+    sources.push(if params.flag("gated")? {
+        let gate = graph.input("gate", Type::F32, [streams, tokens, 1, 1], Fill::uniform(-8.0, 8.0))?;
+        let logit = Scale::apply(graph, gate, (streams as f32).recip(), 0.0)?;
+        let share = Unary::Sigmoid.apply(graph, logit)?;
+        Scale::apply(graph, share, 2.0, 0.0)?
+    } else {
+        input(params, graph, "post", [streams, tokens, 1, 1], Fill::uniform(0.1, 2.0))?
+    });
     if !params.flag("identity")? {
         sources.push(input(params, graph, "comb", [streams, streams, tokens, 1], Fill::uniform(0.1, 1.0))?);
     }
@@ -143,7 +153,7 @@ impl Op for Post {
 
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let result = *result;
-        formula::reference(sources, move |sources, _| {
+        let Reference { values, model } = formula::reference(sources, move |sources, _| {
             let ([width, streams, ..], [x, residual, post]) = (result.ne, decode(sources));
             let comb = sources.get(3).map(Operand::values);
             let element = |index: usize| {
@@ -154,6 +164,14 @@ impl Op for Post {
                 (token * streams..(token + 1) * streams).map(mixed).chain([layer]).sum()
             };
             (0..result.elements()).map(element).collect()
+        });
+        Reference::new(values, move |context| {
+            let ([width, streams, ..], own, x) = (result.ne, model(context), context.sources[0].values());
+            let with_error_of_post = |index: usize| {
+                let (row, token) = (index / width, index / width / streams);
+                own.at(index).plus(context.budgets[2].at(row).times(x[token * width + index % width]))
+            };
+            if context.budgets[2].is_exact() { own } else { (0..result.elements()).map(with_error_of_post).collect() }
         })
     }
 }

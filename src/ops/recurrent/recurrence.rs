@@ -11,6 +11,8 @@ use crate::graph::{Graph, NodeId, Op, RawNode};
 use crate::numerics::budget::SIGMAS;
 use crate::numerics::budget::rounded::Rounded;
 use crate::ops::check_work;
+use crate::ops::movement::cont::Cont;
+use crate::ops::movement::cpy::Cpy;
 use crate::tensor::Type;
 
 #[derive(Clone, Copy)]
@@ -63,6 +65,27 @@ impl Recurrence {
             graph.window(result, shape(self.result_len(self.tokens)), 0)?;
         }
         Ok(())
+    }
+
+    /// Follows [`Self::apply`], and ends the case in the outputs and the final states.
+    pub fn drop_snapshots(&self, graph: &mut Graph, width: usize) -> Result<()> {
+        graph.window(graph.nodes.len() - 1, [width, self.result_len(1) / width, 1, 1], 0).map(drop)
+    }
+
+    /// Follows [`Self::apply`] with a copy of the snapshots into a cache, which backends fuse with the op. Each slot of
+    /// the cache has `margin` rows before and after those of the sequences.
+    pub fn copy_to_cache(&self, graph: &mut Graph, margin: usize) -> Result<()> {
+        let (result, width, written) =
+            (graph.result().storage, self.heads * self.state_len(), self.slots.min(self.tokens));
+        let (shape, row, rows) =
+            ([width, self.sequences, written, 1], Type::F32.bytes_for(width), self.sequences + 2 * margin);
+        let strides = |rows: usize| [row, row * rows, row * rows * written];
+        let states = graph.strided(result, shape, strides(self.sequences), Type::F32.bytes_for(self.outputs_len()))?;
+        let cache = graph.input("cache", Type::F32, [width, rows * written, 1, 1], Fill::weights())?;
+        let place = graph.strided(cache, shape, strides(rows), margin * row)?;
+        let copied = graph.apply_onto(Cpy::Onto, &[states, place], place);
+        // A copy that is the graph's last node is not fused.
+        Cont::apply(graph, copied).map(drop)
     }
 
     /// Which head, counted through all sequences, an element of the result belongs to.

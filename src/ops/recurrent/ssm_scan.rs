@@ -3,6 +3,7 @@
 //!
 //! Mamba-1 has heads of one channel and an A for each state dimension; Mamba-2 has one A for each head.
 //! SSM_SCAN_ROLLBACK is Mamba-2 with snapshots, each of which must be the state of a shorter scan.
+//! SSM_SCAN_CACHE_FUSION copies those into a cache.
 //! `amax` scales x and the initial state.
 
 use anyhow::{Result, ensure};
@@ -21,7 +22,7 @@ use crate::symbol;
 use crate::tensor::{Layout, Operand, Shape, Type};
 use crate::util::simd::tuned;
 
-const EXTRAS: &str = "dt_max=2.0,spare_states=0,write_back=none,steps=8192";
+const EXTRAS: &str = "dt_max=2.0,spare_states=0,write_back=none,steps=8192,weak_decay=0";
 
 pub const CASES: &[Definition] = &[
     Definition {
@@ -38,6 +39,13 @@ pub const CASES: &[Definition] = &[
         read: None,
         build,
     },
+    Definition {
+        name: "SSM_SCAN_CACHE_FUSION",
+        forms: &["type=f32,d_state=128,head_dim=64,n_head=4,n_group=2,n_seq_tokens=4,n_seqs=1,K=4"],
+        extras: "dt_max=2.0,spare_states=0",
+        read: None,
+        build: |params, graph| scan(params, graph)?.copy_to_cache(graph, 1),
+    },
 ];
 
 const DT_MIN: f64 = -4.0;
@@ -46,6 +54,10 @@ const DT_MIN: f64 = -4.0;
 const CHUNKED_FROM: usize = 64;
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
+    scan(params, graph).map(drop)
+}
+
+fn scan(params: &Params, graph: &mut Graph) -> Result<Recurrence> {
     let (ty, signal, dt_max) = (params.float_type("type")?, params.signal()?, f64::from(params.real("dt_max")));
     let [depth, channels, heads, groups, tokens, sequences, slots, spare] =
         params.sizes(["d_state", "head_dim", "n_head", "n_group", "n_seq_tokens", "n_seqs", "K", "spare_states"])?;
@@ -68,10 +80,13 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
         ]
     };
     let dt = graph.input("dt", ty, [heads, tokens, sequences, 1], Fill::uniform(DT_MIN, dt_max))?;
-    let a = graph.input("A", ty, [rates, heads, 1, 1], mostly_near(-0.001, -1.0))?;
+    let decays = if params.is_set("weak_decay")? { Fill::uniform(-0.02, -0.005) } else { mostly_near(-0.001, -1.0) };
+    let a = graph.input("A", ty, [rates, heads, 1, 1], decays)?;
     let ids = graph.input("ids", Type::I32, [sequences, 1, 1, 1], indices::distinct(sequences + spare))?;
     let recurrence = Recurrence { sequences, tokens, heads, outputs: channels, depth, slots };
-    recurrence.apply(graph, Scan { recurrence, groups, rates }, &[state, x, dt, a, b, c, ids], None)
+    recurrence
+        .apply(graph, Scan { recurrence, groups, rates }, &[state, x, dt, a, b, c, ids], None)
+        .map(|()| recurrence)
 }
 
 /// x, B and C as views of one tensor, which has all three for each token, as a model's projection does.

@@ -12,11 +12,17 @@ use crate::numerics::budget::Budget;
 use crate::ops::Definition;
 use crate::tensor::{Layout, Operand, Type};
 
-pub const CASES: &[Definition] =
-    &[Definition { name: "COUNT_EQUAL", forms: &["type=f32,ne=[4,500,1,1]"], extras: "", read: Some(read), build }];
+pub const CASES: &[Definition] = &[Definition {
+    name: "COUNT_EQUAL",
+    forms: &["type=f32,ne=[4,500,1,1]"],
+    extras: "same_src=0",
+    read: Some(read),
+    build,
+}];
 
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
-    let sources = [labels(params, graph, "a")?, labels(params, graph, "b")?];
+    let a = labels(params, graph, "a")?;
+    let sources = [a, if params.flag("same_src")? { a } else { labels(params, graph, "b")? }];
     graph.apply(CountEqual, &sources, "i64".parse()?, [1; 4]).map(drop)
 }
 

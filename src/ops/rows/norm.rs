@@ -53,23 +53,16 @@ pub const CASES: &[Definition] = &[
 ];
 
 fn build(kind: Kind, params: &Params, graph: &mut Graph) -> Result<()> {
-    let is_set = |name| if params.has(name) { params.flag(name) } else { Ok(false) };
     let op = Norm::new(kind, params)?;
     let shape = params.shape("ne")?;
-    let axes = if is_set("noncontig_rows")? { [1, 0, 2, 3] } else { [0, 1, 2, 3] };
-    let is_level = match params.signal()?.dist {
-        Distribution::Constant => true,
-        // A burst is the first 32 elements of each stored row.
-        Distribution::Burst => axes[0] == 1 || shape[0] <= 32,
-        _ => false,
-    };
-    ensure!(!(kind == Kind::Layer && op.eps == 0.0 && is_level), "with `eps=0`, a row of equal values gives 0/0");
+    let axes = if params.is_set("noncontig_rows")? { [1, 0, 2, 3] } else { [0, 1, 2, 3] };
+    op.check_signal(params, axes[0] == 1 || shape[0] <= 32)?;
     let stored = graph.input("a", params.float_type("type")?, axes.map(|axis| shape[axis]), params.signal()?.fill())?;
     let mut a = graph.permute(stored, axes)?;
     if params.flag("v")? {
         a = graph.window(a, shape.map(|size| size / 2), 0)?;
     }
-    graph.map(op, &[a], is_set("inplace")?).map(drop)
+    graph.map(op, &[a], params.is_set("inplace")?).map(drop)
 }
 
 /// What equal terms add to the error of a running f32 sum. They all round the same way, so each value's error counts
@@ -108,6 +101,17 @@ impl Norm {
     pub fn new(kind: Kind, params: &Params) -> Result<Self> {
         ensure!(params.real("eps") >= 0.0, "`eps` cannot be negative");
         Ok(Self { kind, eps: params.real("eps") })
+    }
+
+    /// A burst is the first 32 elements of each stored row, so it may make up whole rows.
+    pub fn check_signal(self, params: &Params, burst_fills_rows: bool) -> Result<()> {
+        let dist = params.signal()?.dist;
+        let is_level = dist == Distribution::Constant || (dist == Distribution::Burst && burst_fills_rows);
+        ensure!(
+            !(self.kind == Kind::Layer && self.eps == 0.0 && is_level),
+            "with `eps=0`, a row of equal values gives 0/0"
+        );
+        Ok(())
     }
 
     pub fn apply(self, graph: &mut Graph, a: NodeId) -> Result<NodeId> {

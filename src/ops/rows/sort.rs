@@ -26,7 +26,7 @@ pub const CASES: &[Definition] = &[
     Definition {
         name: "TOP_K",
         forms: &["type=f32,ne=[16,10,10,10],k=4,ties=0"],
-        extras: "masked=0,v=0",
+        extras: "masked=0,v=0,inf=0",
         read: Some(read),
         build: |params, graph| build(Sort::Top(params.size("k")?), params, graph),
     },
@@ -41,11 +41,17 @@ pub const CASES: &[Definition] = &[
 
 fn build(op: Sort, params: &Params, graph: &mut Graph) -> Result<()> {
     let (signal, ties, masked) = (params.signal()?, params.flag("ties")?, params.flag("masked")?);
+    // With `inf`, up to half of the picks are +Inf, and a third of each row is -Inf.
+    let infinite_picks = params.is_set("inf")?.then(|| op.picks(0) / 2);
     let keys = signal.fill().then(move |row, values| {
         if ties {
             // About three elements have each value.
             let pool = values[..values.len().div_ceil(3)].to_vec();
             values.fill_with(|| pool[indices::below(row.rng, pool.len())]);
+        }
+        if let Some(count) = infinite_picks {
+            values.iter_mut().step_by(3).for_each(|value| *value = f64::NEG_INFINITY);
+            (0..count.min(values.len())).for_each(|_| values[indices::below(row.rng, values.len())] = f64::INFINITY);
         }
         if masked {
             // As a sampler leaves the logits of the tokens that it rules out. One always stays.

@@ -1,11 +1,11 @@
 //! SUM adds up a whole tensor, SUM_ROWS each row, and MEAN averages each row.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::views;
 use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
-use crate::graph::{Context, Graph, NodeId, Op, Params, RawNode, Reference};
+use crate::graph::{Context, Graph, NodeId, Op, Params, RawNode, Reference, Value};
 use crate::numerics::budget::{Allowance, Budget, F32_ROUNDING, Moments, Sum, binary_grid};
 use crate::numerics::precision::Accumulator;
 use crate::ops::Definition;
@@ -15,7 +15,7 @@ pub const CASES: &[Definition] = &[
     Definition {
         name: "SUM",
         forms: &["type=f32,ne=[10,5,4,3]", "type=f32,ne=[10,5,4,3],permute=[0,1,2,3]"],
-        extras: "v=0",
+        extras: "v=0,slice=0",
         read: Some(read),
         build: |params, graph| build(Reduction::Total, params, graph),
     },
@@ -24,12 +24,12 @@ pub const CASES: &[Definition] = &[
         forms: &["type=f32,ne=[10,5,4,3],permute=0,slice=0"],
         extras: "",
         read: Some(read),
-        build: build_sum_rows,
+        build: |params, graph| build(Reduction::Rows, params, graph),
     },
     Definition {
         name: "MEAN",
         forms: &["type=f32,ne=[10,5,4,3]"],
-        extras: "v=0",
+        extras: "v=0,permute=0,slice=0",
         read: Some(read),
         build: |params, graph| build(Reduction::Mean, params, graph),
     },
@@ -37,24 +37,19 @@ pub const CASES: &[Definition] = &[
 
 fn build(op: Reduction, params: &Params, graph: &mut Graph) -> Result<()> {
     let mut a = views::operand(params, graph, params.signal()?.fill())?;
-    if params.has("permute") {
-        a = graph.permute(a, params.shape("permute")?)?;
-    }
-    op.apply(graph, a).map(drop)
-}
-
-fn build_sum_rows(params: &Params, graph: &mut Graph) -> Result<()> {
-    let mut a = graph.input("a", params.float_type("type")?, params.shape("ne")?, params.signal()?.fill())?;
     if params.flag("slice")? {
+        ensure!(!params.is_set("v")?, "`slice` and `v` exclude each other");
         // Every other matrix, of all batches but the first.
         let Layout { ty, ne: [ne0, ne1, ne2, ne3], nb: [nb0, nb1, nb2, nb3], .. } = graph.layout(a);
         let slice = Layout { ty, ne: [ne0, ne1, ne2 / 2, ne3 - 1], nb: [nb0, nb1, 2 * nb2, nb3], offset: nb3 };
         a = views::restrided(graph, a, slice)?;
     }
-    if params.flag("permute")? {
-        a = graph.permute(a, [0, 2, 3, 1])?;
+    match params.get("permute") {
+        Some(Value::List(_)) => a = graph.permute(a, params.shape("permute")?)?,
+        Some(_) if params.flag("permute")? => a = graph.permute(a, [0, 2, 3, 1])?,
+        _ => {}
     }
-    Reduction::Rows.apply(graph, a).map(drop)
+    op.apply(graph, a).map(drop)
 }
 
 #[derive(Clone, Copy, PartialEq)]

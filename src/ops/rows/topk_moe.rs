@@ -1,5 +1,6 @@
 //! TOPK_MOE: the router of a mixture of experts, which backends fuse into one kernel. A gate turns each token's
 //! logits into scores. The experts with the highest score plus bias are chosen, and their scores are their weights.
+//! With groups, only the experts of the better half of them take part. A group scores the sum of its two best.
 //!
 //! The router has two results, the weights and the experts. So that both are checked, each weight is at last
 //! multiplied by a random number that stands for its expert's output.
@@ -16,14 +17,16 @@ use crate::ops::elementwise::binary::Binary;
 use crate::ops::elementwise::clamp::Clamp;
 use crate::ops::elementwise::scale::Scale;
 use crate::ops::elementwise::unary::Unary;
+use crate::ops::movement::fill::Constant;
 use crate::ops::movement::get_rows::GetRows;
+use crate::ops::movement::set_rows::SetRows;
 use crate::tensor::Type;
 use crate::tensor::formats::Float;
 
 pub const CASES: &[Definition] = &[Definition {
     name: "TOPK_MOE",
     forms: &["ne=[32,5,1,1],n_expert_used=4,with_norm=0,bias_probs=0,gating_func=0,scale_w=0.0"],
-    extras: "",
+    extras: "norm_bias=0,n_expert_groups=1",
     read: None,
     build,
 }];
@@ -56,8 +59,11 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
         let bias = graph.input("bias", Type::F32, [experts, 1, 1, 1], fill)?;
         keys = Binary::Add.apply(graph, scores, bias)?;
     }
-    let ranking = Sort::All { descending: true }.apply(graph, keys)?;
-    let chosen = graph.window(ranking, [used, tokens, 1, 1], 0)?;
+    if ladder.groups > 1 {
+        ensure!(used <= ladder.groups / 2 * (experts / ladder.groups), "the better groups have too few experts");
+        keys = within_best_groups(graph, keys, ladder.groups)?;
+    }
+    let chosen = best(graph, keys, used)?;
 
     // Backends match the reshapes too, which is why none is left out.
     let (as_rows, as_columns) = ([used, tokens, 1, 1], [1, used, tokens, 1]);
@@ -68,10 +74,15 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
         let shares = SoftMax::apply(graph, rows)?;
         weights = graph.reshape(shares, as_columns)?;
     }
+    ensure!(params.flag("with_norm")? || !params.flag("norm_bias")?, "`norm_bias` needs `with_norm`");
     if params.flag("with_norm")? {
         let rows = graph.reshape(weights, as_rows)?;
         let totals = Reduction::Rows.apply(graph, rows)?;
-        let divisors = Clamp::apply(graph, totals, Float::F16.min_normal() as f32, f32::INFINITY)?;
+        let divisors = if params.flag("norm_bias")? {
+            Scale::apply(graph, totals, 1.0, 1e-20)?
+        } else {
+            Clamp::apply(graph, totals, Float::F16.min_normal() as f32, f32::INFINITY)?
+        };
         let shares = Binary::Div.apply(graph, rows, divisors)?;
         weights = graph.reshape(shares, as_columns)?;
     }
@@ -82,6 +93,29 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let outputs = graph.input("outputs", Type::F32, [1, experts, tokens, 1], Fill::uniform(0.5, 2.0))?;
     let chosen_outputs = GetRows::apply(graph, outputs, chosen)?;
     Binary::Mul.apply(graph, weights, chosen_outputs).map(drop)
+}
+
+/// The positions of the `count` largest in each row.
+fn best(graph: &mut Graph, keys: NodeId, count: usize) -> Result<NodeId> {
+    let (ranking, [_, ne1, ne2, ne3]) = (Sort::All { descending: true }.apply(graph, keys)?, graph.shape(keys));
+    graph.window(ranking, [count, ne1, ne2, ne3], 0)
+}
+
+/// The keys, with -Inf for the experts of the worse groups.
+fn within_best_groups(graph: &mut Graph, keys: NodeId, groups: usize) -> Result<NodeId> {
+    let shape @ [experts, tokens, ..] = graph.shape(keys);
+    let grouped = graph.reshape(keys, [experts / groups, groups, tokens, 1])?;
+    let leaders = best(graph, grouped, 2)?;
+    let table = graph.reshape(grouped, [1, experts / groups, groups, tokens])?;
+    let pairs = GetRows::apply(graph, table, leaders)?;
+    let pairs = graph.reshape(pairs, [2, groups, tokens, 1])?;
+    let scores = Reduction::Rows.apply(graph, pairs)?;
+    let scores = graph.reshape(scores, [groups, tokens, 1, 1])?;
+    let winners = best(graph, scores, groups / 2)?;
+    let kept = GetRows::apply(graph, grouped, winners)?;
+    let hidden = graph.map(Constant { value: f32::NEG_INFINITY }, &[grouped], false)?;
+    let masked = SetRows::apply(graph, hidden, kept, winners)?;
+    graph.reshape(masked, shape)
 }
 
 impl Gate {
@@ -123,6 +157,7 @@ struct Ladder {
     span: f64,
     /// The share of the span that the biases cover.
     bias_share: f64,
+    groups: usize,
 }
 
 impl Ladder {
@@ -133,9 +168,14 @@ impl Ladder {
             experts <= MAX_EXPERTS && AMPLITUDES.contains(&signal.amax) && signal.dist == Distribution::Uniform,
             "rounding would decide the ranking: it takes up to {MAX_EXPERTS} experts, an `amax` in {AMPLITUDES:?} and no `dist`"
         );
+        let groups = params.size("n_expert_groups")?;
+        ensure!(
+            groups == 1 || (experts.is_multiple_of(groups) && experts > groups),
+            "`n_expert_groups` must divide the experts into groups of two or more"
+        );
         let lowest_score = gate.score(-signal.amax);
         let bias_share = if params.flag("bias_probs")? { 1.0 / 3.0 } else { 0.0 };
-        Ok(Self { gate, lowest_score, span: gate.score(signal.amax) - lowest_score, bias_share })
+        Ok(Self { gate, lowest_score, span: gate.score(signal.amax) - lowest_score, bias_share, groups })
     }
 
     /// What each expert's score has on top of its rung, the same for all tokens. The bias takes it away again.
@@ -155,10 +195,28 @@ impl Ladder {
         // The jitter sets tokens apart. It leaves half of each gap, and sums to zero so that all rows have one total.
         let mut jitter = vec![0.0; experts];
         uniform(row.rng, 0.0, 0.5, &mut jitter);
-        let centre = jitter.iter().sum::<f64>() / experts as f64;
         indices::draw_distinct(row.rng, experts, values);
+        if self.groups > 1 {
+            self.raise_best_groups(values, &mut jitter);
+        }
+        let centre = jitter.iter().sum::<f64>() / experts as f64;
         for ((value, jitter), handicap) in values.iter_mut().zip(jitter).zip(self.handicaps(row, experts)) {
             *value = self.gate.logit(self.rung((*value + 0.5 + jitter - centre) / experts as f64) + handicap);
+        }
+    }
+
+    /// Groups may tie, so those that win get the most jitter and the others none.
+    fn raise_best_groups(self, rungs: &[f64], jitter: &mut [f64]) {
+        let size = rungs.len() / self.groups;
+        let score = |&group: &usize| {
+            let mut rungs: Vec<usize> = rungs[group * size..][..size].iter().map(|&rung| rung as usize).collect();
+            rungs.sort_unstable();
+            rungs[size - 1] + rungs[size - 2]
+        };
+        let mut order: Vec<usize> = (0..self.groups).collect();
+        order.sort_by_cached_key(score);
+        for (place, group) in order.into_iter().rev().enumerate() {
+            jitter[group * size..][..size].fill(if place < self.groups / 2 { 0.5 } else { 0.0 });
         }
     }
 

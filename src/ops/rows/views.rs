@@ -9,7 +9,7 @@ use crate::tensor::Layout;
 /// The operand of `type` and `ne`. With `v` it is a corner of a tensor that is longer on the first three axes.
 pub fn operand(params: &Params, graph: &mut Graph, fill: Fill) -> Result<NodeId> {
     let shape @ [ne0, ne1, ne2, ne3] = params.shape("ne")?;
-    let whole = if params.flag("v")? { [ne0 + 3, ne1 + 2, ne2 + 1, ne3] } else { shape };
+    let whole = if params.is_set("v")? { [ne0 + 3, ne1 + 2, ne2 + 1, ne3] } else { shape };
     graph.input_within("a", params.float_type("type")?, shape, whole, fill)
 }
 

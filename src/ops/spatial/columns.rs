@@ -9,7 +9,9 @@ use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::{Fill, Signal};
 use crate::graph::{Graph, NodeId, Op, OpParams, Params, RawNode, Reference};
+use crate::numerics::precision::Requests;
 use crate::ops::Definition;
+use crate::ops::products::mul_mat::MulMat;
 use crate::tensor::{Layout, Operand, Shape, Type};
 
 pub const CASES: &[Definition] = &[
@@ -43,6 +45,13 @@ pub const CASES: &[Definition] = &[
         extras: "",
         read: Some(read_col2im),
         build: build_col2im,
+    },
+    Definition {
+        name: "CONV_1D_DW",
+        forms: &["ne_input=[64,16,1,1],ne_kernel=[3,1,16,1],type_kernel=f32,stride=1,padding=0,dilation=1"],
+        extras: "",
+        read: None,
+        build: build_depthwise,
     },
 ];
 
@@ -89,6 +98,25 @@ fn build_im2col(params: &Params, graph: &mut Graph) -> Result<()> {
     let kernel = kernel(params, graph)?;
     let image = super::image(params, graph, params.float_type("type_input")?, params.shape("ne_input")?)?;
     graph.apply(Unfold { columns, ty }, &[kernel, image], ty, shape).map(drop)
+}
+
+/// The graph of `ggml_conv_1d_dw`: each channel is unfolded, and multiplied with its own filter.
+fn build_depthwise(params: &Params, graph: &mut Graph) -> Result<()> {
+    let (shape @ [length, channels, ..], filters) = (params.shape("ne_input")?, params.shape("ne_kernel")?);
+    ensure!(
+        shape[2..] == [1, 1] && filters[1..] == [1, channels, 1],
+        "the shapes must be [length,C,1,1] and [taps,1,C,1]"
+    );
+    let (kernel_type, signal) = (params.float_type("type_kernel")?, params.signal()?);
+    let kernel = graph.input("kernel", kernel_type, filters, signal.weights())?;
+    let input = graph.input("input", Type::F32, shape, signal.fill())?;
+    let image = graph.reshape(input, [length, 1, channels, 1])?;
+    let (columns, unfolded) =
+        planar(graph.shape(image), filters, params.sizes(["stride", "padding", "dilation"])?, None)?;
+    let ty = if kernel_type.name() == "bf16" { Type::F32 } else { Type::F16 };
+    let patches = graph.apply(Unfold { columns, ty }, &[kernel, image], ty, unfolded)?;
+    let result = MulMat { requests: Requests::default() }.apply(graph, patches, kernel)?;
+    graph.reshape(result, [unfolded[1], channels, 1, 1]).map(drop)
 }
 
 fn build_im2col_3d(params: &Params, graph: &mut Graph) -> Result<()> {

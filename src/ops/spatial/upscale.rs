@@ -17,7 +17,7 @@ pub const CASES: &[Definition] = &[Definition {
         "type=f32,ne=[11,7,3,2],scale_factor=2,mode=nearest,transpose=0",
         "type=f32,ne=[11,7,3,2],ne_tgt=[17,12,3,2],mode=nearest",
     ],
-    extras: "v=0",
+    extras: "v=0,permute=[0,1,2,3]",
     read: Some(read),
     build,
 }];
@@ -37,6 +37,7 @@ const WEIGHT_ROUNDINGS: usize = 16;
 fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     ensure!(params.ty("type") == Type::F32, "ggml defines this op only for f32");
     let mut source = super::image(params, graph, Type::F32, params.shape("ne")?)?;
+    source = graph.permute(source, params.shape("permute")?)?;
     let to = if params.has("ne_tgt") {
         params.shape("ne_tgt")?
     } else {

@@ -1,6 +1,7 @@
 //! Gradients of functions of a row. `amax` scales dy, the gradient of the function's result.
 //!
 //! - SILU_BACK: `dy · σ · (1 + x (1 - σ))` with `σ = sigmoid(x)`. Its `eps` has no meaning.
+//! - SIGMOID_BACK: `dy · σ · (1 - σ)`.
 //! - RMS_NORM_BACK: `(dy - x · mean(x dy) / s) / √s` with `s = mean(x²) + eps`.
 //! - SOFT_MAX_BACK: `scale · y · (dy - Σ y dy)`, where y is the softmax. A bias of the logits leaves it as it is.
 
@@ -25,6 +26,13 @@ pub const CASES: &[Definition] = &[
         extras: "x_max=8.0",
         read: Some(read),
         build: |params, graph| build(Gradient::Silu, params, graph),
+    },
+    Definition {
+        name: "SIGMOID_BACK",
+        forms: &["type=f32,ne=[64,5,4,3]"],
+        extras: "x_max=8.0",
+        read: Some(read),
+        build: |params, graph| build(Gradient::Sigmoid, params, graph),
     },
     Definition {
         name: "RMS_NORM_BACK",
@@ -62,6 +70,7 @@ fn build(op: Gradient, params: &Params, graph: &mut Graph) -> Result<()> {
 #[derive(Clone, Copy)]
 enum Gradient {
     Silu,
+    Sigmoid,
     RmsNorm { eps: f32 },
     SoftMax { scale: f32, max_bias: f32 },
 }
@@ -78,6 +87,9 @@ impl Gradient {
                 let one = Rounded::from(1.0);
                 // This order loses most to underflow: the last factor can raise what was flushed before it.
                 pairs.map(|(dy, x)| math.sigmoid(x) * dy * (one + (one - math.sigmoid(x)) * x)).collect()
+            }
+            Self::Sigmoid => {
+                pairs.map(|(dy, x)| math.sigmoid(x) * dy * (Rounded::from(1.0) - math.sigmoid(x))).collect()
             }
             Self::RmsNorm { eps } => {
                 let mean = |sum| math.divide(sum, dy.len() as f64);
@@ -99,6 +111,7 @@ fn read(node: &RawNode) -> Result<Box<dyn Op>> {
     node.maps(dy)?;
     Ok(Box::new(node.among([
         Gradient::Silu,
+        Gradient::Sigmoid,
         Gradient::RmsNorm { eps: first },
         Gradient::SoftMax { scale: first, max_bias: second },
     ])))
@@ -108,6 +121,7 @@ impl Op for Gradient {
     fn name(&self) -> &'static str {
         match self {
             Self::Silu => "SILU_BACK",
+            Self::Sigmoid => "SIGMOID_BACK",
             Self::RmsNorm { .. } => "RMS_NORM_BACK",
             Self::SoftMax { .. } => "SOFT_MAX_BACK",
         }
@@ -115,7 +129,7 @@ impl Op for Gradient {
 
     fn op_params(&self) -> OpParams {
         OpParams::reals(match *self {
-            Self::Silu => [0.0; 2],
+            Self::Silu | Self::Sigmoid => [0.0; 2],
             Self::RmsNorm { eps } => [eps, 0.0],
             Self::SoftMax { scale, max_bias } => [scale, max_bias],
         })
@@ -133,6 +147,7 @@ impl Op for Gradient {
         let (dy, forward) = (sources[0], sources[1]);
         match *self {
             Self::Silu => ggml.node(ggml_silu_back, (dy, forward)),
+            Self::Sigmoid => ggml.node(ggml_sigmoid_back, (dy, forward)),
             Self::RmsNorm { eps } => ggml.node(ggml_rms_norm_back, (dy, forward, eps)),
             Self::SoftMax { scale, max_bias } => ggml.node(ggml_soft_max_ext_back, (dy, forward, scale, max_bias)),
         }
