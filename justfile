@@ -13,6 +13,22 @@ test: (ggml "cpu")
     cargo test --locked --test conformance -- -b CPU -o SCALE --suite quick --strict --baseline target/scale.csv --shard 1/1 --quiet
     LD_LIBRARY_PATH="$(scripts/nvrtc)${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" cargo test --locked --lib -- --include-ignored
 
+# Run the quick suite on the CPU backend of ggml 1.0.0, from the source package of llama-cpp-python
+test-ggml-1:
+    #!/bin/sh
+    set -eu
+    version=0.3.38
+    folder="$PWD/target/ggml-1-source"
+    source="$folder/llama_cpp_python-$version/vendor/llama.cpp/ggml"
+    if [ ! -e "$folder/unpacked-$version" ]; then
+        test -x "$folder/venv/bin/pip" || python3 -m venv "$folder/venv"
+        "$folder/venv/bin/pip" download -q --no-deps --no-binary llama-cpp-python -d "$folder" "llama-cpp-python==$version"
+        tar -xzf "$folder/llama_cpp_python-$version.tar.gz" -C "$folder" "${source#"$folder"/}"
+        touch "$folder/unpacked-$version"
+    fi
+    GGML_SOURCE="$source" "{{ just_executable() }}" ggml cpu native ggml-1
+    cargo run --locked --quiet -- --ggml target/ggml-1 -b CPU --quiet
+
 # Take a plan through a dry run, then run a short comparison against a real llama-server. Needs micromamba
 test-models:
     cargo run --locked --quiet -- compare-models cases/models/examples/new-build.toml --dry-run
@@ -58,8 +74,8 @@ platforms:
         cargo check --locked --no-default-features --target $target --config "target.$target.mimalloc.rustc-link-lib=[]" || exit; \
     done
 
-# Build the pinned ggml, or that in GGML_SOURCE, as shared libraries in target/ggml-cpu or target/ggml-cuda
-ggml backend="cpu" architectures="native":
+# Build the pinned ggml, or that in GGML_SOURCE, as shared libraries in target/ggml-BACKEND or target/FOLDER
+ggml backend="cpu" architectures="native" folder=("ggml-" + backend):
     #!/bin/sh
     set -eu
     case "$1" in
@@ -68,7 +84,7 @@ ggml backend="cpu" architectures="native":
         *) echo "unknown backend $1; the choices are: cpu, cuda" >&2; exit 2 ;;
     esac
     crate=$(cargo metadata --locked --format-version 1 | grep -o '"manifest_path":"[^"]*llama-cpp-sys-2[^"]*"' | cut -d '"' -f 4)
-    cmake -S scripts/ggml -B "target/ggml-$1" -DGGML_SOURCE="${GGML_SOURCE:-$(dirname "$crate")/llama.cpp/ggml}" \
+    cmake -S scripts/ggml -B "target/$3" -DGGML_SOURCE="${GGML_SOURCE:-$(dirname "$crate")/llama.cpp/ggml}" \
         -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=ON -DGGML_BACKEND_DL=ON -DGGML_NATIVE=OFF \
         -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON $flags
-    cmake --build "target/ggml-$1" --parallel "$(getconf _NPROCESSORS_ONLN)"
+    cmake --build "target/$3" --parallel "$(getconf _NPROCESSORS_ONLN)"

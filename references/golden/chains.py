@@ -49,7 +49,12 @@ def norms() -> Iterator[Vector]:
     yield v.expect(rms_norm(total, 0.1) * v.random("f32", [5]) + total)
 
     v = Vector("RMS_NORM_MUL_ADD(ne=[5,2,1,1],eps=0.1,post_mul=1,alias_rms_input=1,weight_broadcast=1,type_add=f16)")
-    a, weight, bias, factor = v.random("f32", [5, 2]), v.random("f32", [5]), v.random("f16", [5, 2]), v.random("f32", [1])
+    a, weight, bias, factor = (
+        v.random("f32", [5, 2]),
+        v.random("f32", [5]),
+        v.random("f16", [5, 2]),
+        v.random("f32", [1]),
+    )
     total = a + weight + bias + factor
     yield v.expect((total + rms_norm(total, 0.1) * weight) * factor)
 

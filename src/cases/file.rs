@@ -51,9 +51,10 @@ pub fn cases(path: &Path, suite: Suite, wanted: Wanted, verbose: bool) -> Result
     check_count(path, distinct.len())?;
     let read = |entry: &&Entry| {
         let op = entry.id.split_once('(').map_or("", |(op, _)| op.trim());
-        Case::read(&entry.id).map_err(|error| Skipped::new(entry.line, op, &entry.id, &error))
+        let case = Case::read(&entry.id).map_err(|error| Skipped::new(entry.line, op, &entry.id, &error));
+        case.map(|case| Some(case).filter(|case| wanted(op) || wanted(case.op()))).transpose()
     };
-    let results = distinct.par_iter().map(read).collect();
+    let results = distinct.par_iter().filter_map(read).collect();
     // A list is written by hand, so an entry that is not understood is a typo.
     settle(path, results, kind == Kind::List, wanted, verbose)
 }
@@ -63,7 +64,7 @@ pub fn check_count(path: &Path, count: usize) -> Result<()> {
     Ok(())
 }
 
-/// Keeps the wanted cases, and names the entries that are none. With `needs_all`, any such entry is an error.
+/// Keeps the cases, and names the wanted entries that are none. With `needs_all`, any such entry is an error.
 pub fn settle(
     path: &Path,
     results: Vec<Result<Case, Skipped>>,
@@ -74,7 +75,7 @@ pub fn settle(
     let (mut cases, mut skipped) = (Vec::new(), Vec::new());
     for result in results {
         match result {
-            Ok(case) if wanted(case.op()) => cases.push(case),
+            Ok(case) => cases.push(case),
             Err(entry) if needs_all || entry.op.is_empty() || wanted(&entry.op) => skipped.push(entry),
             _ => {}
         }

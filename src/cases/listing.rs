@@ -1,9 +1,10 @@
 //! Finds the case ids in a file that is not TOML: a table, a console log, or a list written by hand.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use crate::ops;
 use crate::util::table::{Table, bare, case_columns};
@@ -42,7 +43,7 @@ static LOGGED: LazyLock<Regex> = LazyLock::new(|| {
         r"(?mx)^[^\#\n]*(?:
             \)(?:: | \ on\ [[:alpha:]])
             | (?:FAIL|CRASH|TIMEOUT|RANGE|WORSE|test|[0-9]:[0-9]{2}[^\ \n]*)\ +[A-Z][A-Z0-9_]*\(
-            | Failing\ tests: | Backend\ [0-9]+/[0-9]+: )",
+            | \]\ ERR\ = | Failing\ tests: | Backend\ [0-9]+/[0-9]+: )",
     )
 });
 
@@ -51,13 +52,31 @@ pub fn entries(text: &str) -> Result<(Kind, Vec<Entry>)> {
     if let Some(entries) = find_table(&text)?.and_then(table_entries) {
         return Ok((Kind::Table, entries));
     }
-    let lines = (1..).zip(text.lines());
-    if LOGGED.is_match(&text) {
-        let ids = lines.flat_map(|(line, text)| ID.find_iter(text).map(move |id| (line, id.as_str())));
-        return Ok((Kind::Log, ids.map(|(line, id)| Entry { line, id: id.to_owned() }).collect()));
+    if let Some(entries) = logged_ids(&text) {
+        return Ok((Kind::Log, entries));
     }
+    let lines = (1..).zip(text.lines());
     let ids = lines.map(|(line, text)| Entry { line, id: listed_id(text) }).filter(|entry| !entry.id.is_empty());
     Ok((Kind::List, ids.skip_while(|entry| entry.line <= TITLE_LINES && is_title(&entry.id)).collect()))
+}
+
+/// The ids in a text that a program wrote. `None` for any other text.
+pub fn logged_ids(text: &str) -> Option<Vec<Entry>> {
+    let text = Some(COLOUR.replace_all(text, "")).filter(|text| LOGGED.is_match(text))?;
+    let ids = (1..).zip(text.lines()).flat_map(|(line, text)| ID.find_iter(text).map(move |id| (line, id.as_str())));
+    Some(ids.map(|(line, id)| Entry { line, id: id.to_owned() }).collect())
+}
+
+/// Text that was copied out of a spreadsheet has blanks for all its commas.
+pub fn with_commas(params: &str) -> Cow<'_, str> {
+    static GAP: LazyLock<Regex> = LazyLock::new(|| regex(r"\[[^\[\]]*\]|\s+([A-Za-z_]\w*=|split\b)"));
+    if params.contains(',') {
+        return params.into();
+    }
+    GAP.replace_all(params, |found: &Captures| match found.get(1) {
+        Some(name) => format!(",{}", name.as_str()),
+        None => format!("[{}]", found[0].trim_matches(['[', ']']).split_whitespace().collect::<Vec<_>>().join(",")),
+    })
 }
 
 /// A line of a list without its comment. A spreadsheet cuts an id into cells at its commas, and may quote each.

@@ -12,6 +12,7 @@ pub mod known;
 mod limits;
 mod listing;
 mod model;
+mod names;
 mod neighbours;
 mod renamed;
 mod scope;
@@ -50,6 +51,19 @@ use renamed::Parts;
 /// The parameters that every op has after upstream's.
 const SIGNAL: &str = "amax=1.0,dist=uniform";
 const MAX_ID_BYTES: usize = 4096;
+
+const AUDIT_HINT: &str =
+    "If this is from a newer ggml, `ggml-conform audit -- test-backend-ops ..` judges its graphs without their ids";
+
+/// Whether a reason for refusing an id is a name that we lack.
+fn may_be_newer(reason: &str) -> bool {
+    reason.starts_with("unknown ") || reason.contains(": unknown ")
+}
+
+fn point_to_audit(error: anyhow::Error) -> anyhow::Error {
+    let reason = format!("{error:#}");
+    if may_be_newer(&reason) { anyhow!("{reason}. {AUDIT_HINT}") } else { error }
+}
 
 #[derive(Clone)]
 pub struct Case {
@@ -114,13 +128,14 @@ impl Case {
     /// Reads `OP(params)`. Parameters may come in any order and spelling; missing ones take their default.
     /// Ids of other upstream versions are translated.
     pub fn parse(id: &str) -> Result<Self> {
-        Self::read(id).with_context(|| format!("bad case id `{}`", excerpt(id.trim())))
+        Self::read(id).map_err(point_to_audit).with_context(|| format!("bad case id `{}`", excerpt(id.trim())))
     }
 
     fn read(id: &str) -> Result<Self> {
         ensure!(id.len() <= MAX_ID_BYTES, "it has {} bytes, and the limit for an id is {MAX_ID_BYTES}", id.len());
         let (op, rest) = id.trim().split_once('(').context("a case id has the form OP(name=value,..)")?;
         let params = rest.strip_suffix(')').context("it does not end in `)`")?;
+        let params = &*listing::with_commas(params);
         if Export::is_meant_by(params) {
             let definition = ops::find(op.trim())?;
             return Self::exported(definition, Export::parse(definition.name, params)?, "");

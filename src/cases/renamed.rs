@@ -36,6 +36,12 @@ static CHANGES: LazyLock<HashMap<String, Vec<Change>>> = LazyLock::new(|| {
     changes
 });
 
+/// Upstream's names for ops that have another here, each with ours.
+pub fn aliases() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let ours = |changes: &'static [Change]| changes.iter().find(|change| change.has.is_empty())?.op.as_deref();
+    CHANGES.iter().filter_map(move |(theirs, changes)| Some((theirs.as_str(), ours(changes)?)))
+}
+
 /// An id taken apart.
 #[derive(Debug, PartialEq)]
 pub struct Parts<'a> {

@@ -9,9 +9,9 @@ use regex::bytes::{Regex, RegexBuilder};
 use super::file::Listed;
 use super::grid::GridFile;
 use super::model::{self, Sources};
+use super::names::Named;
 use super::{Case, Suite, file, test_file};
 use crate::ggml::Inventory;
-use crate::ops;
 use crate::util::{data, text};
 
 /// llama.cpp's default for `--ubatch-size`.
@@ -20,7 +20,7 @@ const DEFAULT_PREFILL: u32 = 512;
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Cases")]
 pub struct Selection {
-    /// Ops, or whole case ids, separated by commas
+    /// Ops, regular expressions for ops, or whole case ids, separated by commas
     #[arg(short = 'o', value_name = "OP,..")]
     pub ops: Vec<String>,
 
@@ -124,15 +124,11 @@ impl Selection {
     fn select(&self, path: Option<&Path>, pool: impl FnOnce(file::Wanted) -> Result<Listed>) -> Result<Selected> {
         let pattern = self.params.as_deref().map(ParamsPattern::new).transpose()?;
         let matches = |params: &str| pattern.as_ref().is_none_or(|pattern| pattern.is_match(params));
-        let items: Vec<&str> = self.ops.iter().flat_map(|list| text::split_list(list)).collect();
-        ensure!(self.ops.is_empty() || !items.is_empty(), "-o names no op; --list-ops shows them");
-        let (ids, names): (Vec<&str>, Vec<&str>) = items.iter().partition(|item| item.contains(['(', ')', '=']));
-        let names = names.into_iter().map(|name| Ok(ops::find(name)?.name)).collect::<Result<Vec<_>>>()?;
-
-        let mut cases = ids.into_iter().map(Case::parse).collect::<Result<Vec<_>>>()?;
+        let (named, takes_all) = (Named::read(&self.ops, self.cases.is_some())?, self.ops.is_empty());
+        let mut cases = named.ids.iter().map(|id| Case::parse(id)).collect::<Result<Vec<_>>>()?;
         cases.iter_mut().for_each(|case| case.is_named = true);
-        let needs_pool = items.is_empty() || !names.is_empty();
-        let listed = if needs_pool { pool(&|op| items.is_empty() || names.contains(&op))? } else { Listed::default() };
+        let needs_pool = takes_all || named.has_ops();
+        let listed = if needs_pool { pool(&|op| takes_all || named.has_op(op))? } else { Listed::default() };
         cases.extend(listed.cases);
         let mut seen = HashSet::new();
         cases.retain(|case| seen.insert(case.id.clone()));

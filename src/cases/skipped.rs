@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::{AUDIT_HINT, may_be_newer};
 use crate::util::text::excerpt;
 
 const SHOWN_GROUPS: usize = 30;
@@ -55,6 +56,9 @@ pub fn describe(path: &Path, skipped: &[Skipped], in_full: bool) -> String {
     }
     if named < skipped.len() {
         text += &format!("\n  and {} more; --verbose names them all", skipped.len() - named);
+    }
+    if skipped.iter().any(|entry| may_be_newer(&entry.reason)) {
+        text += &format!("\n  {AUDIT_HINT}");
     }
     text
 }

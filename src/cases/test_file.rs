@@ -83,7 +83,8 @@ pub fn cases(path: &Path, inventory: &Inventory, wanted: Wanted, verbose: bool) 
     let read = |&(number, line): &(usize, &str)| {
         let mut op = "";
         let case = Fields { words: line.split_whitespace(), inventory }.id(&mut op).and_then(|id| Case::read(&id));
-        case.map_err(|error| Skipped::new(number, op, line, &error))
+        let case = case.map(|case| Some(case).filter(|case| wanted(case.op())));
+        case.map_err(|error| Skipped::new(number, op, line, &error)).transpose()
     };
-    file::settle(path, lines.par_iter().map(read).collect(), false, wanted, verbose)
+    file::settle(path, lines.par_iter().filter_map(read).collect(), false, wanted, verbose)
 }

@@ -8,9 +8,9 @@ use serde::Deserialize;
 
 use super::{Options, list};
 use crate::cases::{Case, Suite};
-use crate::ggml::TypeEntry;
-use crate::runner;
+use crate::ggml::{Inventory, TypeEntry};
 use crate::tensor::Type;
+use crate::{ops, runner};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -56,11 +56,29 @@ fn line<'a>(title: &str, entries: impl Iterator<Item = (&'a String, bool)>) -> S
     format!("{title}: {} of {} have a case{named}", entries.len() - gaps.len(), entries.len())
 }
 
+fn exemptions() -> Result<Exemptions> {
+    Ok(toml::from_str(include_str!("../../cases/coverage.toml"))?)
+}
+
+/// A sentence on the ops of a build for which we have no reference, if it has any.
+pub fn unknown_ops(inventory: &Inventory) -> Result<Option<String>> {
+    let (exempt, all) = (exemptions()?.computes_nothing, [&inventory.ops, &inventory.unary_ops, &inventory.glu_ops]);
+    let is_unknown = |name: &&String| !exempt.contains(name) && !ops::find(name).is_ok_and(|op| op.read.is_some());
+    let unknown: Vec<&str> = all.into_iter().flatten().filter(is_unknown).map(String::as_str).collect();
+    Ok((!unknown.is_empty()).then(|| {
+        format!(
+            "the build has ops that we lack, which went untested: {}. \
+             `ggml-conform audit -- test-backend-ops ..` judges the rest of the graphs that hold them",
+            unknown.join(", ")
+        )
+    }))
+}
+
 pub fn show(mut options: Options) -> Result<u8> {
     options.selection.suite.get_or_insert(Suite::Nightly);
     let (cases, inventory) = (options.selected()?.cases, runner::inventory(&options.settings)?);
     let reached = cases.par_iter().fold(Reached::default, Reached::add).reduce(Reached::default, Reached::merge);
-    let exemptions: Exemptions = toml::from_str(include_str!("../../cases/coverage.toml"))?;
+    let exemptions = exemptions()?;
     let ops = |title, names: &[String]| {
         let computing = names.iter().filter(|name| !exemptions.computes_nothing.contains(name));
         line(title, computing.map(|name| (name, reached.ops.contains(name.as_str()))))
@@ -71,5 +89,15 @@ pub fn show(mut options: Options) -> Result<u8> {
         ops("GLU ops", &inventory.glu_ops),
         line("types", inventory.types.iter().map(|entry| (&entry.name, reached.has_type(entry)))),
     ];
-    list::print(lines.iter())
+    list::print(lines.iter().chain(&unknown_ops(&inventory)?))
+}
+
+#[test]
+fn only_ops_that_compute_and_have_no_reference_are_unknown() {
+    let names = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
+    let mut inventory = Inventory { ops: names(&["VIEW", "ADD"]), glu_ops: names(&["SWIGLU"]), ..Inventory::default() };
+    assert_eq!(unknown_ops(&inventory).unwrap(), None);
+    (inventory.ops, inventory.unary_ops) = (names(&["FFT", "ADD", "TOPK_MOE"]), names(&["MISH"]));
+    let note = unknown_ops(&inventory).unwrap().unwrap();
+    assert!(note.contains("untested: FFT, TOPK_MOE, MISH. ") && note.contains("audit -- test-backend-ops"), "{note}");
 }

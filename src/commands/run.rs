@@ -9,7 +9,7 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Options, exit_status};
-use crate::cases::{Case, Scope, Selected};
+use crate::cases::{Case, Scope, Selected, Selection};
 use crate::results::{Mode, ModelSummary, Report, Row, Subject, Summary, log};
 use crate::runner;
 use crate::runner::Runner;
@@ -91,6 +91,14 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     report.summary.model.file.clone_from(&options.selection.model);
     if let Some(path) = &options.reporting.output_file {
         report.keep_journal(path, &inputs.paths(), options.resume, &mut cases)?;
+    }
+    // Who chose ops or gave cases has not asked about the whole build.
+    let Selection { ops, cases: file, model, .. } = &options.selection;
+    if options.settings.build().is_some() && ops.is_empty() && file.is_none() && model.is_none() {
+        report.summary.unknown_ops = match runner::inventory(&options.settings) {
+            Ok(inventory) => super::coverage::unknown_ops(&inventory)?,
+            Err(error) => Some(format!("the build may have ops that we lack: {error:#}")),
+        };
     }
     report.begin()?;
     let deliver = |mut rows: Vec<Row>| {

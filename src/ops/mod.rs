@@ -19,6 +19,8 @@ use anyhow::{Result, ensure};
 
 pub use read::{read, read_graph};
 
+use crate::ggml::Builder;
+use crate::ggml::functions::ggml_sigmoid_back;
 use crate::graph::{Graph, Op, Params, RawNode};
 
 /// The `CASES` of each file in a folder.
@@ -63,6 +65,13 @@ pub fn all() -> Vec<&'static Definition> {
 pub fn find(name: &str) -> Result<&'static Definition> {
     let found = definitions().find(|definition| definition.name.eq_ignore_ascii_case(name));
     found.ok_or_else(|| crate::util::text::unknown("op", name, all().iter().map(|definition| definition.name)))
+}
+
+/// Fails for a build from before ggml 1.0.0, whose constructor would abort on `what`. No symbol came with it, so the
+/// newest of that version stands in.
+fn needs_version_1(ggml: &Builder, what: &str) -> Result<()> {
+    ensure!(ggml.has(ggml_sigmoid_back), "the build lacks {what}");
+    Ok(())
 }
 
 /// Small tensors can ask for hours of work, which no limit on memory would refuse. `loops` are the lengths of a

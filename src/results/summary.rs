@@ -58,6 +58,8 @@ pub struct Summary {
     pub cases: usize,
     pub baseline: Option<Baseline>,
     pub model: ModelSummary,
+    /// A sentence on the ops of the build that no case can reach.
+    pub unknown_ops: Option<String>,
     /// `--partial`.
     pub accepts_gaps: bool,
     /// Whether rows of the run are elsewhere, so that none can be called missing.
@@ -139,7 +141,7 @@ impl Summary {
 
     /// A sentence for each group of untested cases that is no gap.
     pub fn notes(&self) -> Vec<String> {
-        self.untested.notes().collect()
+        self.untested.notes().chain(self.unknown_ops.iter().map(|note| redact::text(note).into())).collect()
     }
 
     /// Such as `50 wrong for known reasons`: the rows that are not right, and do not fail the run.

@@ -8,6 +8,7 @@ mod lists;
 mod models;
 mod ops;
 mod sweeps;
+mod upstream;
 mod variants;
 
 use std::io::Write;

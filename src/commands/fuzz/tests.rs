@@ -48,6 +48,37 @@ fn draws_are_new_and_varied_and_within_the_contract() {
 }
 
 #[test]
+fn a_worker_can_read_every_draw() {
+    let corpus = Corpus::new(&Selection::default()).unwrap();
+    let flaw = |index| {
+        let case = corpus.draw(0, index);
+        crate::ops::read_graph(&case.graph().to_raw()).err().map(|error| format!("{}: {error:#}", case.id()))
+    };
+    let flaws: Vec<String> = (0..DRAWS).filter_map(flaw).collect();
+    assert!(flaws.is_empty(), "{}", flaws.join("\n"));
+}
+
+const DRAWS: u64 = 12000;
+#[test]
+fn temp_lists() {
+    for (file, suite) in [
+        (Some("/work/shared/upstream-cases.csv"), None),
+        (Some("/work/shared/upstream-cases-1.0.0.csv"), None),
+        (None, Some(crate::cases::Suite::Nightly)),
+    ] {
+        let cases = Selection { cases: file.map(Into::into), suite, ..Selection::default() }.cases().unwrap();
+        let flaws: Vec<String> = cases
+            .iter()
+            .filter_map(|case| {
+                crate::ops::read_graph(&case.graph().to_raw()).err().map(|error| format!("{}: {error:#}", case.id()))
+            })
+            .collect();
+        println!("LIST {} {} {}", cases.len(), flaws.len(), flaws[..flaws.len().min(25)].join("\n"));
+    }
+    panic!();
+}
+
+#[test]
 fn draws_keep_to_the_pattern() {
     let cases = draws(&corpus("SCALE(type=f16)", Some("type=f16")), 0);
     assert!(cases.iter().all(|case| case.id().starts_with("SCALE(type=f16")));

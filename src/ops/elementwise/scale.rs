@@ -1,6 +1,6 @@
 //! SCALE: `x · scale + bias`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::operand;
 use crate::ggml::functions::*;
@@ -53,11 +53,9 @@ impl Op for Scale {
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
-        // No symbol came with views. This one is the newest of ggml 1.0.0.
-        ensure!(
-            ggml.has(ggml_sigmoid_back) || ggml.is_contiguous(sources[0]),
-            "the build lacks SCALE of a view with gaps"
-        );
+        if !ggml.is_contiguous(sources[0]) {
+            crate::ops::needs_version_1(ggml, "SCALE of a view with gaps")?;
+        }
         // Older builds have only the form without a bias.
         if self.bias == 0.0 {
             ggml.node(ggml_scale, (sources[0], self.scale))

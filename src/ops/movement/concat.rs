@@ -27,7 +27,7 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
     let (ty, a_shape, [length, axis, view_bits]) =
         (params.ty("type"), params.shape("ne_a")?, params.sizes(["ne_b_d", "dim", "v"])?);
     ensure!(axis < 4, "`dim` must be from 0 to 3");
-    ensure!(view_bits < 16, "`v` must be from 0 to 15");
+    ensure!(view_bits < 16 || (view_bits < 32 && view_bits & 10 == 0), "`v` must be below 32, and make one view of b");
     let (mut b_shape, mut joined) = (a_shape, a_shape);
     b_shape[axis] = length;
     joined[axis] += length;
@@ -37,7 +37,10 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
         let view = views.into_iter().find(|(bit, _)| view_bits & bit != 0);
         graph.input_within(name, ty, shape, view.map_or(shape, |(_, factors)| scaled(shape, factors)), fill.clone())
     };
-    let sources = [operand("a", a_shape, VIEWS[0])?, operand("b", b_shape, VIEWS[1])?];
+    // Bit 16 transposes b.
+    let axes = if view_bits < 16 { [0, 1, 2, 3] } else { [1, 0, 2, 3] };
+    let (a, b) = (operand("a", a_shape, VIEWS[0])?, operand("b", axes.map(|axis| b_shape[axis]), VIEWS[1])?);
+    let sources = [a, graph.permute(b, axes)?];
     graph.apply(Concat { axis }, &sources, ty, joined).map(drop)
 }
 

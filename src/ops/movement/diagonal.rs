@@ -51,7 +51,7 @@ fn build_diag(params: &Params, graph: &mut Graph) -> Result<()> {
 
 fn build_tri(params: &Params, graph: &mut Graph) -> Result<()> {
     let ([width, height, ..], kind) = (params.shape("ne")?, params.size("tri_type")?);
-    ensure!(params.ty("type") == Type::F32, "`type` must be f32");
+    params.float_type("type")?;
     ensure!(width == height, "the matrices of `ne` must be square");
     ensure!(kind < TRIANGLES.len(), "`tri_type` must be from 0 to 3");
     let a = convert::source(params, graph, "ne")?;
@@ -122,6 +122,9 @@ impl Op for Tri {
     }
 
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
+        if ggml.raw(sources[0]).ty != Type::F32.ggml_id() {
+            crate::ops::needs_version_1(ggml, "TRI of other types than f32")?;
+        }
         ggml.node(ggml_tri, (sources[0], self.kind as i32))
     }
 
