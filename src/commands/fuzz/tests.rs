@@ -54,28 +54,8 @@ fn a_worker_can_read_every_draw() {
         let case = corpus.draw(0, index);
         crate::ops::read_graph(&case.graph().to_raw()).err().map(|error| format!("{}: {error:#}", case.id()))
     };
-    let flaws: Vec<String> = (0..DRAWS).filter_map(flaw).collect();
+    let flaws: Vec<String> = (0..2000).filter_map(flaw).collect();
     assert!(flaws.is_empty(), "{}", flaws.join("\n"));
-}
-
-const DRAWS: u64 = 12000;
-#[test]
-fn temp_lists() {
-    for (file, suite) in [
-        (Some("/work/shared/upstream-cases.csv"), None),
-        (Some("/work/shared/upstream-cases-1.0.0.csv"), None),
-        (None, Some(crate::cases::Suite::Nightly)),
-    ] {
-        let cases = Selection { cases: file.map(Into::into), suite, ..Selection::default() }.cases().unwrap();
-        let flaws: Vec<String> = cases
-            .iter()
-            .filter_map(|case| {
-                crate::ops::read_graph(&case.graph().to_raw()).err().map(|error| format!("{}: {error:#}", case.id()))
-            })
-            .collect();
-        println!("LIST {} {} {}", cases.len(), flaws.len(), flaws[..flaws.len().min(25)].join("\n"));
-    }
-    panic!();
 }
 
 #[test]

@@ -106,8 +106,8 @@ impl Sort {
 
     fn budget(self, context: &Context) -> Budget {
         let width = context.sources[0].shape()[0];
-        // GPUs compare subnormals as zeros.
-        let flushed = |&key: &f64| if key.abs() < Float::F32.min_normal() { 0.0 } else { key };
+        // GPUs compare subnormals as zeros. Computed keys that f32 cannot tell apart are ties.
+        let flushed = |&key: &f64| if key.abs() < Float::F32.min_normal() { 0.0 } else { f64::from(key as f32) };
         let keys: Vec<f64> = context.sources[0].values().iter().map(flushed).collect();
         let ordered = matches!(self, Self::All { .. });
         Budget::Ranked(Ranking { keys, candidates: width, picks: self.picks(width), ordered })
