@@ -4,7 +4,7 @@
 
 #![allow(non_upper_case_globals)]
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 use std::marker::PhantomData;
 
 use super::api::{Handle, Symbol, Tensor, symbol};
@@ -16,11 +16,14 @@ type CustomOp = unsafe extern "C" fn(Tensor, i32, i32, *const c_void);
 
 declare! {
     functions {
+        ggml_backend_buffer_get_size(Handle) -> usize;
+        ggml_backend_buffer_get_type(Handle) -> Handle;
         ggml_build_backward_expand(Handle, Handle, Handle);
         ggml_custom_4d(Handle, i32, i64, i64, i64, i64, *mut Tensor, i32, CustomOp, i32, *const c_void) -> Tensor;
         ggml_graph_add_node(Handle, Tensor);
         ggml_graph_get_grad(Handle, Tensor) -> Tensor;
         ggml_new_graph_custom(Handle, usize, bool) -> Handle;
+        ggml_version() -> *const c_char;
     }
     setters {
         ggml_flash_attn_ext_add_sinks(Tensor, Tensor) -> ();

@@ -5,9 +5,10 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::ggml::api::{Api, Handle, RawTensor, TYPE_I8, Tensor, function, string, symbol};
+use crate::ggml::api::{Api, Handle, RawTensor, TYPE_I8, Tensor, string};
+use crate::ggml::functions::{ggml_backend_buffer_get_size, ggml_backend_buffer_get_type};
 use crate::tensor::{Layout, Type};
 
 /// The size of `struct ggml_tensor`, in words.
@@ -31,15 +32,10 @@ thread_local! {
 }
 
 pub fn install(api: &mut Api, hook: Hook) -> Result<()> {
-    let find =
-        |symbol: crate::ggml::Symbol| api.library.find(symbol).with_context(|| format!("it lacks {}", symbol.name));
-    // SAFETY: the fields have the signatures of these functions.
-    let real = unsafe {
-        Real {
-            api: Api::resolve(api.library)?,
-            buffer_size: function(find(symbol!(ggml_backend_buffer_get_size))?),
-            buffer_type: function(find(symbol!(ggml_backend_buffer_get_type))?),
-        }
+    let real = Real {
+        api: Api::resolve(api.library)?,
+        buffer_size: api.library.get(ggml_backend_buffer_get_size)?,
+        buffer_type: api.library.get(ggml_backend_buffer_get_type)?,
     };
     INSTALLED.set(Some((real, hook)));
     api.ggml_backend_graph_compute = compute;

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::backends::cuda;
 use crate::ggml::api::{Api, Feature, Handle, Library, function, string, symbol};
+use crate::ggml::functions::ggml_version;
 use crate::ggml::{Device, HOST_BACKENDS, Source};
 
 pub struct Registry {
@@ -87,10 +88,9 @@ impl Registry {
     }
 
     fn version(&self) -> Option<String> {
-        let address = self.api.library.find(symbol!(ggml_version))?;
+        let version = self.api.library.get(ggml_version).ok()?;
         // SAFETY: it returns a static string, or null in some forks.
-        Some(unsafe { string(function::<unsafe extern "C" fn() -> *const c_char>(address)()) })
-            .filter(|version| !version.is_empty())
+        Some(unsafe { string(version()) }).filter(|version| !version.is_empty())
     }
 
     pub fn devices(&self, source: &Source) -> Vec<Device> {
