@@ -78,10 +78,10 @@ impl Session {
         self.started.get_or_init(|| {
             let mut baseline = self.options.reporting.baseline()?;
             let runner = Runner::start(&self.options.settings)?;
-            let mut plan = runner.plan(self.cases).covering(self.scope.clone(), self.options.shard, self.gaps.clone());
-            baseline.iter_mut().try_for_each(|baseline| baseline.attach(Mode::Test, &mut plan))?;
-            log(&plan);
-            let mut summary = Summary::new(Mode::Test, plan);
+            let mut info = runner.plan(self.cases).covering(self.scope.clone(), self.options.shard, self.gaps.clone());
+            baseline.iter_mut().try_for_each(|baseline| baseline.attach(Mode::Test, &mut info))?;
+            log(&info);
+            let mut summary = Summary::new(Mode::Test, info);
             (summary.baseline, summary.accepts_gaps) = (baseline, self.options.reporting.partial);
             Ok((runner, Mutex::new(summary)))
         })

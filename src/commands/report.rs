@@ -32,15 +32,15 @@ pub fn run(options: &Options) -> Result<u8> {
     }
     let inputs = InputFiles::default().and(&options.files).and(&options.reporting.baseline);
     let destination = options.reporting.open(options.verbose, &inputs.paths())?;
-    let Saved { mode, mut plan, mut rows, gaps } = Saved::read_all(&options.files)?;
-    if options.strict && !std::mem::replace(&mut plan.strict, true) {
-        let of_subjects = plan.subjects.iter_mut().map(|subject| &mut subject.command);
+    let Saved { mode, mut info, mut rows, gaps } = Saved::read_all(&options.files)?;
+    if options.strict && !std::mem::replace(&mut info.strict, true) {
+        let of_subjects = info.subjects.iter_mut().map(|subject| &mut subject.command);
         of_subjects.chain(rows.iter_mut().map(|row| &mut row.command)).for_each(|command| *command += " --strict");
     }
     let lacks_rows = !gaps.is_empty();
-    plan.file_gaps = gaps;
-    plan.redact();
-    let mut report = Report::new(mode, &mut plan, destination, ProgressBar::hidden())?;
+    info.file_gaps = gaps;
+    info.redact();
+    let mut report = Report::new(mode, &mut info, destination, ProgressBar::hidden())?;
     report.summary.is_part |= lacks_rows;
     rows.chunk_by_mut(|a, b| a.op == b.op && a.params == b.params).try_for_each(|rows| report.case(rows))?;
     Ok(run::status(&report.finish()?))

@@ -71,12 +71,12 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     let inputs = options.inputs();
     let destination = options.reporting.open(options.verbose, &inputs.paths())?;
     let runner = if mode == Mode::Grad { Runner::start_backward } else { Runner::start }(&options.settings)?;
-    let mut plan = runner.plan(cases.len()).covering(scope, options.shard, gaps);
-    for subject in plan.subjects.iter_mut().filter(|_| mode == Mode::Grad) {
+    let mut info = runner.plan(cases.len()).covering(scope, options.shard, gaps);
+    for subject in info.subjects.iter_mut().filter(|_| mode == Mode::Grad) {
         subject.command = subject.command.replacen(' ', " grad ", 1);
     }
 
-    for Subject { provenance, .. } in &plan.subjects {
+    for Subject { provenance, .. } in &info.subjects {
         match mode {
             // Hashing beside a timed case would slow it.
             Mode::Perf => provenance.finish(),
@@ -86,7 +86,7 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     }
 
     let mut progress = Progress::new(cases.len())?;
-    let mut report = Report::new(mode, &mut plan, destination, progress.bar.clone())?;
+    let mut report = Report::new(mode, &mut info, destination, progress.bar.clone())?;
     report.summary.model = ModelSummary::survey(&cases, |case| runner.support(case))?;
     report.summary.model.file.clone_from(&options.selection.model);
     if let Some(path) = &options.reporting.output_file {

@@ -1,6 +1,6 @@
 //! The columns of CSV and JSON. They are only ever added, at the end of `LATER`; `saved/row.rs` reads them back.
 
-use super::{Mode, Plan, Row, Untested};
+use super::{Mode, Row, RunInfo, Untested};
 use crate::numerics::judge::Verdict;
 
 #[derive(Clone, Copy)]
@@ -10,7 +10,7 @@ pub struct Column {
     pub cell: Cell,
 }
 
-type Cell = fn(&Row, Mode, &Plan) -> String;
+type Cell = fn(&Row, Mode, &RunInfo) -> String;
 
 const fn words(name: &'static str, cell: Cell) -> Column {
     Column { name, is_number: false, cell }
@@ -20,7 +20,7 @@ const fn number(name: &'static str, cell: Cell) -> Column {
     Column { name, is_number: true, cell }
 }
 
-/// The column that holds the plan, as JSON, in a CSV's first row.
+/// The column that holds the run's info, as JSON, in a CSV's first row.
 pub const RUN: &str = "run";
 pub const UNTESTED: &str = "untested";
 
@@ -49,13 +49,13 @@ pub fn is_supported(row: &Row, mode: Mode) -> bool {
     if mode == Mode::Support { row.verdict == Verdict::Pass } else { row.verdict != Verdict::Unsupported }
 }
 
-/// The row's command, where the plan does not imply it.
-fn unusual_command(row: &Row, _: Mode, plan: &Plan) -> String {
-    let usual = plan.subject(&row.device).map(|subject| subject.command_for(&row.case_id(), &row.variant));
+/// The row's command, where `run` does not imply it.
+fn unusual_command(row: &Row, _: Mode, info: &RunInfo) -> String {
+    let usual = info.subject(&row.device).map(|subject| subject.command_for(&row.case_id(), &row.variant));
     text(Some(&row.command).filter(|command| usual.as_ref() != Some(command)))
 }
 
-fn drift(row: &Row, _: Mode, _: &Plan) -> String {
+fn drift(row: &Row, _: Mode, _: &RunInfo) -> String {
     row.drift
         .iter()
         .map(|&(step, error)| format!("{step}: {}", scientific(Some(error))))
@@ -86,8 +86,8 @@ const JUDGED: &[Column] = &[
     number("nan_mismatch", |row, _, _| text(row.metrics.map(|metrics| metrics.nan_mismatch))),
     number("inf_mismatch", |row, _, _| text(row.metrics.map(|metrics| metrics.inf_mismatch))),
     words("output_hash", |row, _, _| text(row.output_hash.map(|hash| format!("xxh3:{hash:016x}")))),
-    number("seed", |_, _, plan| plan.seed.to_string()),
-    number("threads", |row, _, plan| row.threads.unwrap_or(plan.threads).to_string()),
+    number("seed", |_, _, info| info.seed.to_string()),
+    number("threads", |row, _, info| row.threads.unwrap_or(info.threads).to_string()),
     words("profile", |row, _, _| row.profile.clone()),
     words("kernels", |row, _, _| text(row.trace.as_ref().map(|trace| trace.kernels.join(" | ")))),
     number("cublas", |row, _, _| text(row.trace.as_ref().map(|trace| u8::from(trace.cublas)))),
@@ -108,7 +108,7 @@ const LATER: &[Column] = &[
     words("repeat", unusual_command),
     words(RUN, |_, _, _| String::new()),
     words("drift", drift),
-    words("shard", |_, _, plan| text(plan.shard)),
+    words("shard", |_, _, info| text(info.shard)),
     number("position", |row, _, _| text(row.position)),
     words("change", |row, _, _| text(row.change.as_ref().map(|change| change.kind.name()))),
     words("baseline_verdict", |row, _, _| {

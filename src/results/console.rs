@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
-use super::{Effect, Mode, Plan, Row, Summary, Writer};
+use super::{Effect, Mode, Row, RunInfo, Summary, Writer};
 use crate::numerics::judge::Verdict;
 use crate::util::escape::line;
 
@@ -13,7 +13,7 @@ const LISTED_CASES: usize = 200;
 
 pub struct Console<'a> {
     mode: Mode,
-    plan: &'a Plan,
+    info: &'a RunInfo,
     lists_all: bool,
     verbose: bool,
     /// Devices with a finding that has been shown on them.
@@ -82,11 +82,11 @@ pub fn failures<'a>(rows: impl Iterator<Item = &'a Row>) -> String {
 }
 
 impl<'a> Console<'a> {
-    pub fn new(mode: Mode, plan: &'a Plan, verbose: bool) -> Self {
+    pub fn new(mode: Mode, info: &'a RunInfo, verbose: bool) -> Self {
         Self {
             mode,
-            plan,
-            lists_all: verbose || matches!(mode, Mode::Support | Mode::Perf) || plan.cases <= LISTED_CASES,
+            info,
+            lists_all: verbose || matches!(mode, Mode::Support | Mode::Perf) || info.cases <= LISTED_CASES,
             verbose,
             shown: HashSet::new(),
         }
@@ -108,13 +108,13 @@ impl<'a> Console<'a> {
 
 impl Writer for Console<'_> {
     fn head(&self) -> Result<String> {
-        Ok(format!("{}\n", self.plan))
+        Ok(format!("{}\n", self.info))
     }
 
     fn case(&mut self, rows: &[Row]) -> Result<String> {
         let needs_details = |row: &&Row| {
-            let shows_all = self.verbose || self.plan.cases == 1;
-            row.fails_run(self.plan.strict) || (shows_all && row.fails_alone(true))
+            let shows_all = self.verbose || self.info.cases == 1;
+            row.fails_run(self.info.strict) || (shows_all && row.fails_alone(true))
         };
         let finding = |row: &Row| Some((row.device.clone(), row.known.clone()?));
         let is_first_of_its_kind =

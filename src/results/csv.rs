@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::columns::{Column, RUN, columns};
-use super::saved::StoredPlan;
-use super::{Mode, Plan, Row, Writer};
+use super::saved::StoredInfo;
+use super::{Mode, Row, RunInfo, Writer};
 use crate::util::escape;
 
 /// One line of CSV, whose cells are safe in a spreadsheet.
@@ -14,31 +14,31 @@ pub fn line(cells: impl IntoIterator<Item = impl AsRef<str>>) -> Result<String> 
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
-/// Fills cells, and puts the plan into the first `run` cell.
+/// Fills cells, and puts the run's info into the first `run` cell.
 pub struct CellWriter<'a> {
     mode: Mode,
-    plan: &'a Plan,
-    is_plan_written: bool,
+    info: &'a RunInfo,
+    is_info_written: bool,
 }
 
 impl<'a> CellWriter<'a> {
-    pub fn new(mode: Mode, plan: &'a Plan) -> Self {
-        Self { mode, plan, is_plan_written: false }
+    pub fn new(mode: Mode, info: &'a RunInfo) -> Self {
+        Self { mode, info, is_info_written: false }
     }
 
     pub fn cell(&mut self, column: &Column, row: &Row) -> Result<String> {
-        if column.name == RUN && !std::mem::replace(&mut self.is_plan_written, true) {
-            return StoredPlan::new(self.plan).to_json();
+        if column.name == RUN && !std::mem::replace(&mut self.is_info_written, true) {
+            return StoredInfo::new(self.info).to_json();
         }
-        Ok((column.cell)(row, self.mode, self.plan))
+        Ok((column.cell)(row, self.mode, self.info))
     }
 }
 
 pub struct Csv<'a>(CellWriter<'a>);
 
 impl<'a> Csv<'a> {
-    pub fn new(mode: Mode, plan: &'a Plan) -> Self {
-        Self(CellWriter::new(mode, plan))
+    pub fn new(mode: Mode, info: &'a RunInfo) -> Self {
+        Self(CellWriter::new(mode, info))
     }
 
     fn row(&mut self, row: &Row) -> Result<String> {

@@ -9,9 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::columns::{RUN, columns};
 use super::csv::Csv;
-use super::saved::{Cells, Header, StoredPlan, read_row};
+use super::saved::{Cells, Header, StoredInfo, read_row};
 use super::sink::{OutputFile, Sink, open_locked, refuse_overwriting, with_suffix};
-use super::{Mode, Plan, Row, Untested, Writer, log};
+use super::{Mode, Row, RunInfo, Untested, Writer, log};
 use crate::cases::Case;
 use crate::util::escape;
 use crate::util::text::counted;
@@ -28,15 +28,15 @@ impl<'a> Journal<'a> {
     pub fn open(
         output: &Path,
         inputs: &[&Path],
-        (mode, plan): (Mode, &'a Plan),
+        (mode, info): (Mode, &'a RunInfo),
         cases: &[Case],
         resume: bool,
     ) -> Result<(Self, Vec<Option<Vec<Row>>>)> {
         let path = with_suffix(output, ".partial");
         refuse_overwriting(&path, inputs)?;
         let has_rows = path.metadata().is_ok_and(|metadata| metadata.len() > 0);
-        let mut earlier = if resume && has_rows { read(&path, mode, plan)? } else { HashMap::new() };
-        let arms = plan.arms().count();
+        let mut earlier = if resume && has_rows { read(&path, mode, info)? } else { HashMap::new() };
+        let arms = info.arms().count();
         let is_done =
             |rows: &Vec<Row>| rows.len() == arms && rows.iter().all(|row| row.untested != Some(Untested::OutOfMemory));
         let done: Vec<_> = cases.iter().map(|case| earlier.remove(case.id()).filter(is_done)).collect();
@@ -48,7 +48,7 @@ impl<'a> Journal<'a> {
         }
 
         // The rows that stay replace the old journal in one step, so a kill meanwhile loses none.
-        let (mut writer, mut start) = (Csv::new(mode, plan), OutputFile::create(&path, inputs)?);
+        let (mut writer, mut start) = (Csv::new(mode, info), OutputFile::create(&path, inputs)?);
         start.write(&writer.head()?)?;
         done.iter().flatten().try_for_each(|rows| start.write(&writer.case(rows)?))?;
         start.commit()?;
@@ -78,7 +78,7 @@ impl Drop for Journal<'_> {
 }
 
 /// The rows by case id, up to the first that a kill or a power cut has torn.
-fn read(path: &Path, mode: Mode, plan: &Plan) -> Result<HashMap<String, Vec<Row>>> {
+fn read(path: &Path, mode: Mode, info: &RunInfo) -> Result<HashMap<String, Vec<Row>>> {
     let mut file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     let (length, mut last) = (file.seek(SeekFrom::End(-1))? + 1, [0]);
     file.read_exact(&mut last).and_then(|()| file.rewind())?;
@@ -100,27 +100,27 @@ fn read(path: &Path, mode: Mode, plan: &Plan) -> Result<HashMap<String, Vec<Row>
     while let Some(values) = next() {
         let cells = Cells { header: &header, values: &values, has_decimal_commas: false };
         if cases.is_empty() {
-            let Ok(earlier) = StoredPlan::parse(cells.raw(RUN)) else { break };
+            let Ok(earlier) = StoredInfo::parse(cells.raw(RUN)) else { break };
             let other_mode = (cells.raw("test_mode") != mode.name()).then_some("the command");
-            if let Some(difference) = other_mode.or_else(|| difference(&earlier, &plan.published())) {
+            if let Some(difference) = other_mode.or_else(|| difference(&earlier, &info.published())) {
                 bail!("{}", refusal(difference));
             }
         }
         let Ok(mut row) = read_row(&cells, mode) else { break };
-        plan.imply_command(&mut row);
+        info.imply_command(&mut row);
         cases.entry(row.case_id()).or_default().push(row);
     }
     Ok(cases)
 }
 
-/// Why `plan` cannot go on where `earlier` stopped, if it cannot.
-fn difference(earlier: &Plan, plan: &Plan) -> Option<&'static str> {
-    let pairs = || earlier.subjects.iter().zip(&plan.subjects);
-    match earlier.difference(plan) {
+/// Why `info` cannot go on where `earlier` stopped, if it cannot.
+fn difference(earlier: &RunInfo, info: &RunInfo) -> Option<&'static str> {
+    let pairs = || earlier.subjects.iter().zip(&info.subjects);
+    match earlier.difference(info) {
         Some(difference) => Some(difference),
         None if pairs().any(|(one, other)| one.command != other.command) => Some("the command"),
         None if pairs().any(|(one, other)| one.inherited != other.inherited) => Some("its GGML_ variables"),
-        None if earlier.shard != plan.shard => Some("the shard"),
-        None => (!earlier.is_on_like_devices(plan)).then_some("the device, its driver or its libraries"),
+        None if earlier.shard != info.shard => Some("the shard"),
+        None => (!earlier.is_on_like_devices(info)).then_some("the device, its driver or its libraries"),
     }
 }

@@ -1,15 +1,15 @@
-//! `--output json`: the plan, the CSV's rows as objects, and the summary.
+//! `--output json`: the run, the CSV's rows as objects, and the summary.
 
 use anyhow::Result;
 use serde_json::{Map, Number, Value, json};
 
 use super::columns::{Column, RUN, columns};
-use super::saved::StoredPlan;
-use super::{Baseline, Mode, Plan, Row, Summary, Writer};
+use super::saved::StoredInfo;
+use super::{Baseline, Mode, Row, RunInfo, Summary, Writer};
 
 pub struct Json<'a> {
     mode: Mode,
-    plan: &'a Plan,
+    info: &'a RunInfo,
     has_rows: bool,
 }
 
@@ -29,14 +29,14 @@ fn changes(baseline: &Baseline) -> Value {
 }
 
 impl<'a> Json<'a> {
-    pub fn new(mode: Mode, plan: &'a Plan) -> Self {
-        Self { mode, plan, has_rows: false }
+    pub fn new(mode: Mode, info: &'a RunInfo) -> Self {
+        Self { mode, info, has_rows: false }
     }
 
     /// On one line, with its members in the order of the columns.
     fn row(&mut self, row: &Row) -> String {
         let member = |column: &Column| {
-            format!("\"{}\":{}", column.name, value(column, (column.cell)(row, self.mode, self.plan)))
+            format!("\"{}\":{}", column.name, value(column, (column.cell)(row, self.mode, self.info)))
         };
         let members: Vec<String> = columns(self.mode).filter(|column| column.name != RUN).map(member).collect();
         let separator = if std::mem::replace(&mut self.has_rows, true) { "," } else { "" };
@@ -46,7 +46,7 @@ impl<'a> Json<'a> {
 
 impl Writer for Json<'_> {
     fn head(&self) -> Result<String> {
-        Ok(format!("{{\"run\":{},\n\"rows\":[", StoredPlan::new(self.plan).to_json()?))
+        Ok(format!("{{\"run\":{},\n\"rows\":[", StoredInfo::new(self.info).to_json()?))
     }
 
     fn case(&mut self, rows: &[Row]) -> Result<String> {

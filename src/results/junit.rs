@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::{Plan, Row, Summary, Writer, console};
+use super::{Row, RunInfo, Summary, Writer, console};
 use crate::numerics::judge::Verdict;
 use crate::util::escape;
 
@@ -35,13 +35,13 @@ fn counts<'a>(suites: impl Iterator<Item = &'a Suite> + Clone) -> String {
 }
 
 pub struct Junit<'a> {
-    plan: &'a Plan,
+    info: &'a RunInfo,
     suites: BTreeMap<String, Suite>,
 }
 
 impl<'a> Junit<'a> {
-    pub fn new(plan: &'a Plan) -> Self {
-        Self { plan, suites: BTreeMap::new() }
+    pub fn new(info: &'a RunInfo) -> Self {
+        Self { info, suites: BTreeMap::new() }
     }
 
     /// `problem` is the element with its message and its details.
@@ -69,12 +69,12 @@ impl Writer for Junit<'_> {
     fn case(&mut self, rows: &[Row]) -> Result<String> {
         for row in rows {
             let element = match row.verdict {
-                Verdict::Pass if !row.fails_run(self.plan.strict) => None,
-                _ if !row.fails_run(self.plan.strict) => Some(Element::Skipped),
+                Verdict::Pass if !row.fails_run(self.info.strict) => None,
+                _ if !row.fails_run(self.info.strict) => Some(Element::Skipped),
                 Verdict::Crash | Verdict::Timeout => Some(Element::Error),
                 _ => Some(Element::Failure),
             };
-            let has_details = row.fails_run(self.plan.strict) || row.is_fault();
+            let has_details = row.fails_run(self.info.strict) || row.is_fault();
             let details = if has_details { console::failures([row].into_iter()) } else { String::new() };
             let message = format!("{}: {}", row.label(), row.reason);
             let (class, name) = (format!("{}.{}", row.device, row.op), format!("{} [{}]", row.case_id(), row.variant));
@@ -97,7 +97,7 @@ impl Writer for Junit<'_> {
             format!("  <testsuite name=\"{name}\" {counts}>\n{}  </testsuite>\n", suite.cases)
         };
         let (counts, suites) = (counts(self.suites.values()), self.suites.iter().map(suite).collect::<String>());
-        let details = escape::xml(&format!("{:#}{}", self.plan, summary.closing(false)));
+        let details = escape::xml(&format!("{:#}{}", self.info, summary.closing(false)));
         let about = format!(
             "  <testsuite name=\"about this run\" tests=\"0\">\n    <system-out>{details}</system-out>\n  </testsuite>\n"
         );

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::columns::{Column, RUN, UNTESTED, columns};
 use super::csv::{CellWriter, line};
-use super::{Mode, Plan, Row, Writer};
+use super::{Mode, Row, RunInfo, Writer};
 
 const BEFORE: [&str; 3] = ["backend_name", "op_name", "op_params"];
 const AFTER: [&str; 3] = [RUN, "shard", "position"];
@@ -16,19 +16,19 @@ pub struct Matrix<'a> {
 }
 
 impl<'a> Matrix<'a> {
-    pub fn new(mode: Mode, plan: &'a Plan) -> Self {
+    pub fn new(mode: Mode, info: &'a RunInfo) -> Self {
         let per_variant: &[&str] = match mode {
             Mode::Test | Mode::Grad => &["verdict", "known", "nmse", "nan_mismatch", "inf_mismatch", "variant_effect"],
             Mode::Support => &["supported"],
             Mode::Perf => &["verdict", "time_us", "bandwidth_gb_s", "bandwidth_share", "flops"],
         };
         let pivoted =
-            plan.variants().into_iter().flat_map(|variant| per_variant.iter().map(move |name| (Some(variant), *name)));
+            info.variants().into_iter().flat_map(|variant| per_variant.iter().map(move |name| (Some(variant), *name)));
         let [before, after] = [BEFORE, AFTER].map(|names| names.map(|name| (None, name)));
         let find = |(variant, name)| Some((variant, columns(mode).find(|column| column.name == name)?));
-        let untested = plan.variants().into_iter().map(|variant| (Some(variant), UNTESTED));
+        let untested = info.variants().into_iter().map(|variant| (Some(variant), UNTESTED));
         let columns = before.into_iter().chain(pivoted).chain(after).chain(untested).filter_map(find).collect();
-        Self { cells: CellWriter::new(mode, plan), columns }
+        Self { cells: CellWriter::new(mode, info), columns }
     }
 }
 

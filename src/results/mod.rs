@@ -13,10 +13,10 @@ mod matrix;
 mod model;
 mod output;
 pub mod page;
-mod plan;
 mod redaction;
 pub mod regression;
 mod row;
+mod run_info;
 mod saved;
 mod sink;
 mod sql;
@@ -32,8 +32,8 @@ use anyhow::Result;
 pub use baseline::Baseline;
 pub use model::ModelSummary;
 pub use output::{Report, Reporting};
-pub use plan::{Plan, Subject};
 pub use row::{Effect, Row, Timing, Untested};
+pub use run_info::{RunInfo, Subject};
 pub use saved::Saved;
 pub use sink::{OutputFile, Sink, Stdout, log, open_locked, refuse_overwriting};
 pub use summary::{Conclusion, Summary};
@@ -73,7 +73,7 @@ pub enum Format {
     Csv,
     /// CSV with a row per case, and columns per variant
     Matrix,
-    /// The plan, the rows and the summary
+    /// The run, the rows and the summary
     Json,
     /// A comment for a pull request
     #[value(alias = "md")]
@@ -105,17 +105,17 @@ pub trait Writer {
 }
 
 impl Format {
-    pub fn writer<'a>(self, mode: Mode, plan: &'a Plan, verbose: bool) -> Box<dyn Writer + 'a> {
+    pub fn writer<'a>(self, mode: Mode, info: &'a RunInfo, verbose: bool) -> Box<dyn Writer + 'a> {
         match self {
-            Self::Console => Box::new(console::Console::new(mode, plan, verbose)),
-            Self::Csv => Box::new(csv::Csv::new(mode, plan)),
-            Self::Html => Box::new(html::Html::new(mode, plan)),
-            Self::Json => Box::new(json::Json::new(mode, plan)),
-            Self::Junit => Box::new(junit::Junit::new(plan)),
-            Self::Markdown => Box::new(markdown::Markdown::new(mode, plan)),
-            Self::Matrix => Box::new(matrix::Matrix::new(mode, plan)),
-            Self::Sql => Box::new(sql::Sql::new(mode, plan)),
-            Self::Support => Box::new(support::Support::new(mode, plan)),
+            Self::Console => Box::new(console::Console::new(mode, info, verbose)),
+            Self::Csv => Box::new(csv::Csv::new(mode, info)),
+            Self::Html => Box::new(html::Html::new(mode, info)),
+            Self::Json => Box::new(json::Json::new(mode, info)),
+            Self::Junit => Box::new(junit::Junit::new(info)),
+            Self::Markdown => Box::new(markdown::Markdown::new(mode, info)),
+            Self::Matrix => Box::new(matrix::Matrix::new(mode, info)),
+            Self::Sql => Box::new(sql::Sql::new(mode, info)),
+            Self::Support => Box::new(support::Support::new(mode, info)),
         }
     }
 }

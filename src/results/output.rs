@@ -10,7 +10,7 @@ use indicatif::ProgressBar;
 use super::baseline::Baseline;
 use super::journal::Journal;
 use super::sink::{OutputFile, Sink, Stdout, is_special, log};
-use super::{Format, Mode, Plan, Row, Summary, Writer};
+use super::{Format, Mode, Row, RunInfo, Summary, Writer};
 use crate::cases::Case;
 
 /// The flags that say what becomes of the results.
@@ -86,7 +86,7 @@ impl Output<'_> {
 
 pub struct Report<'a> {
     mode: Mode,
-    plan: &'a Plan,
+    info: &'a RunInfo,
     pub summary: Summary,
     outputs: Vec<Output<'a>>,
     journal: Option<Journal<'a>>,
@@ -99,19 +99,19 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     /// With a file, standard output gets the console's form.
-    pub fn new(mode: Mode, plan: &'a mut Plan, destination: Destination, bar: ProgressBar) -> Result<Self> {
+    pub fn new(mode: Mode, info: &'a mut RunInfo, destination: Destination, bar: ProgressBar) -> Result<Self> {
         let Destination { format, verbose, accepts_gaps, mut baseline, file } = destination;
-        baseline.iter_mut().try_for_each(|baseline| baseline.attach(mode, plan))?;
-        let (mut summary, plan) = (Summary::new(mode, plan.clone()), &*plan);
+        baseline.iter_mut().try_for_each(|baseline| baseline.attach(mode, info))?;
+        let (mut summary, info) = (Summary::new(mode, info.clone()), &*info);
         (summary.baseline, summary.accepts_gaps) = (baseline, accepts_gaps);
         let shown = if file.is_some() { Format::Console } else { format };
-        let output = |format: Format, sink: Box<dyn Sink>| Output { writer: format.writer(mode, plan, verbose), sink };
+        let output = |format: Format, sink: Box<dyn Sink>| Output { writer: format.writer(mode, info, verbose), sink };
         let file = file.map(|file| output(format, Box::new(file)));
         let outputs = file.into_iter().chain([output(shown, Box::new(Stdout(bar)))]).collect();
         let shows_console = shown == Format::Console;
         Ok(Self {
             mode,
-            plan,
+            info,
             summary,
             outputs,
             journal: None,
@@ -128,7 +128,7 @@ impl<'a> Report<'a> {
             return Ok(());
         }
         if !self.shows_console {
-            log(self.plan);
+            log(self.info);
         }
         self.outputs.iter_mut().try_for_each(|output| output.write(&output.writer.head()?))?;
         self.report_resumed()
@@ -137,7 +137,7 @@ impl<'a> Report<'a> {
     /// Keeps a journal beside the file `path`. On `resume`, removes from `cases` those that need not run again.
     pub fn keep_journal(&mut self, path: &Path, inputs: &[&Path], resume: bool, cases: &mut Vec<Case>) -> Result<()> {
         if !is_special(path) {
-            let (journal, done) = Journal::open(path, inputs, (self.mode, self.plan), cases, resume)?;
+            let (journal, done) = Journal::open(path, inputs, (self.mode, self.info), cases, resume)?;
             let mut earlier = done.iter();
             cases.retain(|_| earlier.next().is_none_or(Option::is_none));
             (self.journal, self.resumed) = (Some(journal), done.into());

@@ -1,10 +1,10 @@
-//! Keeps the user's name and secrets out of plans and rows. Doing so twice changes nothing.
+//! Keeps the user's name and secrets out of a run's info and rows. Doing so twice changes nothing.
 
 use std::borrow::Cow;
 use std::path::Path;
 
-use super::plan::own_command;
-use super::{Plan, Row, Subject};
+use super::run_info::own_command;
+use super::{Row, RunInfo, Subject};
 use crate::ggml::provenance::Provenance;
 use crate::util::{platform, redact};
 
@@ -67,7 +67,7 @@ impl Subject {
     }
 }
 
-impl Plan {
+impl RunInfo {
     /// All but the provenance, which is redacted when it is shown or stored.
     pub fn redact(&mut self) {
         self.subjects.iter_mut().for_each(Subject::redact);
@@ -76,9 +76,9 @@ impl Plan {
 
     /// As reports store it.
     pub fn published(&self) -> Self {
-        let mut plan = Self { subjects: self.subjects.iter().map(Subject::published).collect(), ..self.clone() };
-        plan.redact();
-        plan
+        let mut info = Self { subjects: self.subjects.iter().map(Subject::published).collect(), ..self.clone() };
+        info.redact();
+        info
     }
 
     pub fn redact_row(&self, row: &mut Row) {

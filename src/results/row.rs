@@ -104,7 +104,7 @@ pub struct Row {
     pub drift: Vec<(u32, f64)>,
     /// The NMSE between the first column alone and the same column within its batch.
     pub batch_variance: Option<f64>,
-    /// The backend's thread count, where it may differ from the plan's.
+    /// The backend's thread count, where it may differ from the run's.
     pub threads: Option<u16>,
     /// The known findings whose example this case is.
     pub example_of: Vec<String>,

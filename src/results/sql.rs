@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 
 use super::columns::{is_supported, message};
-use super::{Mode, Plan, Row, Summary, Writer};
+use super::{Mode, Row, RunInfo, Summary, Writer};
 use crate::numerics::judge::Verdict;
 use crate::util::escape;
 
@@ -32,18 +32,18 @@ const COLUMNS: [(&str, &str); 16] = [
 
 pub struct Sql<'a> {
     mode: Mode,
-    plan: &'a Plan,
+    info: &'a RunInfo,
     time: String,
 }
 
 impl<'a> Sql<'a> {
-    pub fn new(mode: Mode, plan: &'a Plan) -> Self {
-        let time = plan.time.unwrap_or_else(SystemTime::now).max(SystemTime::UNIX_EPOCH);
-        Self { mode, plan, time: humantime::format_rfc3339_seconds(time).to_string() }
+    pub fn new(mode: Mode, info: &'a RunInfo) -> Self {
+        let time = info.time.unwrap_or_else(SystemTime::now).max(SystemTime::UNIX_EPOCH);
+        Self { mode, info, time: humantime::format_rfc3339_seconds(time).to_string() }
     }
 
     fn insert(&self, row: &Row) -> String {
-        let device = self.plan.subject(&row.device).map(|subject| &subject.device);
+        let device = self.info.subject(&row.device).map(|subject| &subject.device);
         let ggml = device.and_then(|device| device.version_of("ggml")).unwrap_or_default();
         let (seconds, bandwidth, bytes) =
             row.timing.map_or((0.0, 0.0, 0), |timing| (timing.seconds, timing.bandwidth(), timing.bytes));
@@ -74,9 +74,9 @@ impl<'a> Sql<'a> {
 impl Writer for Sql<'_> {
     fn head(&self) -> Result<String> {
         let columns = COLUMNS.map(|(name, kind)| format!("  {name} {kind}"));
-        let plan: String =
-            format!("{:#}", self.plan).lines().map(|line| format!("-- {}\n", escape::line(line))).collect();
-        Ok(format!("{plan}CREATE TABLE IF NOT EXISTS {TABLE} (\n{}\n);\n\n", columns.join(",\n")))
+        let info: String =
+            format!("{:#}", self.info).lines().map(|line| format!("-- {}\n", escape::line(line))).collect();
+        Ok(format!("{info}CREATE TABLE IF NOT EXISTS {TABLE} (\n{}\n);\n\n", columns.join(",\n")))
     }
 
     fn case(&mut self, rows: &[Row]) -> Result<String> {

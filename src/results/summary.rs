@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::status::Status;
-use super::{Baseline, Effect, Mode, ModelSummary, Plan, Row, Subject, Table, Untested, UntestedCases};
+use super::{Baseline, Effect, Mode, ModelSummary, Row, RunInfo, Subject, Table, Untested, UntestedCases};
 use crate::numerics::judge::Verdict;
 use crate::util::text::counted;
 use crate::util::{escape, redact};
@@ -43,7 +43,7 @@ struct DeviceCounts {
 #[derive(Default)]
 pub struct Summary {
     mode: Mode,
-    plan: Plan,
+    info: RunInfo,
     devices: BTreeMap<String, DeviceCounts>,
     /// Rows by status. The flag is set for those that crashed or hung.
     statuses: BTreeMap<(Status, bool), usize>,
@@ -71,17 +71,17 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn new(mode: Mode, plan: Plan) -> Self {
-        Self { mode, is_part: plan.is_one_of_several_shards(), plan, ..Self::default() }
+    pub fn new(mode: Mode, info: RunInfo) -> Self {
+        Self { mode, is_part: info.is_one_of_several_shards(), info, ..Self::default() }
     }
 
     /// Redacts the rows of one case, compares them with the baseline, and counts them.
     pub fn take(&mut self, rows: &mut [Row]) {
         self.cases += 1;
         for row in rows.iter_mut() {
-            self.plan.redact_row(row);
+            self.info.redact_row(row);
             if let Some(baseline) = &mut self.baseline {
-                baseline.compare(row, &self.plan);
+                baseline.compare(row, &self.info);
             }
             self.add(row);
         }
@@ -92,14 +92,14 @@ impl Summary {
     /// Called after the last row.
     pub fn close(&mut self) {
         if let Some(baseline) = &mut self.baseline {
-            baseline.finish(&self.plan, !(self.is_part || self.is_filtered || self.is_interrupted));
+            baseline.finish(&self.info, !(self.is_part || self.is_filtered || self.is_interrupted));
         }
     }
 
     pub fn add(&mut self, row: &Row) {
         let is_judged = !matches!(row.verdict, Verdict::Unsupported | Verdict::Inconclusive);
         self.judged += usize::from(is_judged || self.mode == Mode::Support);
-        let status = Status::of(row, self.plan.strict);
+        let status = Status::of(row, self.info.strict);
         *self.statuses.entry((status, row.verdict >= Verdict::Crash)).or_default() += 1;
         if status == Status::Failed {
             self.failed += 1;
@@ -127,12 +127,12 @@ impl Summary {
 
     /// A sentence for each reason why the lack of a failure proves less than was asked.
     pub fn gaps(&self) -> Vec<String> {
-        let mut gaps = [self.plan.gaps.clone(), self.plan.file_gaps.clone()].concat();
+        let mut gaps = [self.info.gaps.clone(), self.info.file_gaps.clone()].concat();
         gaps.extend(self.untested.gaps());
         // Another shard may hold a case of the op that can be made, so this is left to the merge.
-        gaps.extend(self.untested.ops_without_graph().filter(|_| !self.plan.is_one_of_several_shards()));
+        gaps.extend(self.untested.ops_without_graph().filter(|_| !self.info.is_one_of_several_shards()));
         if self.is_interrupted {
-            gaps.push(format!("interrupted after {} of {}", self.cases, counted(self.plan.cases, "case")));
+            gaps.push(format!("interrupted after {} of {}", self.cases, counted(self.info.cases, "case")));
         } else if self.judged == 0 && !self.is_filtered {
             gaps.push("nothing passed or failed: each case was unsupported or inconclusive".to_owned());
         }
@@ -198,7 +198,7 @@ impl Summary {
         let changes = self.baseline.as_ref().map(|baseline| baseline.listing(verbose)).unwrap_or_default();
         let ops: Vec<String> = self.failed_ops.iter().map(|(op, rows)| format!("{op} ({rows})")).collect();
         let mut lines = Vec::new();
-        lines.extend((self.explained > 0 && !self.plan.strict).then(|| {
+        lines.extend((self.explained > 0 && !self.info.strict).then(|| {
             format!("known findings explain {}; only --strict lets them fail the run", counted(self.explained, "row"))
         }));
         lines.extend((!ops.is_empty()).then(|| format!("failed: {}", ops.join(", "))));
@@ -253,7 +253,7 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for subject in &self.plan.subjects {
+        for subject in &self.info.subjects {
             let Some(device) = self.devices.get(&subject.device.name) else { continue };
             write!(f, "\n{}", self.table(subject, device).console(""))?;
             // Not in the heading, so that no case waits for a hash.

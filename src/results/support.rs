@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 
 use super::columns::is_supported;
-use super::{Mode, Plan, Row, Summary, Table, Writer, markdown};
+use super::{Mode, Row, RunInfo, Summary, Table, Writer, markdown};
 
 const LEGEND: &str =
     "Of each op's cases, the device accepts all (✅), some (🟡) or none (❌). A dash: it was not asked.";
@@ -18,14 +18,14 @@ struct Share {
 
 pub struct Support<'a> {
     mode: Mode,
-    plan: &'a Plan,
+    info: &'a RunInfo,
     /// By op and device.
     shares: BTreeMap<String, HashMap<String, Share>>,
 }
 
 impl<'a> Support<'a> {
-    pub fn new(mode: Mode, plan: &'a Plan) -> Self {
-        Self { mode, plan, shares: BTreeMap::new() }
+    pub fn new(mode: Mode, info: &'a RunInfo) -> Self {
+        Self { mode, info, shares: BTreeMap::new() }
     }
 }
 
@@ -50,12 +50,12 @@ impl Writer for Support<'_> {
     }
 
     fn tail(&mut self, summary: &Summary) -> Result<String> {
-        let devices = || self.plan.subjects.iter().map(|subject| subject.device.name.as_str());
+        let devices = || self.info.subjects.iter().map(|subject| subject.device.name.as_str());
         let row = |(op, shares): (&String, &HashMap<String, Share>)| {
             [op.clone()].into_iter().chain(devices().map(|name| cell(shares.get(name)))).collect()
         };
         let table = Table::new(["op"].into_iter().chain(devices()), self.shares.iter().map(row)).markdown();
-        let (warnings, provenance) = (markdown::warnings(summary), markdown::provenance(self.plan));
+        let (warnings, provenance) = (markdown::warnings(summary), markdown::provenance(self.info));
         Ok(format!("{warnings}{table}\n{LEGEND}\n\nResult: {}.\n\n{provenance}", summary.result()))
     }
 }

@@ -36,7 +36,7 @@ pub use worker::serve_if_worker;
 
 use crate::cases::Finding;
 use crate::numerics::precision::Arithmetic;
-use crate::results::{Plan, Subject};
+use crate::results::{RunInfo, Subject};
 use arm::{Arm, rules};
 use semaphore::Semaphore;
 
@@ -118,10 +118,10 @@ impl Runner {
         subject
     }
 
-    pub fn plan(&self, cases: usize) -> Plan {
+    pub fn plan(&self, cases: usize) -> RunInfo {
         let arms: Vec<&Arm> = self.reported().collect();
         let subjects = arms.chunk_by(|a, b| a.device_id == b.device_id).map(|arms| self.subject(arms)).collect();
         let Settings { seed, threads, strict, .. } = self.settings;
-        Plan { subjects, cases, seed, threads, strict, gaps: self.gaps.clone(), ..Plan::default() }
+        RunInfo { subjects, cases, seed, threads, strict, gaps: self.gaps.clone(), ..RunInfo::default() }
     }
 }

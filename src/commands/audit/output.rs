@@ -13,7 +13,7 @@ use super::report::Findings;
 use super::rules::Rules;
 use crate::ggml::Source;
 use crate::ggml::provenance::Provenance;
-use crate::results::{Format, Mode, OutputFile, Plan, Row, Sink, Stdout, Subject, Summary, log};
+use crate::results::{Format, Mode, OutputFile, Row, RunInfo, Sink, Stdout, Subject, Summary, log};
 use crate::util::text::shell_word;
 
 /// The program's switches are its own, so its rows have no variant of ours.
@@ -90,7 +90,7 @@ fn rows(format: Format, options: &Options, findings: &Findings) -> Result<String
     let (rules, nodes) = (&findings.auditor.rulebook.rules, &findings.auditor.record.rows);
     let command = format!("ggml-conform audit -- {} ...", shell_word(&options.program_name()));
     let release = env!("CARGO_PKG_VERSION").to_owned();
-    let mut plan = Plan { cases: nodes.len(), rows: nodes.len(), release, ..Plan::default() };
+    let mut plan = RunInfo { cases: nodes.len(), rows: nodes.len(), release, ..RunInfo::default() };
     for rules in rules {
         // Two processes may use one device, under other switches.
         plan.subjects.extend(plan.subject(&rules.device.name).is_none().then(|| rules.subject()));

@@ -40,11 +40,11 @@ impl Recording {
     }
 
     fn of(saved: Saved, path: &Path, setup: &Setup) -> Result<Self> {
-        let Saved { mode, plan, rows, gaps } = saved;
+        let Saved { mode, info, rows, gaps } = saved;
         ensure!(matches!(mode, Mode::Test | Mode::Perf), "it is from `{}`; record an arm with `test`", mode.name());
-        let devices: Vec<&str> = plan.subjects.iter().map(|subject| subject.device.name.as_str()).collect();
+        let devices: Vec<&str> = info.subjects.iter().map(|subject| subject.device.name.as_str()).collect();
         let device = choose("device", setup.device.as_deref(), "", &devices)?;
-        let subject = plan.subject(device).expect("the device is one of the plan's");
+        let subject = info.subject(device).expect("the device is one of the run's");
         let variants: Vec<&str> = subject.variants.iter().map(String::as_str).collect();
         let wanted = setup.variant.as_deref().map(redact::text);
         let variant = choose("variant", wanted.as_deref(), "default", &variants)?;
@@ -67,10 +67,10 @@ impl Recording {
         let unread = unread.first().map(|error| {
             format!("{} has {} that this release cannot read: {error:#}", path.display(), counted(unread.len(), "case"))
         });
-        let of_run = plan.gaps.iter().map(|gap| format!("when {} was recorded, {gap}", path.display()));
+        let of_run = info.gaps.iter().map(|gap| format!("when {} was recorded, {gap}", path.display()));
         let gaps = of_run.chain(gaps).chain(unread).collect();
         let subject = Subject { variants: vec![variant.to_owned()], ..subject.clone() };
-        Ok(Self { path: path.to_owned(), subject, seed: plan.seed, threads: plan.threads, cases, rows: kept, gaps })
+        Ok(Self { path: path.to_owned(), subject, seed: info.seed, threads: info.threads, cases, rows: kept, gaps })
     }
 
     pub fn row(&self, case: &Case) -> Option<Row> {

@@ -11,7 +11,7 @@ use crate::backends::planted::Fault;
 use crate::backends::planted::call::LAUNCH_ERROR;
 use crate::cases::{Case, Selection, Suite};
 use crate::numerics::judge::Verdict;
-use crate::results::{Plan, Row};
+use crate::results::{Row, RunInfo};
 use crate::runner;
 use crate::runner::{Runner, Settings};
 
@@ -57,7 +57,7 @@ impl FaultSearch {
         Ok(Self { settings: settings.clone(), control: Runner::start(settings)?.without_gaps()?, suites })
     }
 
-    pub fn plan(&self) -> Plan {
+    pub fn plan(&self) -> RunInfo {
         self.control.plan(self.suites.iter().map(|(_, cases)| cases.len()).sum())
     }
 

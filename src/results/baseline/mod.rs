@@ -13,7 +13,7 @@ use serde::Serialize;
 pub use change::{Change, Kind};
 
 use super::regression::{Rule, Variability};
-use super::{Mode, Plan, Row, Saved, log};
+use super::{Mode, Row, RunInfo, Saved, log};
 use crate::cases::Case;
 use crate::numerics::precision::Profile;
 use crate::util::text::counted;
@@ -40,7 +40,7 @@ impl ChangedCase {
 pub struct Baseline {
     pub name: String,
     mode: Mode,
-    plan: Plan,
+    info: RunInfo,
     rows: Vec<Row>,
     /// What its files lack.
     gaps: Vec<String>,
@@ -61,7 +61,7 @@ pub struct Baseline {
 
 impl Baseline {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
-        let Saved { mode, plan, rows, gaps } = Saved::read_all(paths).context("--baseline")?;
+        let Saved { mode, info, rows, gaps } = Saved::read_all(paths).context("--baseline")?;
         let name =
             paths.iter().map(|path| redact::paths(&path.to_string_lossy()).into_owned()).collect::<Vec<_>>().join(", ");
         let by_key = rows.iter().map(Row::key).zip(0..).collect();
@@ -69,7 +69,7 @@ impl Baseline {
         Ok(Self {
             name,
             mode,
-            plan,
+            info,
             rows,
             gaps,
             variability: HashMap::new(),
@@ -82,8 +82,8 @@ impl Baseline {
         })
     }
 
-    /// Refuses a baseline against which no regression could show, and adds to `plan` what the baseline lacks.
-    pub fn attach(&mut self, mode: Mode, plan: &mut Plan) -> Result<()> {
+    /// Refuses a baseline against which no regression could show, and adds to `info` what the baseline lacks.
+    pub fn attach(&mut self, mode: Mode, info: &mut RunInfo) -> Result<()> {
         let judges_forward = |mode| matches!(mode, Mode::Test | Mode::Perf);
         ensure!(
             mode == self.mode || (judges_forward(mode) && judges_forward(self.mode)),
@@ -92,8 +92,9 @@ impl Baseline {
             self.mode.name(),
             mode.name()
         );
-        let arms = |plan: &Plan| plan.arms().map(|(device, variant)| format!("{device}/{variant}")).collect::<Vec<_>>();
-        let (old, new) = (arms(&self.plan), arms(plan));
+        let arms =
+            |info: &RunInfo| info.arms().map(|(device, variant)| format!("{device}/{variant}")).collect::<Vec<_>>();
+        let (old, new) = (arms(&self.info), arms(info));
         ensure!(
             old.iter().any(|old| new.iter().any(|new| new.eq_ignore_ascii_case(old))),
             "the baseline {} has no device and variant in common with these results: it has {}, and they have {}",
@@ -101,14 +102,14 @@ impl Baseline {
             old.join(", "),
             new.join(", ")
         );
-        if self.plan.seed != plan.seed {
-            log(format!("warning: the baseline has seed {}, so only verdicts are compared\n", self.plan.seed));
+        if self.info.seed != info.seed {
+            log(format!("warning: the baseline has seed {}, so only verdicts are compared\n", self.info.seed));
         }
-        for subject in &plan.subjects {
+        for subject in &info.subjects {
             let variability = Variability::new(Profile::for_backend(&subject.device.backend)?, &[])?;
             self.variability.insert(subject.device.name.clone(), variability);
         }
-        plan.file_gaps.extend(self.gaps.iter().map(|gap| format!("in the baseline, {}", redact::paths(gap))));
+        info.file_gaps.extend(self.gaps.iter().map(|gap| format!("in the baseline, {}", redact::paths(gap))));
         Ok(())
     }
 
@@ -124,10 +125,10 @@ impl Baseline {
         self.by_key.get(&key).or_else(|| self.by_current_key.get_or_init(respell).get(&key)).copied()
     }
 
-    pub fn compare(&mut self, row: &mut Row, plan: &Plan) {
+    pub fn compare(&mut self, row: &mut Row, info: &RunInfo) {
         let counterpart = self.counterpart(row).inspect(|&index| self.is_matched[index] = true);
         let old = counterpart.map(|index| &self.rows[index]);
-        let rule = Rule { same_inputs: self.plan.seed == plan.seed, ..Rule::new(plan.strict) };
+        let rule = Rule { same_inputs: self.info.seed == info.seed, ..Rule::new(info.strict) };
         let mut change = Change::between(old, row, rule);
         // Only a growing error depends on the case itself, which is slow to parse.
         if change.kind == Kind::Grew
@@ -161,14 +162,14 @@ impl Baseline {
     }
 
     /// Sorts the rows that found no counterpart. Unless the run `is_whole`, they may be in another part of it.
-    pub fn finish(&mut self, plan: &Plan, is_whole: bool) {
-        let earlier = self.plan.scope.clone();
-        let expects_case = plan.scope.expects(&earlier);
+    pub fn finish(&mut self, info: &RunInfo, is_whole: bool) {
+        let earlier = self.info.scope.clone();
+        let expects_case = info.scope.expects(&earlier);
         let expects_arm =
-            |row: &Row| match plan.subjects.iter().find(|it| it.device.name.eq_ignore_ascii_case(&row.device)) {
-                None => !plan.scope.chose_devices,
+            |row: &Row| match info.subjects.iter().find(|it| it.device.name.eq_ignore_ascii_case(&row.device)) {
+                None => !info.scope.chose_devices,
                 Some(it) => {
-                    !plan.scope.chose_variants || it.variants.iter().any(|name| name.eq_ignore_ascii_case(&row.variant))
+                    !info.scope.chose_variants || it.variants.iter().any(|name| name.eq_ignore_ascii_case(&row.variant))
                 }
             };
         let by_key = std::mem::take(&mut self.by_key);

@@ -4,7 +4,7 @@ mod data;
 
 use anyhow::Result;
 
-use super::{Conclusion, Mode, Plan, Row, Summary, Writer};
+use super::{Conclusion, Mode, Row, RunInfo, Summary, Writer};
 use crate::util::escape;
 use crate::util::text::counted;
 use data::Data;
@@ -21,7 +21,7 @@ const SCRIPT: &str = concat!(
 
 pub struct Html<'a> {
     mode: Mode,
-    plan: &'a Plan,
+    info: &'a RunInfo,
     data: Data,
 }
 
@@ -37,19 +37,19 @@ fn fill(values: &[(&str, &str)]) -> String {
 }
 
 impl<'a> Html<'a> {
-    pub fn new(mode: Mode, plan: &'a Plan) -> Self {
-        Self { mode, plan, data: Data::new(mode) }
+    pub fn new(mode: Mode, info: &'a RunInfo) -> Self {
+        Self { mode, info, data: Data::new(mode) }
     }
 }
 
 impl Writer for Html<'_> {
     fn case(&mut self, rows: &[Row]) -> Result<String> {
-        rows.iter().for_each(|row| self.data.add(row, self.plan.strict));
+        rows.iter().for_each(|row| self.data.add(row, self.info.strict));
         Ok(String::new())
     }
 
     fn tail(&mut self, summary: &Summary) -> Result<String> {
-        let devices: Vec<String> = self.plan.subjects.iter().map(|subject| subject.device.to_string()).collect();
+        let devices: Vec<String> = self.info.subjects.iter().map(|subject| subject.device.to_string()).collect();
         let mut notes = vec![format!("{} on {}", counted(summary.cases, "case"), devices.join("; "))];
         notes.extend(summary.baseline.iter().map(|it| format!("Rows against {}: {}", it.name, it.headline())));
         notes.extend(summary.notes());
@@ -66,7 +66,7 @@ impl Writer for Html<'_> {
             ("tone", tone),
             ("notes", &notes),
             ("summary", escape::xml(&summary.closing(true)).trim_start()),
-            ("provenance", &escape::xml(&format!("{:#}", self.plan))),
+            ("provenance", &escape::xml(&format!("{:#}", self.info))),
             // Nothing in the data can then end its element, or start a comment.
             ("data", &serde_json::to_string(&self.data)?.replace('<', "\\u003c")),
             ("style", STYLE),

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::baseline::Baseline;
 use super::status::Status;
-use super::{Conclusion, Mode, Plan, Row, Summary, Table, Writer, console};
+use super::{Conclusion, Mode, Row, RunInfo, Summary, Table, Writer, console};
 use crate::util::escape;
 use crate::util::text::counted;
 use section::{Section, clip, clipped};
@@ -75,7 +75,7 @@ struct Failures {
 
 pub struct Markdown<'a> {
     mode: Mode,
-    plan: &'a Plan,
+    info: &'a RunInfo,
     ops: BTreeMap<String, HashMap<DeviceVariant, Counts>>,
     failures: BTreeMap<String, Failures>,
     /// The first faults that the baseline had too.
@@ -95,12 +95,12 @@ impl Failures {
 }
 
 impl<'a> Markdown<'a> {
-    pub fn new(mode: Mode, plan: &'a Plan) -> Self {
-        Self { mode, plan, ops: BTreeMap::new(), failures: BTreeMap::new(), old: Failures::default() }
+    pub fn new(mode: Mode, info: &'a RunInfo) -> Self {
+        Self { mode, info, ops: BTreeMap::new(), failures: BTreeMap::new(), old: Failures::default() }
     }
 
     fn arms(&self) -> Vec<DeviceVariant> {
-        self.plan.arms().map(|(device, variant)| (device.to_owned(), variant.to_owned())).collect()
+        self.info.arms().map(|(device, variant)| (device.to_owned(), variant.to_owned())).collect()
     }
 
     fn heading(&self, summary: &Summary) -> String {
@@ -110,10 +110,10 @@ impl<'a> Markdown<'a> {
             Conclusion::Incomplete => "⚠️",
             Conclusion::Failed => "❌",
         };
-        let devices: Vec<String> = self.plan.subjects.iter().map(|subject| subject.device.to_string()).collect();
+        let devices: Vec<String> = self.info.subjects.iter().map(|subject| subject.device.to_string()).collect();
         let devices = clipped(&devices.join("; "), TEXT_CHARACTERS / 2);
         let title = format!("## {icon} ggml-conform {}: {}", self.mode.name(), summary.result());
-        format!("{title}\n\n{}{} on {devices}\n\n", warnings(summary), counted(self.plan.cases, "case"))
+        format!("{title}\n\n{}{} on {devices}\n\n", warnings(summary), counted(self.info.cases, "case"))
     }
 
     fn counts(&self) -> Section {
@@ -134,7 +134,7 @@ impl<'a> Markdown<'a> {
 
     /// The ops with something to report, worst first, and the rest.
     fn matrix(&self) -> [Section; 2] {
-        let (arms, is_one_device) = (self.arms(), self.plan.subjects.len() == 1);
+        let (arms, is_one_device) = (self.arms(), self.info.subjects.len() == 1);
         let column = |(device, variant): &DeviceVariant| {
             if is_one_device { name(variant) } else { name(&format!("{device} {variant}")) }
         };
@@ -167,10 +167,10 @@ impl<'a> Markdown<'a> {
 }
 
 /// Folded away, and cut to size.
-pub fn provenance(plan: &Plan) -> String {
-    let share = PROVENANCE_BYTES / (plan.subjects.len() + 1);
-    let subjects = plan.subjects.iter().map(|subject| clip(&format!("{subject:#}"), share));
-    let blocks = [plan.settings()].into_iter().chain(subjects).map(|text| escape::markdown_block(&text));
+pub fn provenance(info: &RunInfo) -> String {
+    let share = PROVENANCE_BYTES / (info.subjects.len() + 1);
+    let subjects = info.subjects.iter().map(|subject| clip(&format!("{subject:#}"), share));
+    let blocks = [info.settings()].into_iter().chain(subjects).map(|text| escape::markdown_block(&text));
     Section::new(String::new(), blocks).folded("Provenance").within(PROVENANCE_BYTES)
 }
 
@@ -200,8 +200,8 @@ fn tensors(summary: &Summary) -> Section {
     Section::new(String::new(), (!text.is_empty()).then(|| escape::markdown_block(&text))).folded("By tensor")
 }
 
-fn findings(plan: &Plan, summary: &Summary) -> Section {
-    let items = plan.subjects.iter().flat_map(|subject| {
+fn findings(info: &RunInfo, summary: &Summary) -> Section {
+    let items = info.subjects.iter().flat_map(|subject| {
         let item =
             |finding| format!("- {}\n", clipped(&format!("{}: {finding}", subject.device.name), TEXT_CHARACTERS));
         summary.findings(subject).into_iter().map(item)
@@ -211,7 +211,7 @@ fn findings(plan: &Plan, summary: &Summary) -> Section {
 
 impl Writer for Markdown<'_> {
     fn case(&mut self, rows: &[Row]) -> Result<String> {
-        let strict = self.plan.strict;
+        let strict = self.info.strict;
         for row in rows {
             let arms = self.ops.entry(row.op.clone()).or_default();
             let counts = arms.entry((row.device.clone(), row.variant.clone())).or_default();
@@ -229,8 +229,8 @@ impl Writer for Markdown<'_> {
         let heading = self.heading(summary);
         let ([notable, quiet], changes) = (self.matrix(), summary.baseline.as_ref().map(changes).unwrap_or_default());
         let top = [heading, self.counts().within(COUNTS_BYTES), changes, notable.within(MATRIX_BYTES)].concat();
-        let (tensors, findings) = (tensors(summary), findings(self.plan, summary));
-        let bottom = [tensors.within(TENSORS_BYTES), findings.within(FINDINGS_BYTES), provenance(self.plan)].concat();
+        let (tensors, findings) = (tensors(summary), findings(self.info, summary));
+        let bottom = [tensors.within(TENSORS_BYTES), findings.within(FINDINGS_BYTES), provenance(self.info)].concat();
 
         // What matters less gets what the failures leave.
         let mut room = LIMIT - top.len() - bottom.len();

@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::cells::{Cells, Header};
-use super::{StoredPlan, json, row};
+use super::{StoredInfo, json, row};
 use crate::cases::Shard;
 use crate::results::columns::RUN;
-use crate::results::plan::Identity;
-use crate::results::{Mode, Plan, Row, Subject, log};
+use crate::results::run_info::Identity;
+use crate::results::{Mode, Row, RunInfo, Subject, log};
 use crate::util::table::Table;
 use crate::util::{escape, table, text};
 
@@ -27,10 +27,10 @@ pub struct File {
     pub modified: Option<SystemTime>,
     is_json: bool,
     pub mode: Mode,
-    /// One, unless the file is older than plans or was joined from several.
-    pub plans: Vec<Plan>,
+    /// One, unless the file has no `run` or was joined from several.
+    pub infos: Vec<RunInfo>,
     /// What the rows say of their run.
-    implied: Plan,
+    implied: RunInfo,
     pub entries: Vec<SavedRow>,
     pub gaps: Vec<String>,
 }
@@ -81,21 +81,21 @@ impl File {
         ensure!(!text.trim().is_empty(), "{name} is empty");
         let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();
         let is_json = text.trim_start().starts_with('{');
-        let (plans, implied, entries, gaps) = Default::default();
-        let mut file = Self { name, modified, is_json, mode: Mode::Test, plans, implied, entries, gaps };
+        let (infos, implied, entries, gaps) = Default::default();
+        let mut file = Self { name, modified, is_json, mode: Mode::Test, infos, implied, entries, gaps };
         if is_json { file.read_json(&text) } else { file.read_table(&text) }?;
         let cause = file.gaps.first().map(|gap| format!(": {gap}")).unwrap_or_default();
         ensure!(!file.entries.is_empty(), "{} holds no row of results{cause}", file.name);
-        let plan = file.plan();
-        file.entries.iter_mut().for_each(|entry| plan.imply_command(&mut entry.row));
+        let info = file.info();
+        file.entries.iter_mut().for_each(|entry| info.imply_command(&mut entry.row));
         Ok(file)
     }
 
-    /// The stored plan, with the devices that only the rows name.
-    pub fn plan(&self) -> Plan {
-        let mut plan = self.plans.first().unwrap_or(&self.implied).clone();
-        self.plans.iter().chain([&self.implied]).for_each(|other| plan.merge(other));
-        plan
+    /// The stored info, with the devices that only the rows name.
+    pub fn info(&self) -> RunInfo {
+        let mut info = self.infos.first().unwrap_or(&self.implied).clone();
+        self.infos.iter().chain([&self.implied]).for_each(|other| info.merge(other));
+        info
     }
 
     pub fn place(&self, line: usize) -> String {
@@ -104,7 +104,7 @@ impl File {
 
     fn read_json(&mut self, text: &str) -> Result<()> {
         let name = self.name.clone();
-        self.plans.push(json::plan(text).with_context(|| name.clone())?);
+        self.infos.push(json::info(text).with_context(|| name.clone())?);
         json::each_row(text, &name, |number, members| {
             let header = members.keys().cloned().zip(0..).collect();
             let cell = |value| match value {
@@ -124,13 +124,13 @@ impl File {
             format!("{name} has no header with op_name and op_params; save results with `--output csv` or `json`")
         })?;
         let (mut rows, mut columns) = (table.rows().peekable(), Columns { width: 0, parts: Vec::new() });
-        let mut planned_tables = 0;
+        let mut tables_with_run = 0;
         while let Some((line, values)) = rows.next() {
             let is_unfinished = rows.peek().is_none() && !text.ends_with('\n');
             // Tables that were joined have a header each.
             let read = match table::case_columns(&values) {
                 Some(_) => Columns::new(&values).map(|new| {
-                    planned_tables += usize::from(new.parts[0].1.contains_key(RUN));
+                    tables_with_run += usize::from(new.parts[0].1.contains_key(RUN));
                     columns = new;
                 }),
                 None if is_unfinished && values.len() < columns.width => {
@@ -141,7 +141,7 @@ impl File {
             };
             read.with_context(|| self.place(line))?;
         }
-        if self.plans.len() < planned_tables && !self.entries.is_empty() {
+        if self.infos.len() < tables_with_run && !self.entries.is_empty() {
             self.gaps.push(format!("{name} has lost the `{RUN}` cell of its first row, and so may lack any other row"));
         }
         Ok(())
@@ -154,7 +154,7 @@ impl File {
             "the row has {count} cells and the header {width}; a cell that holds the delimiter needs quotes"
         );
         let values: Vec<String> = values.iter().map(|value| escape::from_spreadsheet(value).to_owned()).collect();
-        self.add_plan(&Cells { header: &columns.parts[0].1, values: &values, has_decimal_commas }, line)?;
+        self.add_info(&Cells { header: &columns.parts[0].1, values: &values, has_decimal_commas }, line)?;
         for (variant, header) in &columns.parts {
             let cells = Cells { header, values: &values, has_decimal_commas };
             // In a matrix, a device may lack a variant that another has.
@@ -165,9 +165,9 @@ impl File {
         Ok(())
     }
 
-    fn add_plan(&mut self, cells: &Cells, line: usize) -> Result<()> {
-        match cells.word(RUN).map(serde_json::from_str::<StoredPlan>) {
-            Some(Ok(record)) => self.plans.push(record.into_plan()?),
+    fn add_info(&mut self, cells: &Cells, line: usize) -> Result<()> {
+        match cells.word(RUN).map(serde_json::from_str::<StoredInfo>) {
+            Some(Ok(record)) => self.infos.push(record.into_info()?),
             Some(Err(error)) => {
                 log(format!("warning: {}: the `{RUN}` cell is damaged, and is left out: {error}\n", self.place(line)));
             }
@@ -198,7 +198,7 @@ impl File {
 
     /// Gives the device and the variant the letter case that they had first.
     fn respell(&self, row: &mut Row) {
-        let mut subjects = self.plans.iter().chain([&self.implied]).flat_map(|plan| &plan.subjects);
+        let mut subjects = self.infos.iter().chain([&self.implied]).flat_map(|info| &info.subjects);
         let Some(subject) = subjects.find(|it| it.device.name.eq_ignore_ascii_case(&row.device)) else { return };
         row.device.clone_from(&subject.device.name);
         if let Some(variant) = subject.variants.iter().find(|name| name.eq_ignore_ascii_case(&row.variant)) {
@@ -207,7 +207,7 @@ impl File {
     }
 
     fn implied_subject(&self, row: &Row) -> Subject {
-        let Plan { seed, threads, .. } = self.implied;
+        let RunInfo { seed, threads, .. } = self.implied;
         let flags = [
             (self.mode == Mode::Grad).then(|| "grad".to_owned()),
             (seed != 0).then(|| format!("--seed {seed}")),

@@ -7,17 +7,17 @@ use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-use super::StoredPlan;
-use crate::results::Plan;
+use super::StoredInfo;
+use crate::results::RunInfo;
 
 const OTHER_JSON: &str = "it is not what `--output json` writes";
 
-pub fn plan(text: &str) -> Result<Plan> {
+pub fn info(text: &str) -> Result<RunInfo> {
     #[derive(Deserialize)]
     struct Document {
-        run: StoredPlan,
+        run: StoredInfo,
     }
-    serde_json::from_str::<Document>(text).context(OTHER_JSON)?.run.into_plan()
+    serde_json::from_str::<Document>(text).context(OTHER_JSON)?.run.into_info()
 }
 
 /// Calls `take` with each row of the file `name` and its number, from 1.

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Mode, Plan, Row, Subject};
+use super::{Mode, Row, RunInfo, Subject};
 use crate::cases::Finding;
 pub use cells::{Cells, Header};
 use file::File;
@@ -21,41 +21,41 @@ pub use row::read as read_row;
 /// Rises only with a change that earlier releases would misread.
 const FORMAT: u32 = 1;
 
-/// The plan as it is stored.
+/// The run's info as it is stored.
 #[derive(Serialize, Deserialize)]
-pub struct StoredPlan {
+pub struct StoredInfo {
     format: u32,
     #[serde(flatten)]
-    plan: Plan,
+    info: RunInfo,
 }
 
-impl StoredPlan {
-    pub fn new(plan: &Plan) -> Self {
-        Self { format: FORMAT, plan: plan.published() }
+impl StoredInfo {
+    pub fn new(info: &RunInfo) -> Self {
+        Self { format: FORMAT, info: info.published() }
     }
 
     pub fn to_json(&self) -> Result<String> {
         Ok(serde_json::to_string(self)?)
     }
 
-    pub fn parse(json: &str) -> Result<Plan> {
-        serde_json::from_str::<Self>(json)?.into_plan()
+    pub fn parse(json: &str) -> Result<RunInfo> {
+        serde_json::from_str::<Self>(json)?.into_info()
     }
 
-    fn into_plan(self) -> Result<Plan> {
+    fn into_info(self) -> Result<RunInfo> {
         let format = self.format;
         ensure!(
             format <= FORMAT,
             "it has format {format}, and this release reads up to {FORMAT}; upgrade ggml-conform"
         );
-        Ok(self.plan)
+        Ok(self.info)
     }
 }
 
 /// The results of one run, or of several put together.
 pub struct Saved {
     pub mode: Mode,
-    pub plan: Plan,
+    pub info: RunInfo,
     /// The rows of a case are adjacent, and so are those of a device among them.
     pub rows: Vec<Row>,
     /// What the files lack, each as a sentence.
@@ -65,8 +65,8 @@ pub struct Saved {
 impl Saved {
     pub fn read_all(paths: &[PathBuf]) -> Result<Self> {
         let mut saved = join::join(paths.iter().map(|path| File::read(path)).collect::<Result<_>>()?)?;
-        saved.rows.iter_mut().for_each(|row| saved.plan.redact_row(row));
-        saved.plan.redact();
+        saved.rows.iter_mut().for_each(|row| saved.info.redact_row(row));
+        saved.info.redact();
         saved.complete()?;
         Ok(saved)
     }
@@ -78,9 +78,9 @@ impl Saved {
         let mut cases = HashMap::new();
         let mut places = Vec::with_capacity(self.rows.len());
         for row in &mut self.rows {
-            let device = self.plan.subjects.iter().position(|subject| subject.device.name == row.device);
-            let device = device.expect("a file's plan has the devices of its rows");
-            let subject: &mut Subject = &mut self.plan.subjects[device];
+            let device = self.info.subjects.iter().position(|subject| subject.device.name == row.device);
+            let device = device.expect("a file's info has the devices of its rows");
+            let subject: &mut Subject = &mut self.info.subjects[device];
             if !subject.variants.contains(&row.variant) {
                 subject.variants.push(row.variant.clone());
             }
@@ -97,7 +97,7 @@ impl Saved {
         let mut placed: Vec<_> = places.into_iter().zip(self.rows.drain(..)).collect();
         placed.sort_by_key(|(place, _)| *place);
         self.rows = placed.into_iter().map(|(_, row)| row).collect();
-        self.plan.cases = cases.len();
+        self.info.cases = cases.len();
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use crate::backends::cuda::Trace;
 use crate::cases::Shard;
 use crate::numerics::judge::{Metrics, Verdict, Witness};
 use crate::results::columns::UNTESTED;
-use crate::results::plan::own_command;
+use crate::results::run_info::own_command;
 use crate::results::{Effect, Mode, Row, Timing, Untested};
 
 pub fn mode(cells: &Cells) -> Result<Mode> {

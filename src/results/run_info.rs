@@ -82,7 +82,7 @@ pub fn own_command(words: &[String]) -> String {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Plan {
+pub struct RunInfo {
     pub subjects: Vec<Subject>,
     pub cases: usize,
     pub seed: u64,
@@ -104,8 +104,8 @@ pub struct Plan {
     pub time: Option<SystemTime>,
 }
 
-impl Plan {
-    /// Completes a runner's plan with what the selection knows.
+impl RunInfo {
+    /// Adds what the selection knows.
     pub fn covering(mut self, scope: Scope, shard: Option<Shard>, gaps: Vec<String>) -> Self {
         self.gaps.extend(gaps);
         self.redact();
@@ -147,7 +147,7 @@ impl Plan {
 
     /// Why the rows of the two cannot be parts of one run, if they cannot.
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
-        let count = |plan: &Self| plan.shard.map(|shard| shard.count);
+        let count = |info: &Self| info.shard.map(|shard| shard.count);
         let each_has_same =
             |fact: fn(&Subject) -> Option<&str>| self.subjects.iter().map(fact).eq(other.subjects.iter().map(fact));
         let checks = [
@@ -174,7 +174,7 @@ impl Plan {
 
     /// The line about the run as a whole.
     pub fn settings(&self) -> String {
-        // Results that were saved without their plan lack most of these.
+        // Results that were saved without `run` lack most of these.
         let facts = [
             Some(counted(self.cases, "case")),
             self.shard.map(|shard| format!("shard {shard}")),
@@ -213,7 +213,7 @@ impl fmt::Display for Identity {
 /// `{:#}` adds the features and every library, and so waits for their hashes.
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        // Results that were saved without their plan lack most of these.
+        // Results that were saved without `run` lack most of these.
         let fact = |label: &str, value: &str| (!value.is_empty()).then(|| format!("{label}{value}"));
         let Self { device, profile, variants, .. } = self;
         let facts = [fact("from ", &device.source), fact("profile ", profile), fact("variants ", &variants.join(", "))];
@@ -234,7 +234,7 @@ impl fmt::Display for Subject {
     }
 }
 
-impl fmt::Display for Plan {
+impl fmt::Display for RunInfo {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.subjects.iter().try_for_each(|subject| subject.fmt(f))?;
         writeln!(f, "{}", self.settings())
