@@ -7,12 +7,15 @@ use crate::graph::inputs::Inputs;
 impl Case {
     /// Those of the judged call. `graph` is this case's, or its tile.
     pub fn inputs(&self, graph: &Graph, seed: u64) -> Inputs {
-        Inputs::generate(graph, self.id(), seed)
+        self.entry().map_or_else(|| Inputs::generate(graph, self.id(), seed), |entry| entry.inputs())
     }
 
     /// Other bytes for the same graph, also in the place of a model's weights, so that a backend which keeps any of
     /// them fails the judged call.
     pub fn warm_up_inputs(&self, seed: u64) -> Inputs {
-        Inputs::generate(&Graph { stored: None, ..self.graph() }, self.id(), !seed)
+        match self.entry() {
+            Some(entry) => entry.other_inputs(),
+            None => Inputs::generate(&Graph { stored: None, ..self.graph() }, self.id(), !seed),
+        }
     }
 }

@@ -72,6 +72,8 @@ pub struct Case {
     id: String,
     /// Set for an op from a model's graph, whose only parameters are those that every op has.
     export: Option<Arc<Export>>,
+    /// Set for a node of a capture, which has its own data and no parameters to change.
+    captured: Option<Arc<capture::Entry>>,
     weights: Option<model::Weights>,
     /// Its whole id was given, rather than a suite or an op that holds it.
     pub is_named: bool,
@@ -136,6 +138,7 @@ impl Case {
         let (op, rest) = id.trim().split_once('(').context("a case id has the form OP(name=value,..)")?;
         let params = rest.strip_suffix(')').context("it does not end in `)`")?;
         let params = &*listing::with_commas(params);
+        ensure!(!capture::is_id(id), "it is a node of a capture; name that file with --cases");
         if Export::is_meant_by(params) {
             let definition = ops::find(op.trim())?;
             return Self::exported(definition, Export::parse(definition.name, params)?, "");
@@ -159,9 +162,14 @@ impl Case {
         export.extras = if signal.is_empty() { signal } else { format!(",{signal}") };
         params.0.extend([ops::sweep::PARAMS, extent::PARAMS].into_iter().flat_map(hidden));
         let (id, export) = (export.to_string(), Some(Arc::new(export)));
-        let case = Self { definition, params, id, export, weights: None, is_named: false };
+        let case = Self { definition, params, id, export, captured: None, weights: None, is_named: false };
         case.try_graph()?;
         Ok(case)
+    }
+
+    fn without_own_params(definition: &'static Definition, id: String) -> Self {
+        let params = Params([SIGNAL, ops::sweep::PARAMS, extent::PARAMS].into_iter().flat_map(hidden).collect());
+        Self { definition, params, id, export: None, captured: None, weights: None, is_named: false }
     }
 
     fn new(definition: &'static Definition, given: &[(&str, &str)]) -> Result<Self> {
@@ -183,6 +191,7 @@ impl Case {
             id: format!("{}({params})", definition.name),
             params,
             export: None,
+            captured: None,
             weights: None,
             is_named: false,
         };
@@ -192,6 +201,7 @@ impl Case {
 
     /// The same case, but for the parameters in `changes`. It keeps a model's weights as long as they fit.
     pub fn with(&self, changes: &str) -> Result<Self> {
+        ensure!(self.captured.is_none(), "a node of a capture has no parameters to change");
         if let Some(export) = &self.export {
             return Self::exported(self.definition, Export::clone(export), changes);
         }
@@ -228,6 +238,9 @@ impl Case {
     }
 
     fn graph_for(&self, params: &Params) -> Result<Graph> {
+        if let Some(entry) = &self.captured {
+            return Ok(entry.graph());
+        }
         if let Some(export) = &self.export {
             return export.graph(params.signal()?);
         }

@@ -34,8 +34,12 @@ impl Named {
         }
         let ours = renamed::aliases().filter(|(theirs, _)| !has_file && named.has_op(theirs)).map(|(_, ours)| ours);
         named.ops.extend(ours.collect::<Vec<_>>());
-        ensure!(lists.is_empty() || !named.ids.is_empty() || named.has_ops(), "-o names no op; --list-ops shows them");
+        ensure!(lists.is_empty() || !named.is_empty(), "-o names no op; --list-ops shows them");
         Ok(named)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty() && self.ops.is_empty()
     }
 
     pub fn has_ops(&self) -> bool {

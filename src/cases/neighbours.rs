@@ -67,6 +67,9 @@ impl Case {
     /// The case of this op with these `name=value` items. It keeps a model's weights if the items name them and they
     /// still fit, and otherwise has generated ones and an id without `tensor`.
     pub fn with_items(&self, items: &[String]) -> Option<Self> {
+        if self.captured.is_some() {
+            return None;
+        }
         let is_tensor = |item: &&str| item.split_once('=').is_some_and(|(name, _)| name == super::model::TENSOR);
         let (tensors, others): (Vec<&str>, Vec<&str>) = items.iter().map(String::as_str).partition(is_tensor);
         let case = Self::parse(&format!("{}({})", self.op(), others.join(","))).ok()?;

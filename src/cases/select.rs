@@ -10,7 +10,7 @@ use super::file::Listed;
 use super::grid::GridFile;
 use super::model::{self, Sources};
 use super::names::Named;
-use super::{Case, Suite, file, test_file};
+use super::{Case, Suite, capture, file, test_file};
 use crate::ggml::Inventory;
 use crate::util::{data, text};
 
@@ -32,7 +32,7 @@ pub struct Selection {
     #[arg(long, value_enum, ignore_case = true)]
     pub suite: Option<Suite>,
 
-    /// Take the cases from a file: a CSV or a log of test-backend-ops or of ours, one id a line, or grids in TOML
+    /// Take the cases from a file: a capture, a CSV or a log of test-backend-ops or of ours, one id a line, or grids in TOML
     #[arg(long, value_name = "FILE")]
     pub cases: Option<PathBuf>,
 
@@ -82,7 +82,22 @@ impl Selected {
     }
 }
 
+/// The cases whose ids are among the items of `-o`, and then those of the pool whose ops are.
+fn named_by(named: &Named, pool: impl FnOnce(file::Wanted) -> Result<Listed>) -> Result<Listed> {
+    let mut cases = named.ids.iter().map(|id| Case::parse(id)).collect::<Result<Vec<_>>>()?;
+    cases.iter_mut().for_each(|case| case.is_named = true);
+    let needs_pool = named.is_empty() || named.has_ops();
+    let listed = if needs_pool { pool(&|op| named.is_empty() || named.has_op(op))? } else { Listed::default() };
+    cases.extend(listed.cases);
+    Ok(Listed { cases, ..listed })
+}
+
 impl Selection {
+    /// The file of `--cases`, if it is a capture. No id can stand for one of its cases without it.
+    pub fn capture(&self) -> Option<&Path> {
+        self.cases.as_deref().filter(|path| capture::is_capture(path))
+    }
+
     pub fn cases(&self) -> Result<Vec<Case>> {
         Ok(self.selected()?.cases)
     }
@@ -124,12 +139,11 @@ impl Selection {
     fn select(&self, path: Option<&Path>, pool: impl FnOnce(file::Wanted) -> Result<Listed>) -> Result<Selected> {
         let pattern = self.params.as_deref().map(ParamsPattern::new).transpose()?;
         let matches = |params: &str| pattern.as_ref().is_none_or(|pattern| pattern.is_match(params));
-        let (named, takes_all) = (Named::read(&self.ops, self.cases.is_some())?, self.ops.is_empty());
-        let mut cases = named.ids.iter().map(|id| Case::parse(id)).collect::<Result<Vec<_>>>()?;
-        cases.iter_mut().for_each(|case| case.is_named = true);
-        let needs_pool = takes_all || named.has_ops();
-        let listed = if needs_pool { pool(&|op| takes_all || named.has_op(op))? } else { Listed::default() };
-        cases.extend(listed.cases);
+        let named = Named::read(&self.ops, self.cases.is_some())?;
+        let Listed { mut cases, skipped } = match self.capture() {
+            Some(capture) => capture::cases(capture, &named)?.into(),
+            None => named_by(&named, pool)?,
+        };
         let mut seen = HashSet::new();
         cases.retain(|case| seen.insert(case.id.clone()));
 
@@ -144,7 +158,7 @@ impl Selection {
             self.params.as_deref().unwrap_or_default(),
             example.params_text()
         );
-        let skipped: Vec<_> = listed.skipped.iter().filter(|entry| entry.params().is_none_or(matches)).collect();
+        let skipped: Vec<_> = skipped.iter().filter(|entry| entry.params().is_none_or(matches)).collect();
         let gap = path.zip(skipped.first()).map(|(path, first)| {
             let (count, path) = (text::counted(skipped.len(), "selected case"), path.display());
             format!("{count} in {path} could not be understood, first at line {}: {}", first.line, first.reason)

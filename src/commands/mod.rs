@@ -15,6 +15,7 @@ mod list;
 mod perf;
 mod printer;
 mod report;
+mod reproducer;
 mod run;
 mod selftest;
 mod typed_flags;
@@ -132,6 +133,7 @@ impl Options {
     fn share_flags(&mut self) {
         self.selection.verbose = self.verbose;
         self.settings.model.clone_from(&self.selection.model);
+        self.settings.capture = self.selection.capture().map(PathBuf::from);
     }
 
     fn inputs(&self) -> InputFiles {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use statrs::distribution::{ContinuousCDF, FisherSnedecor};
 
 use super::Row;
-use crate::cases::{Case, Finding};
+use crate::cases::{Case, Finding, capture};
 use crate::numerics::judge::Verdict;
 use crate::numerics::precision::Profile;
 
@@ -139,10 +139,23 @@ impl Variability {
 
     /// Completes `rule` with what it needs to know of one case.
     pub fn refine(&self, rule: Rule, case: &Case, baseline: Option<&Row>) -> Rule {
-        let (graph, known) = (case.graph(), baseline.and_then(|row| row.known.as_ref()));
-        let mut ops = graph.ops().map(|(_, op, _)| op.name()).chain([case.op()]);
-        let may_vary = ops.any(|op| self.profile.unrepeatable.contains_key(op))
+        let graph = case.graph();
+        let ops = graph.ops().map(|(_, op, _)| op.name()).chain([case.op()]);
+        self.refine_for(rule, (ops.collect(), graph.result().layout.elements()), baseline)
+    }
+
+    /// The same where only the case's id is at hand.
+    pub fn refine_by_id(&self, rule: Rule, id: &str, baseline: Option<&Row>) -> Rule {
+        match capture::outline(id) {
+            Some(outline) => self.refine_for(rule, outline, baseline),
+            None => Case::parse(id).map_or(rule, |case| self.refine(rule, &case, baseline)),
+        }
+    }
+
+    fn refine_for(&self, rule: Rule, (ops, elements): (Vec<&str>, usize), baseline: Option<&Row>) -> Rule {
+        let known = baseline.and_then(|row| row.known.as_ref());
+        let may_vary = ops.iter().any(|op| self.profile.unrepeatable.contains_key(*op))
             || self.findings.iter().any(|finding| Some(&finding.name) == known);
-        Rule { elements: graph.result().layout.elements(), may_vary, ..rule }
+        Rule { elements, may_vary, ..rule }
     }
 }

@@ -86,6 +86,10 @@ pub struct Settings {
     #[arg(skip)]
     pub model: Option<PathBuf>,
 
+    /// The capture that the cases are from.
+    #[arg(skip)]
+    pub capture: Option<PathBuf>,
+
     /// How many other compared arms share the machine.
     #[arg(skip)]
     pub other_arms: usize,
@@ -151,6 +155,7 @@ impl Settings {
         let flags = [
             ("--ggml", self.build().map(path)),
             ("-b", Some(device.to_owned())),
+            ("--cases", self.capture.as_deref().map(path)),
             ("-o", Some(case.to_owned())),
             ("--variant", Some(variants.to_owned())),
             ("--model", self.model.as_deref().map(path)),

@@ -19,7 +19,7 @@ crate::tests![
 ];
 
 /// `old` has the faults. `future` needs another processor.
-static BUILD: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static BUILD: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep();
     let real = library("libggml-cpu.so");
     for (score, name) in ["future", "old", "new"].into_iter().enumerate() {

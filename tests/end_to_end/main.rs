@@ -3,6 +3,7 @@
 mod audit;
 mod builds;
 mod calls;
+mod captures;
 mod command;
 mod compare;
 mod cpu_variants;
@@ -57,6 +58,8 @@ fn main() -> ExitCode {
         (audit::TESTS, shared && cfg!(target_os = "linux")),
         (builds::TESTS, shared),
         (planted::TESTS, shared),
+        (captures::TESTS, bundled),
+        (captures::BUILD_TESTS, bundled && shared),
         (compare::TESTS, shared),
         (calls::TESTS, shared),
         (untested::TESTS, shared),

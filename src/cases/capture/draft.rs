@@ -14,7 +14,7 @@ pub struct Draft<'a> {
 }
 
 /// The nodes that `entry` refers to, with its storage.
-pub fn references(entry: &mut RawEntry) -> Vec<&mut NodeId> {
+fn references(entry: &mut RawEntry) -> Vec<&mut NodeId> {
     let used = match &mut entry.kind {
         RawKind::Input { .. } => Vec::new(),
         RawKind::View { of, .. } => vec![of],
@@ -40,6 +40,20 @@ impl<'a> Draft<'a> {
             RawKind::View { of, .. } => self.input_under(of),
             RawKind::Op { .. } => None,
         }
+    }
+
+    /// Whether an op reads the node.
+    pub fn is_source(&self, node: NodeId) -> bool {
+        let reads =
+            |entry: &RawEntry| matches!(&entry.kind, RawKind::Op { sources, .. } if sources.contains(&Some(node)));
+        self.graph.nodes.iter().any(reads)
+    }
+
+    /// The source whose place the result of an op takes.
+    pub fn overwritten(&self, node: NodeId) -> Option<NodeId> {
+        let RawKind::Op { sources, .. } = &self.graph.nodes[node].kind else { return None };
+        let place = |node: NodeId| (self.graph.nodes[node].storage, self.graph.nodes[node].layout);
+        sources.iter().flatten().copied().rfind(|&source| place(source) == place(node))
     }
 
     pub fn push(&mut self, entry: RawEntry, bytes: Cow<'a, [u8]>) -> NodeId {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
@@ -14,7 +14,6 @@ use crate::graph::RawGraph;
 use crate::util::platform::{self, FileMap};
 use crate::util::text::excerpt;
 
-pub const EXTENSION: &str = "capture";
 pub const FORMAT: &str = "ggml-conform capture";
 pub const VERSION: u32 = 1;
 
@@ -49,9 +48,13 @@ pub fn array_name(hash: u128) -> String {
     format!("{hash:032x}")
 }
 
+/// By its extension, or by the start of a safetensors file, since an attachment may have been renamed.
+pub fn is_capture(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("capture"))
+        || platform::map_file(path).is_ok_and(|file| matches!(file[..], [_, _, _, _, 0, 0, 0, 0, b'{', ..]))
+}
+
 pub struct Contents {
-    /// As the user named it.
-    pub path: PathBuf,
     file: FileMap,
     arrays: HashMap<String, Range<usize>>,
 }
@@ -83,7 +86,7 @@ impl Contents {
         if let Some((_, span)) = arrays.par_iter().filter(is_damaged).min_by_key(|(_, span)| span.start) {
             bail!("it is damaged: the bytes from {} to {} do not match their hash", span.start, span.end);
         }
-        Ok(Self { path: path.to_owned(), file, arrays })
+        Ok(Self { file, arrays })
     }
 
     pub fn array(&self, name: &str) -> Result<&[u8]> {

@@ -9,12 +9,12 @@ use crate::graph::{Graph, Kind, NodeId, RawKind};
 use crate::tensor::{Layout, Operand};
 
 /// An op's source of indices, and what they count along.
-pub struct Lookup {
+struct Lookup {
     op: &'static str,
-    pub indices: usize,
+    indices: usize,
     /// A source, or else the result.
-    pub table: Option<usize>,
-    pub axis: usize,
+    table: Option<usize>,
+    axis: usize,
 }
 
 const LOOKUPS: [Lookup; 6] = [
@@ -27,7 +27,7 @@ const LOOKUPS: [Lookup; 6] = [
 ];
 
 impl Lookup {
-    pub fn of(op: &str) -> Option<&'static Self> {
+    fn of(op: &str) -> Option<&'static Self> {
         LOOKUPS.iter().find(|lookup| lookup.op == op)
     }
 }
@@ -65,7 +65,7 @@ pub fn check<'a>(graph: &Graph, bytes: impl Fn(NodeId) -> &'a [u8]) -> Result<()
 }
 
 /// Numbers the distinct `indices` in the order of their first use, and gives them in that order.
-pub fn renumber(indices: &mut [f64]) -> Vec<usize> {
+fn renumber(indices: &mut [f64]) -> Vec<usize> {
     let (mut used, mut numbers) = (Vec::new(), HashMap::new());
     for index in indices {
         *index = *numbers.entry(*index as usize).or_insert_with(|| {
@@ -76,28 +76,43 @@ pub fn renumber(indices: &mut [f64]) -> Vec<usize> {
     used
 }
 
-/// The indices into a table of embeddings are the prompt. So each lookup in a matrix keeps only the rows that it
-/// takes, in the order in which it takes them.
+/// Gives a lookup a new table with only the rows that it uses, in the order in which it uses them. It leaves other
+/// nodes alone, and the draft to be tidied.
+pub fn keep_used_rows(draft: &mut Draft, node: NodeId) -> Result<()> {
+    let RawKind::Op { op, op_params, mut sources } = draft.graph.nodes[node].kind.clone() else { return Ok(()) };
+    let Some(&Lookup { indices, table: Some(slot), axis, .. }) = Lookup::of(&op) else { return Ok(()) };
+    let given = |slot: usize| Some((draft.graph.nodes[sources[slot]?].layout, draft.input_under(sources[slot]?)?));
+    let (Some((table, table_input)), Some((ids, ids_input))) = (given(slot), given(indices)) else { return Ok(()) };
+    if table.ne[axis + 1..].iter().any(|size| *size > 1) || ids.elements() == 0 {
+        return Ok(());
+    }
+    let mut numbers = Operand::stored(&ids, &draft.bytes[ids_input]).values().into_owned();
+    let (used, mut ne) = (renumber(&mut numbers), table.ne);
+    ne[axis] = 1;
+    let row = |row: &usize| Layout { ne, offset: table.offset + row * table.nb[axis], ..table };
+    let rows = used.iter().map(|used| row(used).gather(&draft.bytes[table_input])).collect::<Vec<_>>().concat();
+    ne[axis] = used.len();
+    let (table, ids) = (Layout::contiguous(table.ty, ne)?, Layout::contiguous(ids.ty, ids.ne)?);
+    let mut bytes = vec![0; ids.end()];
+    ids.ty.encode(&numbers, &mut bytes);
+
+    let (is_written, storage) = (draft.overwritten(node) == sources[slot], draft.push_like(table_input, table, rows));
+    (sources[slot], sources[indices]) = (Some(storage), Some(draft.push_like(ids_input, ids, bytes)));
+    let entry = &mut draft.graph.nodes[node];
+    entry.kind = RawKind::Op { op, op_params, sources };
+    if is_written {
+        (entry.layout, entry.storage) = (table, storage);
+    }
+    Ok(())
+}
+
+/// The indices into a table of embeddings are the prompt, so no GET_ROWS from a matrix keeps its own.
 pub fn without_token_ids(mut draft: Draft) -> Result<Draft> {
     let nodes = draft.bytes.len();
     for node in 0..nodes {
-        let RawKind::Op { op, op_params, sources } = draft.graph.nodes[node].kind.clone() else { continue };
-        let ("GET_ROWS", &[Some(table), Some(ids)]) = (op.as_str(), &sources[..]) else { continue };
-        let (Some(table_input), Some(ids_input)) = (draft.input_under(table), draft.input_under(ids)) else { continue };
-        let [table, ids] = [table, ids].map(|node| draft.graph.nodes[node].layout);
-        if table.rows() != table.ne[1] {
-            continue;
+        if matches!(&draft.graph.nodes[node].kind, RawKind::Op { op, .. } if op == "GET_ROWS") {
+            keep_used_rows(&mut draft, node)?;
         }
-        let mut numbers = Operand::stored(&ids, &draft.bytes[ids_input]).values().into_owned();
-        let used = renumber(&mut numbers);
-        let spans = used.iter().flat_map(|&row| table.row_spans(row));
-        let rows = spans.map(|span| &draft.bytes[table_input][span]).collect::<Vec<_>>().concat();
-        let table = Layout::contiguous(table.ty, [table.ne[0], used.len(), 1, 1])?;
-        let ids = Layout::contiguous(ids.ty, ids.ne)?;
-        let mut bytes = vec![0; ids.end()];
-        ids.ty.encode(&numbers, &mut bytes);
-        let sources = [draft.push_like(table_input, table, rows), draft.push_like(ids_input, ids, bytes)];
-        draft.graph.nodes[node].kind = RawKind::Op { op, op_params, sources: sources.map(Some).to_vec() };
     }
     Ok(if draft.bytes.len() > nodes { draft.tidied() } else { draft })
 }

@@ -1,8 +1,11 @@
 //! Captures: graphs of a real program with their data, in a safetensors file. `docs/captures.md` has the format.
 
+mod case;
+mod cut;
 mod draft;
 mod entry;
 mod format;
+mod id;
 mod indices;
 #[cfg(test)]
 mod tests;
@@ -14,8 +17,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+pub(super) use case::cases;
+pub use cut::cut_down;
 pub use entry::Entry;
-pub use format::{EXTENSION, Label};
+pub use format::{Label, is_capture};
+pub use id::{is_id, outline};
 pub use write::CaptureWriter;
 
 use format::Contents;

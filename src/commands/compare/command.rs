@@ -13,6 +13,7 @@ use crate::commands::{InputFiles, exit_status};
 use crate::results::regression::DEFAULT_MARGIN;
 use crate::runner;
 use crate::runner::Settings;
+use crate::util::redact;
 
 /// The flags that a command which repeats one case does without.
 const NOT_REPEATED: &[&str] =
@@ -77,6 +78,10 @@ fn follow_records(sources: &[ArmSource], settings: &mut Settings, [has_seed, has
 
 /// With recorded arms and no selection, the cases are theirs. `-o` and `-p` choose among those.
 fn cases(sources: &[ArmSource], selection: &Selection) -> Result<Selected> {
+    if let Some(record) = sources.iter().flat_map(ArmSource::records).find(|record| record.is_of_capture()) {
+        let path = record.path.display();
+        ensure!(selection.capture().is_some(), "{path} has the results of a capture; name that file with --cases");
+    }
     let mut seen = HashSet::new();
     let recorded = sources.iter().flat_map(|source| &source.record).flat_map(|record| &record.cases);
     let recorded: Vec<Case> = recorded.filter(|case| seen.insert(case.id())).cloned().collect();
@@ -103,7 +108,9 @@ pub fn run(options: Options) -> Result<u8> {
     let printer = printing.open(&inputs.paths())?;
     ctrlc::set_handler(runner::interrupt)?;
     let comparison = Comparison::run(&settings, sources, cases, margin)?;
-    let command = arms.typed.command_line::<Options>("compare", NOT_REPEATED);
+    let mut command = arms.typed.command_line::<Options>("compare", NOT_REPEATED);
+    command
+        .extend(selection.capture().map(|path| format!(" --cases {}", redact::command_word(&path.to_string_lossy()))));
     let mut page = comparison.page(DisplayOptions { verbose, command: &command });
     let require = require.or(plan.require).unwrap_or_default();
     let has_failed = comparison.has_failed(require);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::cases::{Case, Setup};
+use crate::cases::{Case, Setup, capture};
 use crate::numerics::judge::Verdict;
 use crate::results::{Mode, Row, Saved, Subject};
 use crate::util::redact;
@@ -56,7 +56,9 @@ impl Recording {
             if row.output_hash.is_none() && (row.metrics.is_some() || row.verdict == Verdict::Pass) {
                 bail!("{} has no output_hash; record an arm with `--output csv` or `json`", row.case_id());
             }
-            match Case::parse(&row.case_id()) {
+            let id = row.case_id();
+            match Case::parse(&id) {
+                _ if capture::is_id(&id) => ensure!(kept.insert(id.clone(), row).is_none(), "it has {id} twice"),
                 Ok(case) => {
                     ensure!(kept.insert(case.id().to_owned(), row).is_none(), "it has {} twice", case.id());
                     cases.push(case);
@@ -71,6 +73,10 @@ impl Recording {
         let gaps = of_run.chain(gaps).chain(unread).collect();
         let subject = Subject { variants: vec![variant.to_owned()], ..subject.clone() };
         Ok(Self { path: path.to_owned(), subject, seed: info.seed, threads: info.threads, cases, rows: kept, gaps })
+    }
+
+    pub fn is_of_capture(&self) -> bool {
+        self.rows.keys().any(|id| capture::is_id(id))
     }
 
     pub fn row(&self, case: &Case) -> Option<Row> {

@@ -118,6 +118,9 @@ impl Comparison {
         page.heading(format!("{} against {}: {}", digest.arm, self.heading.name(0), digest.overall));
         let counts: Vec<_> = digest.counts.iter().map(|(change, count)| format!("{count} {}", change.name())).collect();
         page.item(counts.join(", "));
+        digest.first_different.iter().for_each(|id| page.item(format!("first node that differs: {id}")));
+        let first_worse = digest.first_worse.iter().filter(|_| digest.first_worse != digest.first_different);
+        first_worse.for_each(|id| page.item(format!("first node that is worse: {id}")));
         if digest.counts.contains_key(&Change::Unrepeatable) {
             page.item("unrepeatable cases may vary from run to run, so only their verdicts and errors are compared");
         }

@@ -190,7 +190,7 @@ impl Destination {
             bundle.facts.extend(scope.clone().map(|scope| ("scope".to_owned(), scope)));
         } else {
             let graph = case.tile_graph();
-            bundle.add_case(&graph, &Inputs::generate(&graph, case.id(), seed), arithmetic);
+            bundle.add_case(&graph, &case.inputs(&graph, seed), arithmetic);
         }
         self.store(&bundle).with_context(|| format!("cannot export to {}", self.path.display()))?;
         let names: Vec<&str> = bundle.arrays.iter().map(|array| array.name.as_str()).collect();

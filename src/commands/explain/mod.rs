@@ -12,6 +12,7 @@ mod tests;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::Result;
 
@@ -19,11 +20,13 @@ pub use command::{Options, run};
 pub use export::Destination;
 
 use crate::cases::Case;
+use crate::cases::capture::{Entry, Label};
+use crate::commands::reproducer::{Failure, Reproducer};
 use crate::graph::Oracle;
 use crate::numerics::judge::{Expectation, Verdict};
 use crate::numerics::precision::Arithmetic;
 use crate::results::{Row, console};
-use crate::runner::{Evidence, Observation, Runner};
+use crate::runner::{Evidence, Observation, Runner, Settings};
 use crate::util::escape;
 use amplitude::AmplitudeSearch;
 
@@ -62,6 +65,24 @@ impl<'a> Explanation<'a> {
         destination.write(self.case, self.row(), seed, self.evidence.as_ref(), self.arithmetic())
     }
 
+    /// Gives the lines that tell of the file.
+    pub fn save(&self, path: &Path, settings: &Settings) -> Result<Vec<String>> {
+        let (row, graph, mut settings) = (self.row(), self.case.graph(), settings.clone());
+        if row.verdict < Verdict::Range {
+            return Ok(vec![format!("Nothing was saved, since the case ends in `{}`.", row.verdict.name())]);
+        }
+        (settings.devices, settings.variants) = (vec![row.device.clone()], vec![row.variant.clone()]);
+        let label = self.case.entry().map(|entry| entry.label().clone()).unwrap_or_default();
+        let failure = Failure {
+            label: Label { device: row.device.clone(), ..label },
+            graph: &graph,
+            inputs: &self.case.inputs(&graph, settings.seed),
+            output: self.evidence.as_ref().map(|evidence| &evidence.bytes[..]),
+            verdict: row.verdict,
+        };
+        Ok(Reproducer::save(path, &settings, &failure)?.lines())
+    }
+
     /// Hands over each section as soon as it is known.
     pub fn print(&self, mut print: impl FnMut(&str) -> Result<()>) -> Result<()> {
         print(&self.verdicts())?;
@@ -71,6 +92,10 @@ impl<'a> Explanation<'a> {
         };
         section("Known finding", self.finding())?;
         section("Where", self.evidence.iter().flat_map(|evidence| self.map(evidence)).collect())?;
+        if let Some(entry) = self.case.entry() {
+            // Its data are the program's, so it has no parameters and no amplitude to vary.
+            return section("Capture", self.against_program(entry));
+        }
         if !self.row().ran() || self.row().verdict == Verdict::Timeout {
             return Ok(());
         }
@@ -106,6 +131,15 @@ impl<'a> Explanation<'a> {
         let lines =
             finding.map(|known| [format!("{}: {}", known.name, known.summary), format!("Cause: {}", known.cause)]);
         lines.into_iter().flatten().map(|line| escape::line(&line).into_owned()).collect()
+    }
+
+    fn against_program(&self, entry: &Entry) -> Vec<String> {
+        let (device, here) = (&entry.label().device, self.evidence.as_ref().map(|evidence| &evidence.bytes[..]));
+        let line = entry.output().zip(here).map(|(then, here)| match then == here {
+            true => format!("When it was saved, {device} gave the same bits."),
+            false => format!("When it was saved, {device} gave other bits."),
+        });
+        Vec::from_iter(line)
     }
 
     fn map(&self, evidence: &Evidence) -> Vec<String> {

@@ -123,6 +123,7 @@ impl Corpus {
     /// Cases start from those that `selection` selects, and keep to its pattern.
     pub fn new(selection: &Selection) -> Result<Self> {
         ensure!(selection.model.is_none(), "fuzz changes shapes and types, so it cannot use a model's weights");
+        ensure!(selection.capture().is_none(), "fuzz changes shapes and types, so it cannot use a capture");
         let selected = selection.cases()?;
         let mut ops: Vec<String> = selected.iter().map(|case| case.op().to_owned()).collect();
         ops.sort();

@@ -132,10 +132,9 @@ impl Baseline {
         let mut change = Change::between(old, row, rule);
         // Only a growing error depends on the case itself, which is slow to parse.
         if change.kind == Kind::Grew
-            && let Ok(case) = Case::parse(&row.case_id())
             && let Some(variability) = self.variability.get(&row.device)
         {
-            change = Change::between(old, row, variability.refine(rule, &case, old));
+            change = Change::between(old, row, variability.refine_by_id(rule, &row.case_id(), old));
         }
         self.record(change.kind, row, &change.detail);
         row.change = Some(change);

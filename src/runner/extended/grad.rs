@@ -27,6 +27,9 @@ impl Runner {
             let reason = "gradients are not checked under `view`, `bcast`, `overwrite` or `special`".to_owned();
             return Ok(Err(Stop::unsupported(reason)));
         }
+        if case.entry().is_some() {
+            return Ok(Err(Stop::unsupported("gradients are not checked on the nodes of a capture".to_owned())));
+        }
         if case.is_extended() {
             let reason = "gradients are not checked under `grow` or `write_back`".to_owned();
             return Ok(Err(Stop::unsupported(reason)));

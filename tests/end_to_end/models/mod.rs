@@ -131,7 +131,11 @@ fn two_builds_differ_on_long_prompts_and_flash_attention_is_named() {
     let (report, cause) = (json(&run), json(&run)["causes"][0].to_string());
     let differs: Vec<_> = (0..3).map(|index| report["pairs"][0]["prompts"][index]["differs_from"].as_str()).collect();
     assert_eq!(differs, [None, None, Some("prefill")]);
-    says(&cause, &["the build alone explains", "cause: flash attention", "ggml-conform compare --model", "--ggml"]);
+    says(
+        &cause,
+        &["the build alone explains", "cause: flash attention", "audit --save run.capture -- llama-completion -m"],
+    );
+    says(&cause, &["ggml-conform compare --cases run.capture --ggml"]);
     says(&report["caveats"].to_string(), &["dry run", "3 prompts", "does not mean better"]);
     assert!(report["arms"][1]["quality"][1]["kld"]["mean"].as_f64().unwrap() > 0.0);
     says(&plan.dry("--require identical").exits(0).out, &["must be identical"]);

@@ -22,6 +22,11 @@ pub struct Digest {
     pub arm: String,
     pub overall: Overall,
     pub counts: BTreeMap<Change, usize>,
+    /// With a capture, the ids of the first node in the program's order that differs, and of the first that is worse.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_different: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_worse: Option<String>,
     /// Loaded by one of the two arms only, or with other contents.
     pub libraries: Vec<String>,
     pub ops: Vec<OpDigest>,
@@ -100,7 +105,13 @@ impl Digest {
         };
         let loaded = [0, arm].map(|arm| &heading.arms[arm].subject.provenance);
         let is_known = loaded.iter().all(|provenance| !provenance.libraries.is_empty());
+        let first = |holds: fn(Change) -> bool| {
+            let mut nodes = entries.iter().filter(|entry| entry.case.entry().is_some());
+            nodes.find(|entry| holds(entry.change(arm))).map(|entry| entry.case.id().to_owned())
+        };
         Self {
+            first_different: first(Change::is_difference),
+            first_worse: first(Change::is_worse),
             arm: heading.name(arm).to_owned(),
             overall,
             counts,

@@ -11,6 +11,7 @@ use crate::commands::compare::differing_libraries;
 use crate::commands::compare_models::ablation::{Ablation, Switch, why_not_ablated};
 use crate::commands::compare_models::plan::ServerArm;
 use crate::commands::compare_models::record::Record;
+use crate::commands::compare_models::server::Placement;
 use crate::results::page::some_of;
 use crate::util::redact;
 use crate::util::text::{counted, shell_word};
@@ -21,6 +22,8 @@ pub struct Cause {
     /// The feature without which both arms agree bit for bit.
     pub feature: Option<Switch>,
     pub findings: Vec<String>,
+    /// Saves the capture that `command` reads.
+    pub capture_command: Option<String>,
     pub command: Option<String>,
     /// The plan that the command reads, where flags cannot describe the arms.
     pub plan: Option<String>,
@@ -28,6 +31,22 @@ pub struct Cause {
 
 const LISTED_LIBRARIES: usize = 12;
 const PLAN_FILE: &str = "arms.toml";
+const CAPTURE_FILE: &str = "run.capture";
+const SHORT_PROMPT: &str = "The capital of France is";
+
+/// The server's flags that shape the graph and that `llama-completion` takes too. Each has a value.
+const GRAPH_FLAGS: [&str; 10] = [
+    "-fa",
+    "--flash-attn",
+    "-ctk",
+    "--cache-type-k",
+    "-ctv",
+    "--cache-type-v",
+    "-b",
+    "--batch-size",
+    "-ub",
+    "--ubatch-size",
+];
 
 fn describe(ablation: &Ablation) -> Vec<String> {
     let Ablation { attribution, inseparable, switches } = ablation;
@@ -60,8 +79,29 @@ fn for_ops(record: &Record, arm: &ServerArm) -> Option<Setup> {
     if let (Some(build), Some(backend)) = (&mut setup.build, setup.env.get("OLLAMA_LLM_LIBRARY")) {
         build.extend((!backend.starts_with("cpu")).then_some(backend));
     }
+    // On a CPU, llama.cpp repacks the weights that it can.
+    if record.run(arm).loaded.as_ref().is_some_and(|loaded| loaded.placement == Placement::Cpu) {
+        setup.variant.get_or_insert_with(|| "repack".to_owned());
+    }
     setup.env.retain(|name, _| !name.starts_with("LLAMA_ARG_") && !name.starts_with("OLLAMA_"));
     Some(setup)
+}
+
+/// Audits the baseline's model, with the `llama-completion` beside its server, or else with any.
+fn capture_command(baseline: &ServerArm, pair: &Pair) -> String {
+    let word = |path: &Path| redact::quoted(&path.to_string_lossy());
+    let beside = |name| baseline.setup.build.as_ref().map(|server| server.with_file_name(name));
+    let program = beside("llama-completion").filter(|program| program.is_file());
+    let program = word(program.as_deref().unwrap_or("llama-completion".as_ref()));
+    let model = word(baseline.model.as_deref().unwrap_or("MODEL".as_ref()));
+    // Each number takes at least one token.
+    let prompt = match pair.threshold() {
+        Some(tokens) => format!("\"$(seq -s ' ' {tokens})\""),
+        None => shell_word(SHORT_PROMPT).to_string(),
+    };
+    let flags = baseline.args.windows(2).filter(|pair| GRAPH_FLAGS.contains(&pair[0].as_str()));
+    let flags: String = flags.map(|pair| format!(" {} {}", pair[0], shell_word(&pair[1]))).collect();
+    format!("ggml-conform audit --save {CAPTURE_FILE} -- {program} -m {model} -p {prompt} -n 4 -no-cnv{flags}")
 }
 
 impl Cause {
@@ -88,8 +128,16 @@ impl Cause {
             (None, None) => findings.push("not ablated".to_owned()),
         }
         let feature = ablation.and_then(Ablation::cause);
-        let mut cause = Self { arm: candidate.name().to_owned(), feature, findings, command: None, plan: None };
+        let mut cause = Self {
+            arm: candidate.name().to_owned(),
+            feature,
+            findings,
+            capture_command: None,
+            command: None,
+            plan: None,
+        };
         cause.add_compare_command(record, [baseline, candidate]);
+        cause.capture_command = cause.command.is_some().then(|| capture_command(baseline, pair));
         Some(cause)
     }
 
@@ -98,15 +146,18 @@ impl Cause {
         let (ours, theirs) = (for_ops(record, arms[0])?, for_ops(record, arms[1])?);
         let has_no_settings = |arm: &Setup| arm.env.is_empty() && arm.unset.is_empty() && arm.libraries.is_empty();
         let word = |path: &Path| redact::quoted(&path.to_string_lossy());
-        let mut command =
-            format!("ggml-conform compare --model {}", word(arms[0].model.as_deref().unwrap_or("MODEL".as_ref())));
+        let mut command = format!("ggml-conform compare --cases {CAPTURE_FILE}");
         if (&ours.build, &ours.device, &ours.env, &ours.unset, &ours.libraries)
             == (&theirs.build, &theirs.device, &theirs.env, &theirs.unset, &theirs.libraries)
         {
             return None;
-        } else if has_no_settings(&ours) && has_no_settings(&theirs) && ours.device == theirs.device {
+        } else if has_no_settings(&ours)
+            && has_no_settings(&theirs)
+            && (&ours.device, &ours.variant) == (&theirs.device, &theirs.variant)
+        {
             command += &format!(" --ggml {} --ggml {}", word(ours.build.as_ref()?), word(theirs.build.as_ref()?));
             command.extend(ours.device.iter().map(|device| format!(" -b {}", shell_word(device))));
+            command.extend(ours.variant.iter().map(|variant| format!(" --variant {variant}")));
         } else {
             self.plan = toml::to_string(&BTreeMap::from([("arm", [ours, theirs])])).ok();
             command += &format!(" {PLAN_FILE}");

@@ -114,14 +114,17 @@ impl Analysis<'_> {
         for cause in &self.causes {
             page.heading(format!("Why {} differs", cause.arm));
             cause.findings.iter().for_each(|finding| page.item(finding));
-            if let Some(command) = &cause.command {
+            if let (Some(capture), Some(compare)) = (&cause.capture_command, &cause.command) {
                 page.item(if cause.plan.is_some() {
                     "to find the op, save this as arms.toml:"
                 } else {
                     "to find the op:"
                 });
-                let plan = cause.plan.iter().map(|plan| format!("{plan}\n# Then run:\n# "));
-                page.verbatim(indented(&indented(&(plan.collect::<String>() + command))));
+                let commands = match &cause.plan {
+                    Some(plan) => format!("{plan}\n# Then run:\n# {capture}\n# {compare}"),
+                    None => format!("{capture}\n{compare}"),
+                };
+                page.verbatim(indented(&indented(&commands)));
             }
         }
     }
