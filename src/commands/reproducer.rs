@@ -24,7 +24,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// A cut may not bring the error below this many budgets, or another machine might just pass.
 const CLEAR_FAILURE: f64 = 4.0;
 
-pub const CONTENTS: &str = "It holds some of the model's weights and activations, but no prompt text and no token ids.";
+pub const CONTENTS: &str = "It holds some weights and activations. It has no prompt text and no token ids, \
+                            but with the model, tokens can be worked out from it.";
 
 /// A graph on which a device did not pass.
 pub struct Failure<'a> {
@@ -88,7 +89,7 @@ fn find_arm(settings: &Settings, case: &Case, verdict: Verdict) -> Result<(Runne
         let runner = Runner::start(&settings)?;
         let mut all = runner.observe_all(case)?;
         let fits = |row: &Row| row.verdict == verdict && (first.is_none() || row.known.is_none());
-        if let Some(arm) = all.iter().position(|seen| verdict >= Verdict::Range && fits(&seen.row)) {
+        if let Some(arm) = all.iter().position(|seen| fits(&seen.row)) {
             return Ok((runner, arm, all.swap_remove(arm)));
         }
         let first = first.get_or_insert(all[0].row.label());
@@ -141,6 +142,7 @@ impl Reproducer {
 
     fn search(&mut self, settings: &Settings, failure: &Failure) -> Result<(Case, Observation)> {
         ensure!(!runner::interrupted(), "the run was interrupted");
+        ensure!(failure.verdict >= Verdict::Range, "the kernel's result is not known to be wrong");
         let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
         let whole = as_case(&folder, 0, &failure.label, failure.graph, failure.inputs)?;
         let (runner, arm, seen) = find_arm(settings, &whole, failure.verdict)?;

@@ -125,7 +125,7 @@ fn a_saved_failure_is_small_and_passes_without_the_fault() {
     let faults = [
         ("odd-block-dropped", "MUL_MAT(type_a=q8_0,m=40,n=9,k=96)", "result=f32[1],src0=q8_0[32],src1=f32[32]"),
         ("weight-row-stride", "MUL_MAT(type_a=q4_0,m=9,n=3,k=64,k_v=128)", "src0=q4_0[32,2],src1=f32[32]"),
-        ("fused-weight-is-one-row", "RMS_NORM_MUL_ADD(ne=[16,5,4,3])", "ops=RMS_NORM+MUL+ADD,result=f32[1,"),
+        ("fused-weight-is-one-row", "RMS_NORM_MUL_ADD(ne=[16,5,4,3])", "RMS_NORM+MUL+ADD,result=f32[1,1,1,2]"),
     ];
     for (fault, case, smallest) in faults {
         let id = Folder::new().cut_down("none", &format!("{case} --plant {fault} --variant default"));

@@ -14,6 +14,7 @@ use crate::graph::RawGraph;
 use crate::util::platform::{self, FileMap};
 use crate::util::text::excerpt;
 
+pub const EXTENSION: &str = "capture";
 pub const FORMAT: &str = "ggml-conform capture";
 pub const VERSION: u32 = 1;
 
@@ -50,7 +51,7 @@ pub fn array_name(hash: u128) -> String {
 
 /// By its extension, or by the start of a safetensors file, since an attachment may have been renamed.
 pub fn is_capture(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("capture"))
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(EXTENSION))
         || platform::map_file(path).is_ok_and(|file| matches!(file[..], [_, _, _, _, 0, 0, 0, 0, b'{', ..]))
 }
 
