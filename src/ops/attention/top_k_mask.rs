@@ -26,7 +26,7 @@ pub const CASES: &[Definition] = &[
         forms: &["type=f16,n_kv=256,n_blk=4,n_pick=64,n_top=16,n_extra=3,score=1,nb=8,nh=1,ns=1,real=0"],
         extras: "one_mask_row=0",
         read: Some(read),
-        build: build,
+        build,
     },
     Definition {
         name: "TOPK_QSA",
