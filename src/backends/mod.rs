@@ -19,6 +19,9 @@ use crate::graph::{Graph, NodeId};
 /// Repeated, this is NaN in every float type.
 pub const NAN_BYTE: u8 = 0xff;
 
+/// How the reason starts when a graph was made and `supports_op` refused it. Saved rows keep only the reason.
+pub const DECLINED: &str = "the backend declines";
+
 /// What a source has on this machine.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Offer {

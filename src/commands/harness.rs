@@ -78,7 +78,7 @@ impl Session {
         self.started.get_or_init(|| {
             let mut baseline = self.options.reporting.baseline()?;
             let runner = Runner::start(&self.options.settings)?;
-            let mut info = runner.plan(self.cases).covering(self.scope.clone(), self.options.shard, self.gaps.clone());
+            let mut info = runner.info(self.cases).covering(self.scope.clone(), self.options.shard, self.gaps.clone());
             baseline.iter_mut().try_for_each(|baseline| baseline.attach(Mode::Test, &mut info))?;
             log(&info);
             let mut summary = Summary::new(Mode::Test, info);

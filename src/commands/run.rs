@@ -71,7 +71,7 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     let inputs = options.inputs();
     let destination = options.reporting.open(options.verbose, &inputs.paths())?;
     let runner = if mode == Mode::Grad { Runner::start_backward } else { Runner::start }(&options.settings)?;
-    let mut info = runner.plan(cases.len()).covering(scope, options.shard, gaps);
+    let mut info = runner.info(cases.len()).covering(scope, options.shard, gaps);
     for subject in info.subjects.iter_mut().filter(|_| mode == Mode::Grad) {
         subject.command = subject.command.replacen(' ', " grad ", 1);
     }

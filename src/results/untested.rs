@@ -3,11 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Row, Untested};
+use crate::backends::DECLINED;
 use crate::numerics::judge::Verdict;
 use crate::util::text::{counted, excerpt};
-
-/// How the reason of a row starts whose graph was made, and then declined by `supports_op`.
-const DECLINED: &str = "the backend declines";
 
 /// Cases that went untested for one cause.
 #[derive(Default)]

@@ -118,7 +118,7 @@ impl Runner {
         subject
     }
 
-    pub fn plan(&self, cases: usize) -> RunInfo {
+    pub fn info(&self, cases: usize) -> RunInfo {
         let arms: Vec<&Arm> = self.reported().collect();
         let subjects = arms.chunk_by(|a, b| a.device_id == b.device_id).map(|arms| self.subject(arms)).collect();
         let Settings { seed, threads, strict, .. } = self.settings;

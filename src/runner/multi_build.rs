@@ -19,7 +19,7 @@ pub struct MultiBuildRunner {
 fn start_alone(settings: &Settings, setup: &Setup, other_arms: usize) -> Result<(Runner, Subject)> {
     let mut runner = Runner::start(&settings.of_arm(setup, other_arms))?.without_gaps()?;
     runner.arms.truncate(1);
-    let subject = runner.plan(0).subjects.pop().context("it has no device")?;
+    let subject = runner.info(0).subjects.pop().context("it has no device")?;
     setup.check(&subject.provenance)?;
     Ok((runner, subject))
 }

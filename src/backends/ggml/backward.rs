@@ -7,7 +7,7 @@ use super::arena::Spot;
 use super::arrangement::Arrangement;
 use super::builder::Built;
 use super::memory::Placed;
-use crate::backends::{Gradients, Loaded};
+use crate::backends::{DECLINED, Gradients, Loaded};
 use crate::ggml::Builder;
 use crate::ggml::api::Tensor;
 use crate::ggml::functions::*;
@@ -94,7 +94,7 @@ impl Ggml {
             bail!("ggml cannot differentiate it: {}", refusal.as_deref().unwrap_or("no gradient reaches an f32 input"));
         }
         match builder.declined(device, built.graph) {
-            Some(node) => bail!("the backend declines {} in the backward graph", builder.op_name(node)),
+            Some(node) => bail!("{DECLINED} {} in the backward graph", builder.op_name(node)),
             None => Ok(inputs),
         }
     }

@@ -23,7 +23,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use intercept::{Description, Hook, Submission, TensorInfo};
 
-use super::{Gradients, Loaded, Offer, Placement, Support, Target, WrongGraph};
+use super::{DECLINED, Gradients, Loaded, Offer, Placement, Support, Target, WrongGraph};
 use crate::ggml::api::{Handle, function};
 use crate::ggml::{Builder, Device, REPACKED, Source, Tensor};
 use crate::graph::inputs::Inputs;
@@ -132,7 +132,7 @@ impl Target for Ggml {
             Err(error) => return Support::No(format!("{error:#}")),
         };
         let declined = builder.declined(device, built.graph);
-        declined.map_or(Support::Yes, |node| Support::No(format!("the backend declines {}", builder.op_name(node))))
+        declined.map_or(Support::Yes, |node| Support::No(format!("{DECLINED} {}", builder.op_name(node))))
     }
 
     fn load<'a>(&'a mut self, graph: &'a Graph) -> Result<Box<dyn Loaded + 'a>> {

@@ -149,14 +149,14 @@ pub fn run(mut options: Options) -> Result<u8> {
     }
     ctrlc::set_handler(runner::interrupt)?;
     let runner = Arc::new(Runner::start(&options.settings)?);
-    let (plan, start) = (runner.plan(0), Instant::now());
+    let (info, start) = (runner.info(0), Instant::now());
     let time = options.time.or(options.count.is_none().then_some(DEFAULT_TIME));
     let deadline = time.and_then(|time| start.checked_add(time));
     let mut session =
         Session { options, runner, bar: ProgressBar::new_spinner(), symptoms: HashSet::new(), pins: Vec::new() };
-    session.print(&format!("{}seed {seed}\n\n", plan.subjects.iter().map(ToString::to_string).collect::<String>()))?;
+    session.print(&format!("{}seed {seed}\n\n", info.subjects.iter().map(ToString::to_string).collect::<String>()))?;
 
-    let (mut summary, mut done) = (Summary::new(Mode::Test, plan), 0);
+    let (mut summary, mut done) = (Summary::new(Mode::Test, info), 0);
     while done < count && !runner::interrupted() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
         let cases = (done..count.min(done + BATCH)).into_par_iter().map(|index| corpus.draw(seed, index)).collect();
         for (case, rows) in session.run(cases, deadline)? {

@@ -93,9 +93,9 @@ pub fn run(mut options: Options) -> Result<u8> {
     let ops = faults.iter().map(|(_, fault)| fault.op.to_owned()).collect();
     let selection = Selection { ops, params: options.params, suite: Some(options.suite), ..Selection::default() };
     let search = FaultSearch::start(&options.settings, &selection)?;
-    let plan = search.plan();
-    ensure!(plan.subjects.len() == 1, "selftest takes one device, and there are several; choose one with -b");
-    print(format!("{}{}\n", plan.subjects[0], counted(faults.len(), "planted fault")))?;
+    let info = search.info();
+    ensure!(info.subjects.len() == 1, "selftest takes one device, and there are several; choose one with -b");
+    print(format!("{}{}\n", info.subjects[0], counted(faults.len(), "planted fault")))?;
 
     let (mut catches, mut idle) = (Vec::new(), 0);
     for (kind, fault) in &faults {

@@ -57,8 +57,8 @@ impl FaultSearch {
         Ok(Self { settings: settings.clone(), control: Runner::start(settings)?.without_gaps()?, suites })
     }
 
-    pub fn plan(&self) -> RunInfo {
-        self.control.plan(self.suites.iter().map(|(_, cases)| cases.len()).sum())
+    pub fn info(&self) -> RunInfo {
+        self.control.info(self.suites.iter().map(|(_, cases)| cases.len()).sum())
     }
 
     /// The first catch in the order of the cases, and how many of them ran until then.
