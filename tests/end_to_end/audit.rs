@@ -23,6 +23,8 @@ crate::tests![
     a_program_that_fails_or_computes_nothing_is_no_pass,
     a_server_is_audited_until_it_is_stopped,
     every_format_tells_the_failure,
+    the_wrong_node_is_saved_beside_earlier_files,
+    a_saved_run_replays_with_its_chains,
 ];
 
 static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -183,4 +185,31 @@ fn every_format_tells_the_failure() {
     let (mut audit, folder) = audit("norm", "--output-file rows.json");
     Run::of(&mut audit).exits(1);
     assert_has(&Run::of(command("report rows.json").current_dir(&folder)).exits(1).out, &["RMS_NORM(name=norm-1,"]);
+}
+
+fn replay(folder: &TempDir, flags: &str) -> Run {
+    Run::of(
+        command(&format!("--variant default --output csv {flags} --ggml")).arg(shared().unwrap()).current_dir(folder),
+    )
+}
+
+fn the_wrong_node_is_saved_beside_earlier_files() {
+    let (mut audit, folder) = audit("overflow", "");
+    std::fs::write(folder.path().join("down-1.capture"), "earlier").unwrap();
+    assert_has(&Run::of(&mut audit).exits(1).out, &["Saved down-1.2.capture", "cut down", "weights and activations"]);
+    assert_eq!(std::fs::read_to_string(folder.path().join("down-1.capture")).unwrap(), "earlier");
+    // The node's weights alone have 1 MiB.
+    assert!(folder.path().join("down-1.2.capture").metadata().unwrap().len() < 20_000);
+    assert_eq!(replay(&folder, "--strict --cases down-1.2.capture").exits(1).column("verdict"), ["range"]);
+}
+
+fn a_saved_run_replays_with_its_chains() {
+    let (mut audit, folder) = audit("none", "--save run.capture");
+    let run = Run::of(&mut audit).exits(0);
+    assert_results_are_those_of_a_plain_run(&run, "none", 4);
+    let replayed = replay(&folder, "--cases run.capture").exits(0);
+    assert!(replayed.rows().len() > 70 && replayed.column("verdict").iter().all(|verdict| verdict == "pass"));
+    assert!(replayed.rows().iter().any(|row| row["op_params"].contains("ops=MUL_MAT+ROPE+SET_ROWS")));
+    let onto_program = command("audit --save").arg(&*PROGRAM).arg("--").arg(&*PROGRAM).output().unwrap();
+    Run::from(onto_program).refuses(&["would replace the input"]);
 }

@@ -16,6 +16,7 @@ use super::outcome::{Class, Outcome};
 use super::record::{Evidence, Record};
 use super::rules::Rulebook;
 use super::sampling::{self, Sampler};
+use super::saving::Saver;
 use crate::backends::program::{Call, Ending, Failed, GraphInfo, Lost, Snapshot};
 use crate::runner;
 
@@ -29,6 +30,7 @@ pub struct Unfinished {
 pub struct Auditor {
     pub rulebook: Rulebook,
     pub sampler: Sampler,
+    pub saver: Option<Saver>,
     pub record: Record,
     pub unfinished: Option<Unfinished>,
     /// By the kind of a segment: its parts, counted from its start, that the backend computes at once.
@@ -41,6 +43,7 @@ pub struct Auditor {
     pub bisected: HashSet<u64>,
     /// The graphs that have been added to the sample for giving NaN or Inf.
     spoiled: HashSet<u64>,
+    steps: usize,
 }
 
 /// What one thread of the program is at.
@@ -48,6 +51,7 @@ pub struct Auditor {
 pub struct Position {
     scheduled: Option<usize>,
     step: Step,
+    is_counted: bool,
     is_audited: bool,
 }
 
@@ -76,10 +80,21 @@ impl std::fmt::Display for Interrupted {
 impl std::error::Error for Interrupted {}
 
 impl Auditor {
-    pub fn new(rulebook: Rulebook, takes_all: bool) -> Self {
-        let (record, fusions, confirmed, passed_distances, bisected, spoiled) = Default::default();
+    pub fn new(rulebook: Rulebook, takes_all: bool, saver: Option<Saver>) -> Self {
+        let (record, fusions, confirmed, passed_distances, bisected, spoiled, steps) = Default::default();
         let sampler = Sampler::new(takes_all);
-        Self { rulebook, sampler, record, unfinished: None, fusions, confirmed, passed_distances, bisected, spoiled }
+        Self {
+            rulebook,
+            sampler,
+            saver,
+            record,
+            unfinished: None,
+            fusions,
+            confirmed,
+            passed_distances,
+            bisected,
+            spoiled, steps,
+        }
     }
 
     pub fn audit(&mut self, call: &mut Call, position: &mut Position) -> Result<()> {
@@ -89,9 +104,9 @@ impl Auditor {
             return Ok(());
         }
         if graph.scheduled.is_none() || graph.scheduled != position.scheduled {
-            self.record.graphs += 1;
-            let step = Step { number: self.record.graphs, phase: None };
-            *position = Position { scheduled: graph.scheduled, step, is_audited: false };
+            self.steps += 1;
+            let step = Step { number: self.steps, phase: None };
+            *position = Position { scheduled: graph.scheduled, step, is_counted: false, is_audited: false };
         }
         position.step.phase = position.step.phase.or_else(|| Phase::of(&graph));
         if !self.rulebook.meet(&graph.backend)? {
@@ -102,6 +117,7 @@ impl Auditor {
             return Ok(());
         }
         let (identity, flow) = (sampling::identity(&graph, &nodes), Dataflow::of(&graph));
+        self.record.graphs += usize::from(!std::mem::replace(&mut position.is_counted, true));
         let is_taken = self.sampler.takes_graph(identity);
         let (step, start) = (position.step, Snapshot::default());
         let mut visit = Visit { auditor: self, call, graph, identity, step, flow, start };
@@ -109,7 +125,7 @@ impl Auditor {
         match ended.map_err(|error| error.downcast::<Lost>()) {
             Err(Ok(Lost(Some(range)))) => {
                 let nodes: Vec<_> = visit.graph.computing(range).collect();
-                let (last, what) = (nodes.len() - 1, "in several nodes that end with this one; each of them ran alone");
+                let (last, what) = (nodes.len() - 1, "while it computed several nodes at once, of which this is the last");
                 let label = visit.label(&nodes[last..]);
                 self.unfinished.get_or_insert(Unfinished { label, what, extract: None });
                 Ok(())
@@ -143,19 +159,17 @@ impl Auditor {
 }
 
 impl Visit<'_, '_> {
-    fn run(&mut self, is_taken: bool, is_counted: &mut bool) -> Result<()> {
+    fn run(&mut self, is_taken: bool, is_audited: &mut bool) -> Result<()> {
         if !is_taken && !self.turns_out_spoiled()? {
             return Ok(());
         }
-        self.auditor.record.audited_graphs += usize::from(!std::mem::replace(is_counted, true));
+        self.auditor.record.audited_graphs += usize::from(!std::mem::replace(is_audited, true));
         self.note_placement()?;
         let checked = self.check_nodes().and_then(|()| self.read(&self.flow.outputs(0..self.graph.nodes)));
+        let checked = checked.and_then(|outputs| self.save_chains().map(|()| outputs));
         let stepwise = self.unless_stopped(checked)?;
         self.start.restore(self.call)?;
-        let Some(stepwise) = stepwise else { return Ok(()) };
-        if !self.call.make()? {
-            return Ok(());
-        }
+        let (true, Some(stepwise)) = (self.call.make()?, stepwise) else { return Ok(()) };
         let own = self.read(&self.flow.outputs(0..self.graph.nodes))?;
         if own != stepwise {
             drop(stepwise);
@@ -231,6 +245,10 @@ impl Visit<'_, '_> {
 
     pub fn compute_each(&mut self, parts: &[Range<usize>]) -> Result<()> {
         parts.iter().try_for_each(|part| self.compute(part.clone()))
+    }
+
+    pub fn compute_stepwise(&mut self, nodes: Range<usize>) -> Result<()> {
+        Arc::clone(&self.graph).computing(nodes).try_for_each(|node| self.compute(node..node + 1))
     }
 
     pub fn read(&mut self, outputs: &[Output]) -> Result<Vec<Vec<u8>>> {

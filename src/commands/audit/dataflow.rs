@@ -1,5 +1,6 @@
 //! Who reads each result of a graph, and so what a range of its nodes leaves behind.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -88,6 +89,21 @@ impl Dataflow {
         }
         segments.push(start..graph.nodes);
         segments
+    }
+
+    /// The groups of several nodes in `segment` of which each but the last has one reader, another of them.
+    pub fn chains(&self, segment: Range<usize>) -> Vec<Vec<usize>> {
+        let mut chains: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+        for node in self.graph.computing(segment.clone()) {
+            let mut last = node;
+            while let [(reader, _)] = self.readers[last][..]
+                && segment.contains(&reader)
+            {
+                last = reader;
+            }
+            chains.entry(last).or_default().push(node);
+        }
+        chains.into_values().filter(|chain| chain.len() > 1).collect()
     }
 
     /// The inputs that the graph overwrites, which it needs back to run again. SET_ROWS just writes the same rows again.

@@ -36,6 +36,7 @@ pub struct Extract {
     pub share: f64,
     /// Whether it has other shapes or strides than the kernel meets, besides those of tables.
     pub is_reduced: bool,
+    pub has_repacked_source: bool,
     /// Each tensor of the program that was read, with its node here.
     pub sources: Vec<(usize, NodeId)>,
 }
@@ -90,6 +91,7 @@ impl Extract {
             result: program.spans(last, &selection.result),
             share: selection.sampled.unwrap_or(1.0),
             is_reduced: is_reduced || selection.sampled.is_some(),
+            has_repacked_source: sources.iter().any(|(tensor, _)| program.tensors[*tensor].is_repacked),
             sources,
         }))
     }

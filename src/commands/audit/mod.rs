@@ -12,6 +12,7 @@ mod record;
 mod report;
 mod rules;
 mod sampling;
+mod saving;
 mod selection;
 mod whole;
 
@@ -20,7 +21,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::{BAD_USE, FAILED, INTERRUPTED};
 use crate::backends::program::{Connection, Ending, Program};
@@ -31,6 +32,7 @@ use auditor::{Auditor, Position};
 use output::Output;
 use report::Findings;
 use rules::Rulebook;
+use saving::Saver;
 
 const POLL: Duration = Duration::from_millis(5);
 
@@ -52,6 +54,10 @@ pub struct Options {
     #[arg(long)]
     all: bool,
 
+    /// Save each node's first run as a capture, which `--cases` replays on any build. It holds the model's weights
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+
     /// Audit only these devices, such as CUDA0 [default: all that the program uses]
     #[arg(short = 'b', value_name = "DEVICE,..", value_delimiter = ',')]
     devices: Vec<String>,
@@ -59,6 +65,10 @@ pub struct Options {
     /// A precision profile in TOML, in place of the built-in one
     #[arg(long, value_name = "FILE", help_heading = "Judging")]
     profile: Option<PathBuf>,
+
+    /// More known findings, in TOML
+    #[arg(long, value_name = "FILE", help_heading = "Judging")]
+    known: Vec<PathBuf>,
 
     /// The format of the results [default: console, or that of --output-file's extension]
     #[arg(long, value_enum, value_name = "FORMAT", ignore_case = true, help_heading = "Results")]
@@ -72,7 +82,8 @@ pub struct Options {
 impl Options {
     /// The files that no output may replace. Any of the program's words may name one.
     fn inputs(&self) -> Vec<&Path> {
-        self.program.iter().map(Path::new).chain(self.profile.as_deref()).collect()
+        let own = self.profile.iter().chain(&self.known).map(PathBuf::as_path);
+        self.program.iter().map(Path::new).chain(own).collect()
     }
 
     /// Without its arguments, which hold the prompt.
@@ -85,7 +96,9 @@ impl Options {
 pub fn run(options: &Options) -> Result<u8> {
     let start = Instant::now();
     let output = Output::open(options)?;
-    let auditor = Mutex::new(Auditor::new(Rulebook::new(options)?, options.all));
+    ensure!(options.save.is_none() || options.save != options.output_file, "--save and --output-file name one file");
+    let saver = options.save.as_deref().map(|path| Saver::create(path, options)).transpose()?;
+    let auditor = Mutex::new(Auditor::new(Rulebook::new(options)?, options.all, saver));
     ctrlc::set_handler(runner::interrupt)?;
     let (ending, error) = supervise(Program::start(&options.program)?, &auditor)?;
     let mut auditor = auditor.into_inner().expect("no holder panics");
@@ -97,14 +110,17 @@ pub fn run(options: &Options) -> Result<u8> {
         }
         bail!("{}", why_nothing_ran(options, &auditor, trouble));
     }
-    let findings = Findings { auditor: &auditor, trouble, saved: Vec::new(), time: start.elapsed() };
+    let (whole_run, unsaved) = auditor.saver.take().map(Saver::finish).unwrap_or_default();
+    let saved = saving::save_wrong_node(&auditor).into_iter().chain(whole_run).chain(unsaved.clone()).collect();
+    let findings = Findings { auditor: &auditor, trouble, saved, time: start.elapsed() };
     output.write(options, &findings)?;
+    runner::end_workers();
     Ok(match findings.trouble {
         _ if auditor.record.failures().next().is_some() => FAILED,
         _ if runner::interrupted() => INTERRUPTED,
         _ if matches!(ending, Ending::Crashed(_)) => FAILED,
         Some(_) => BAD_USE,
-        None if !auditor.record.has_judged() => BAD_USE,
+        None if unsaved.is_some() || !auditor.record.has_judged() => BAD_USE,
         None => 0,
     })
 }

@@ -95,7 +95,8 @@ impl Visit<'_, '_> {
 
     fn check_node(&mut self, node: usize) -> Result<()> {
         let quota = self.auditor.sampler.quota(&self.graph, &[node]);
-        let quota = Some(quota).filter(|_| !self.auditor.sampler.takes_all);
+        let is_saved = self.auditor.saver.is_some() && (self.auditor.sampler.takes_all || !quota.is_repeat());
+        let quota = Some(quota).filter(|_| !self.auditor.sampler.takes_all && !is_saved);
         let extract = match Extract::of(self.call, &[node], quota)? {
             Ok(extract) => extract,
             Err(Obstacle::NoReference(why)) if !is_custom(&self.graph.tensors[node].op) => {
@@ -110,6 +111,9 @@ impl Visit<'_, '_> {
         let extract = self.compute_alone(node, Some(extract))?.expect("it was given");
         let Judged { outcome, evidence } = self.judge_node(node, extract)?;
         let label = self.label(&[node]);
+        if let Some(saver) = self.auditor.saver.as_mut().filter(|_| is_saved && outcome.class != Class::Unchecked) {
+            saver.add(&label, &evidence);
+        }
         self.auditor.record.add(&label, outcome, Some(evidence));
         Ok(())
     }
@@ -162,8 +166,7 @@ impl Visit<'_, '_> {
 
     /// Judges `got` as the result of `extract`, whatever its inputs hold.
     pub fn judge(&mut self, extract: Extract, got: Vec<u8>, peak: f64) -> Judged {
-        let is_repacked = extract.sources.iter().any(|(tensor, _)| self.graph.tensors[*tensor].is_repacked);
-        let outcome = match self.auditor.rulebook.judge(&self.graph.backend, is_repacked, &extract, &got) {
+        let outcome = match self.auditor.rulebook.judge(&self.graph.backend, &extract, &got) {
             Some((judgement, known)) => {
                 let expected = judgement.witness.map_or(0.0, |witness| witness.expected.abs());
                 Outcome::judged(judgement, known, peak.max(expected) > Float::F16.max())

@@ -100,7 +100,7 @@ fn rows(format: Format, options: &Options, findings: &Findings) -> Result<String
     let (mut writer, mut summary) = (format.writer(Mode::Test, &plan, false), Summary::new(Mode::Test, plan.clone()));
     let mut text = writer.head()?;
     for (label, outcome) in nodes {
-        let rules = rules.iter().find(|rules| rules.device.name == label.device).expect("its device was met");
+        let rules = findings.auditor.rulebook.named(&label.device);
         let mut row = [rules.row(label, outcome, &command)];
         summary.take(&mut row);
         text += &writer.case(&row)?;

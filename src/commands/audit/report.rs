@@ -158,7 +158,8 @@ impl Findings<'_> {
         }
         for (name, group) in known {
             let cost = if group.first.class == Class::Imprecise { "costs only precision" } else { "fails the run" };
-            page.item(format!("{name}, {}, first in {}; it {cost}", counted(group.count, "time"), group.label));
+            let (times, summary) = (counted(group.count, "time"), self.auditor.rulebook.summary_of(name));
+            page.item(format!("{name} {cost}; {times}, first in {}: {summary}", group.label));
         }
         for (index, group) in self.groups(&[Class::Underflow]).enumerate().take(LISTED) {
             if index == 0 {
@@ -187,7 +188,7 @@ impl Findings<'_> {
             .chain(nodes)
             .chain(record.gaps.iter().map(|(gap, count)| format!("{gap} ({})", counted(*count, "time"))))
             .chain(devices.map(|device| format!("the nodes on {device}, which -b leaves out")))
-            .chain((skipped > 0 && !self.auditor.sampler.takes_all).then(|| {
+            .chain((skipped > 0).then(|| {
                 format!("{} of {}; `--all` audits repeated graphs too", skipped, counted(record.graphs, "graph"))
             }))
             .chain(is_sampled.then(|| {

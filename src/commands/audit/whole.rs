@@ -104,9 +104,13 @@ impl Visit<'_, '_> {
             let (kind, metrics) = (sampling::kind(&graph, nodes.iter().copied()), difference(ty, unfused, got));
             let passed = self.auditor.passed_distances.get(&kind).copied();
             let is_like_before = passed.is_some_and(|passed| distance(&metrics) <= DISTANCE_MARGIN * passed);
+            let elements = graph.tensors[output.node].elements() as f64;
+            self.auditor.record.elements += elements;
             if self.auditor.sampler.takes_all || !is_like_before {
+                self.auditor.record.sampled_elements += elements;
                 let judged = self.judge_part(&nodes, (before, &singles), (output, got), metrics)?;
                 let (outcome, evidence) = judged.map_or_else(|it| (it, None), |it| (it.outcome, Some(it.evidence)));
+                let evidence = evidence.filter(|_| trigger == Trigger::Fused);
                 if !outcome.class.fails_run() {
                     self.auditor.passed_distances.insert(kind, distance(&metrics).max(passed.unwrap_or(0.0)));
                 }
