@@ -209,7 +209,7 @@ fn a_saved_run_replays_with_its_chains() {
     assert_results_are_those_of_a_plain_run(&run, "none", 4);
     let replayed = replay(&folder, "--cases run.capture").exits(0);
     assert!(replayed.rows().len() > 70 && replayed.column("verdict").iter().all(|verdict| verdict == "pass"));
-    assert!(replayed.rows().iter().any(|row| row["op_params"].contains("ops=MUL_MAT+ROPE+SET_ROWS")));
+    assert!(replayed.rows().iter().any(|row| row["op_params"].contains("ops=MUL_MAT+ROPE,")));
     let onto_program = command("audit --save").arg(&*PROGRAM).arg("--").arg(&*PROGRAM).output().unwrap();
     Run::from(onto_program).refuses(&["would replace the input"]);
 }

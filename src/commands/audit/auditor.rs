@@ -93,7 +93,8 @@ impl Auditor {
             confirmed,
             passed_distances,
             bisected,
-            spoiled, steps,
+            spoiled,
+            steps,
         }
     }
 
@@ -125,7 +126,8 @@ impl Auditor {
         match ended.map_err(|error| error.downcast::<Lost>()) {
             Err(Ok(Lost(Some(range)))) => {
                 let nodes: Vec<_> = visit.graph.computing(range).collect();
-                let (last, what) = (nodes.len() - 1, "while it computed several nodes at once, of which this is the last");
+                let (last, what) =
+                    (nodes.len() - 1, "while it computed several nodes at once, of which this is the last");
                 let label = visit.label(&nodes[last..]);
                 self.unfinished.get_or_insert(Unfinished { label, what, extract: None });
                 Ok(())

@@ -51,7 +51,7 @@ pub unsafe fn backend(api: &Api, device: Handle, compute: Compute) -> Option<Bac
         version: version.map(|version| string(version())).unwrap_or_default(),
         base_library: api::library_at(api.ggml_nbytes as usize),
         backend_library: api::library_at(compute as usize),
-        environment: variables.filter(|it| it.starts_with("GGML_") && !it.starts_with("GGML_CONFORM_")).collect(),
+        environment: variables.filter(|it| it.starts_with("GGML_") && !it.starts_with("GGML_CONFORM")).collect(),
         name,
         backend,
     })
