@@ -114,6 +114,7 @@ macro_rules! structs {
 
 macro_rules! enums {
     ($(enum $name:ident { $($(#[$doc:meta])* $tag:literal $variant:ident $({ $($field:ident: $ty:ty),* })?,)* })*) => {$(
+        #[allow(clippy::large_enum_variant, reason = "one message exists at a time")]
         pub enum $name {
             $($(#[$doc])* $variant $({ $($field: $ty),* })?,)*
         }

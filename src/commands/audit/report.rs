@@ -69,6 +69,9 @@ impl Findings<'_> {
             page.heading(match (&self.trouble, self.record().has_judged()) {
                 (Some(trouble), _) => format!("INCOMPLETE: {trouble}. No node before that is wrong"),
                 (None, false) => "INCOMPLETE: no node could be judged".to_owned(),
+                (None, true) if !self.record().gaps.is_empty() || self.record().count(Class::Unchecked) > 0 => {
+                    "ok: no node is wrong among those that could be checked".to_owned()
+                }
                 (None, true) => "ok: no node is wrong".to_owned(),
             });
             self.saved.iter().for_each(|line| page.item(line));

@@ -14,6 +14,7 @@ use super::dataflow::Output;
 use super::extract::{Extract, Obstacle};
 use super::nodes::Judged;
 use super::outcome::{Class, NMSE_LIMIT, Outcome, Trigger, difference, distance};
+use super::record::Evidence;
 use super::sampling;
 use crate::backends::program::Snapshot;
 use crate::numerics::judge::Metrics;
@@ -108,8 +109,7 @@ impl Visit<'_, '_> {
             self.auditor.record.elements += elements;
             if self.auditor.sampler.takes_all || !is_like_before {
                 self.auditor.record.sampled_elements += elements;
-                let judged = self.judge_part(&nodes, (before, &singles), (output, got), metrics)?;
-                let (outcome, evidence) = judged.map_or_else(|it| (it, None), |it| (it.outcome, Some(it.evidence)));
+                let (outcome, evidence) = self.judge_part(&nodes, (before, &singles), (output, got), metrics)?;
                 let evidence = evidence.filter(|_| trigger == Trigger::Fused);
                 if !outcome.class.fails_run() {
                     self.auditor.passed_distances.insert(kind, distance(&metrics).max(passed.unwrap_or(0.0)));
@@ -121,15 +121,14 @@ impl Visit<'_, '_> {
         Ok(is_wrong)
     }
 
-    /// An error is an outcome that no reference gave.
     fn judge_part(
         &mut self,
         nodes: &[usize],
         (before, singles): (&Snapshot, &[Range<usize>]),
         (output, got): (&Output, &[u8]),
         metrics: Metrics,
-    ) -> Result<Result<Judged, Outcome>> {
-        let compared = |why: &str| Err(Outcome::compared(metrics, "the nodes one by one", why));
+    ) -> Result<(Outcome, Option<Evidence>)> {
+        let compared = |why: &str| (Outcome::compared(metrics, "the nodes one by one", why), None);
         before.restore(self.call)?;
         let extract = match Extract::of(self.call, nodes, None)? {
             Ok(extract) => extract,
@@ -138,7 +137,7 @@ impl Visit<'_, '_> {
         };
         let inputs = self.inputs_of(&extract);
         if inputs.is_spoiled {
-            return Ok(Err(Outcome::new(Class::Unchecked, "an input holds NaN or Inf")));
+            return Ok((Outcome::new(Class::Unchecked, "an input holds NaN or Inf"), None));
         }
         // What the fused kernel need not write is taken from the unfused result.
         self.compute_each(singles)?;
@@ -149,18 +148,16 @@ impl Visit<'_, '_> {
         if tensor.op == "ARGSORT" {
             complete_rankings(&mut fused, &unfused, tensor.ne[0], got.len() * tensor.ne[0] / unfused.len());
         }
-        let judged = self.judge(extract, fused, inputs.peak);
-        if !judged.outcome.class.fails_run() {
-            return Ok(Ok(judged));
+        let Judged { outcome, evidence } = self.judge(extract, fused, inputs.peak);
+        if !outcome.class.fails_run() {
+            return Ok((outcome, None));
         }
         // Not every error model takes its sources' errors into account. The unfused result shows whether these do.
-        let Judged { outcome, evidence } = judged;
-        let mut control = self.judge(evidence.extract, unfused, inputs.peak);
+        let control = self.judge(evidence.extract, unfused, inputs.peak);
         if control.outcome.class.fails_run() {
             return Ok(compared("their composed budget does not hold for those either"));
         }
-        control.evidence.got = evidence.got;
-        Ok(Ok(Judged { outcome, ..control }))
+        Ok((outcome, Some(Evidence { got: evidence.got, ..control.evidence })))
     }
 
     /// The same graph on the same memory gave `again` for an output of which the program got `own`.

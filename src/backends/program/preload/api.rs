@@ -32,10 +32,6 @@ pub struct InitParams {
     pub no_alloc: bool,
 }
 
-/// Room for a `struct ggml_cgraph`, which is private and has grown.
-#[repr(C)]
-pub struct GraphView([usize; 64]);
-
 #[repr(C)]
 struct AddressInfo {
     path: *const c_char,
@@ -102,8 +98,6 @@ macro_rules! api {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
         pub struct Api {
             $(pub $name: unsafe extern "C-unwind" fn($($argument),*) $(-> $result)?,)*
-            /// Private to ggml, but exported by most builds.
-            pub ggml_graph_view: Option<unsafe extern "C-unwind" fn(Handle, i32, i32) -> GraphView>,
             /// Whether backends skip the nodes that lack `GGML_TENSOR_FLAG_COMPUTE`.
             pub has_branches: bool,
         }
@@ -114,7 +108,6 @@ macro_rules! api {
                 unsafe {
                     Ok(Self {
                         $($name: find(stringify!($name)).ok_or(stringify!($name))?,)*
-                        ggml_graph_view: find("ggml_graph_view"),
                         has_branches: find::<Handle>("ggml_build_forward_select").is_some(),
                     })
                 }

@@ -15,6 +15,21 @@ use crate::wire::{Channel, Request, Span};
 #[repr(C, align(64))]
 struct Aligned([u8; 64]);
 
+/// Tells the new graph `part` how often each node of `whole` is read, without which backends fuse nothing.
+/// `ggml_graph_view` would, but builds need not export it. Returns whether `struct ggml_cgraph` has the known form.
+unsafe fn share_use_counts(whole: Handle, part: Handle) -> bool {
+    /// In words: the counts, and then the size and the two arrays of the hash set that indexes them.
+    const USE_COUNTS: usize = 6;
+    let fields = part.cast::<usize>().add(USE_COUNTS).cast::<[usize; 4]>();
+    // A new graph's arrays follow it in memory.
+    let [counts, size, used, keys] = fields.read();
+    let is_known = size < part.addr() && [counts, used, keys].iter().all(|&array| array > part.addr());
+    if is_known {
+        fields.write(whole.cast::<usize>().add(USE_COUNTS).cast::<[usize; 4]>().read());
+    }
+    is_known
+}
+
 /// A call of a backend's `graph_compute` that has not been made yet.
 pub struct Call<'a> {
     pub api: &'a Api,
@@ -100,16 +115,12 @@ impl Call<'_> {
     }
 
     unsafe fn compute(&self, first: usize, end: usize) -> i32 {
-        let compute = |graph| (self.api.ggml_backend_graph_compute)(self.our_backend(), graph);
-        match self.api.ggml_graph_view {
-            // A view knows how often each node is read, without which backends fuse nothing.
-            Some(view) => compute(std::ptr::from_mut(&mut view(self.graph, first as i32, end as i32)).cast()),
-            None if end - first == (self.api.ggml_graph_n_nodes)(self.graph) as usize => compute(self.graph),
-            None => self.with_graph(0, end - first, |_, graph| {
-                self.tensors[first..end].iter().for_each(|&node| (self.api.ggml_graph_add_node)(graph, node));
-                compute(graph)
-            }),
-        }
+        self.with_graph(0, end - first, |_, part| {
+            self.tensors[first..end].iter().for_each(|&node| (self.api.ggml_graph_add_node)(part, node));
+            let is_all = end - first == (self.api.ggml_graph_n_nodes)(self.graph) as usize;
+            let graph = if !share_use_counts(self.graph, part) && is_all { self.graph } else { part };
+            (self.api.ggml_backend_graph_compute)(self.our_backend(), graph)
+        })
     }
 
     /// A backend of the build's CPU device that takes its plain code paths, as `test-backend-ops` sets it up.
