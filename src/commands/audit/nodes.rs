@@ -134,7 +134,6 @@ impl Visit<'_, '_> {
     fn compare_with_cpu(&mut self, node: usize, why: &str) -> Result<()> {
         let expected = self.call.compute_on_cpu(node)?;
         self.compute_alone(node, None)?;
-        let why = format!("there is no reference: {why}");
         let outcome = match expected {
             None => Outcome::new(Class::Unchecked, format!("the build's CPU backend cannot compute it, and {why}")),
             Some(extent) => {
@@ -143,8 +142,8 @@ impl Visit<'_, '_> {
                 let (expected, got) = (expected.concat(), self.call.read(&spans)?);
                 // Bytes of an unknown type, and positions that ties leave open, can only be equal or not.
                 match self.graph.tensors[node].ty().filter(|ty| !ty.is_integer()) {
-                    Some(ty) => Outcome::compared(difference(ty, &expected, &got), "the build's CPU backend", &why),
-                    None if expected == got => Outcome::compared(Default::default(), "the build's CPU backend", &why),
+                    Some(ty) => Outcome::compared(difference(ty, &expected, &got), "the build's CPU backend", why),
+                    None if expected == got => Outcome::compared(Default::default(), "the build's CPU backend", why),
                     None => {
                         Outcome::new(Class::Unchecked, format!("its bits differ from the CPU backend's, and {why}"))
                     }

@@ -132,8 +132,7 @@ impl Visit<'_, '_> {
         before.restore(self.call)?;
         let extract = match Extract::of(self.call, nodes, None)? {
             Ok(extract) => extract,
-            Err(Obstacle::NoReference(why)) => return Ok(compared(&format!("there is no reference: {why}"))),
-            Err(Obstacle::Other(why)) => return Ok(compared(&why)),
+            Err(Obstacle::NoReference(why) | Obstacle::Other(why)) => return Ok(compared(&why)),
         };
         let inputs = self.inputs_of(&extract);
         if inputs.is_spoiled {
