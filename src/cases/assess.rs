@@ -58,7 +58,7 @@ impl<'a> Assessor<'a> {
         let (Layout { ty, ne, .. }, values) = (self.oracle.layout(), self.oracle.values());
         let mut got = vec![0.0; values.len()];
         ty.decode(bytes, &mut got);
-        arithmetic.restore(values, &mut got);
+        arithmetic.restore(self.oracle, &mut got);
         let judgement = Expectation { shape: ne, format: ty.float(), values, budget }.judge(&got);
         judged.push((bytes, judgement.clone()));
         judgement
@@ -127,7 +127,10 @@ impl<'a> Assessor<'a> {
                     suspects.retain(|suspect| !std::ptr::eq(suspect.finding, absent));
                     first_absent.get_or_insert(absent);
                 }
-                (None, Some(known)) => return (judgement, Some(known.name.clone())),
+                (None, Some(known)) => {
+                    judgement.reason += &known.fix();
+                    return (judgement, Some(known.name.clone()));
+                }
                 (None, None) => break,
             }
         }

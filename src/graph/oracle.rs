@@ -93,6 +93,12 @@ impl<'a> Oracle<'a> {
         self.graph.result().layout
     }
 
+    /// With its sources. `None` if the graph ends in a view.
+    pub fn last_op(&self) -> Option<(&dyn Op, Vec<Operand<'_>>)> {
+        let Kind::Op { op, sources } = &self.graph.result().kind else { return None };
+        Some((op.as_ref(), self.operands(sources)))
+    }
+
     pub fn budget(&self, arithmetic: &Arithmetic) -> Budget {
         self.widened_budget(arithmetic, &|_, budget| budget)
     }

@@ -6,6 +6,7 @@ pub mod elementwise;
 pub mod formula;
 pub mod lookups;
 pub mod movement;
+pub mod open;
 pub mod products;
 mod read;
 pub mod recurrent;

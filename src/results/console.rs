@@ -8,7 +8,7 @@ use super::{Effect, Mode, Row, RunInfo, Summary, Writer};
 use crate::numerics::judge::Verdict;
 use crate::util::escape::line;
 
-/// Longer runs list only their faults, and of each known finding only the first case.
+/// Longer runs list only their faults, and of each known finding that a model can meet only the first case.
 const LISTED_CASES: usize = 200;
 
 pub struct Console<'a> {
@@ -117,8 +117,10 @@ impl Writer for Console<'_> {
             row.fails_run(self.info.strict) || (shows_all && row.fails_alone(true))
         };
         let finding = |row: &Row| Some((row.device.clone(), row.known.clone()?));
+        let is_minor =
+            |name: &String| self.info.subjects.iter().any(|it| it.findings.get(name).is_some_and(|note| note.is_minor));
         let is_first_of_its_kind =
-            |row: &Row| row.is_fault() && finding(row).is_none_or(|it| !self.shown.contains(&it));
+            |row: &Row| row.is_fault() && finding(row).is_none_or(|it| !self.shown.contains(&it) && !is_minor(&it.1));
         let listed = rows.iter().filter(|row| !needs_details(row) && (self.lists_all || is_first_of_its_kind(row)));
         let groups = alike(listed, |row| self.outcome(row));
         let mut text = String::new();

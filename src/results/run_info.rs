@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::Row;
+use crate::cases::Finding;
 use crate::cases::{Scope, Shard};
 use crate::ggml::Device;
 use crate::ggml::provenance::Provenance;
@@ -48,9 +49,28 @@ pub struct Subject {
     pub inherited: BTreeMap<String, String>,
     /// A hash of what its verdicts rest on besides the build: profile, variants and known findings.
     pub rules_digest: String,
-    /// The summaries of the known findings that concern it, by name.
+    /// The known findings that concern it, by name.
     #[serde(skip)]
-    pub findings: BTreeMap<String, String>,
+    pub findings: BTreeMap<String, FindingNote>,
+}
+
+/// What a report says of a known finding. One that this release does not know has the default.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FindingNote {
+    pub summary: String,
+    /// No model meets it, so it is only counted.
+    pub is_minor: bool,
+    pub is_fixed: bool,
+}
+
+impl From<&Finding> for FindingNote {
+    fn from(finding: &Finding) -> Self {
+        Self {
+            summary: finding.summary.clone() + &finding.fix(),
+            is_minor: !finding.in_models,
+            is_fixed: finding.fixed_in.is_some(),
+        }
+    }
 }
 
 impl Subject {

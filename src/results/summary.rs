@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
+use super::run_info::FindingNote;
 use super::status::Status;
 use super::{Baseline, Effect, Mode, ModelSummary, Row, RunInfo, Subject, Table, Untested, UntestedCases};
 use crate::numerics::judge::Verdict;
@@ -211,18 +212,27 @@ impl Summary {
         format!("{self}{changes}\n{lines}{}; {}{time}\n", self.result(), counted(self.cases, "case"))
     }
 
-    /// A line for each known finding that a device showed, or should have shown.
+    /// A line for each known finding that a device showed and a model can meet, one for all others that it showed, and
+    /// one for each that it should have shown.
     pub fn findings(&self, subject: &Subject) -> Vec<String> {
         let Some(device) = self.devices.get(&subject.device.name) else { return Vec::new() };
-        let describe = |(name, summary): (&String, &String)| match device.findings.get(name) {
-            Some(rows) if summary.is_empty() => Some(format!("{name} ({})", counted(*rows, "row"))),
-            Some(rows) => Some(format!("{name} ({}): {summary}", counted(*rows, "row"))),
-            None => device
-                .passing_examples
-                .contains(name)
-                .then(|| format!("{name} no longer reproduces: its example passes")),
+        let shown = subject.findings.iter().filter_map(|(name, note)| Some((name, note, *device.findings.get(name)?)));
+        let (minor, major): (Vec<_>, Vec<_>) = shown.partition(|(_, note, _)| note.is_minor);
+        let describe = |(name, note, rows): (&String, &FindingNote, usize)| match note.summary.as_str() {
+            "" => format!("{name} ({})", counted(rows, "row")),
+            summary => format!("{name} ({}): {summary}", counted(rows, "row")),
         };
-        subject.findings.iter().filter_map(describe).collect()
+        let mut lines: Vec<String> = major.into_iter().map(describe).collect();
+        if !minor.is_empty() {
+            let (findings, rows) = (counted(minor.len(), "finding"), counted(minor.iter().map(|it| it.2).sum(), "row"));
+            let fixed = minor.iter().filter(|(_, note, _)| note.is_fixed).count();
+            let fixed = if fixed == 0 { String::new() } else { format!(", {fixed} of them fixed in a later ggml") };
+            lines.push(format!("besides: {findings} that no model meets ({rows}){fixed}"));
+        }
+        let is_gone = |name: &&String| device.passing_examples.contains(*name) && !device.findings.contains_key(*name);
+        let gone = subject.findings.keys().filter(is_gone);
+        lines.extend(gone.map(|name| format!("{name} no longer reproduces: its example passes")));
+        lines
     }
 
     /// A row per variant, and a column per verdict.

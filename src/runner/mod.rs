@@ -111,7 +111,7 @@ impl Runner {
         subject.inherited = self.settings.setup.inherited_switches();
         for arm in arms {
             subject.variants.push(arm.variant.name.clone());
-            subject.findings.extend(arm.findings.iter().map(|finding| (finding.name.clone(), finding.summary.clone())));
+            subject.findings.extend(arm.findings.iter().map(|finding| (finding.name.clone(), finding.as_ref().into())));
             subject.provenance.merge(arm.provenance(&self.settings));
         }
         subject.provenance.prepare_summary();

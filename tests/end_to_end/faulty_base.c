@@ -27,6 +27,8 @@ static void *copy_of(const struct ggml_tensor *tensor) {
 static void die(void) {
     if (planted("abort")) GGML_ABORT("planted abort");
     if (planted("segfault")) *(volatile int *)NULL = 0;
+    if (planted("wild-pointer")) *(volatile int *)(uintptr_t)0x7000000 = 0;
+    if (planted("fatal-error")) ggml_abort("ops.cpp", 1, "fatal error");
     if (planted("exit")) exit(0);
     while (planted("flood")) puts("planted flood");
     if (planted("hang") || (planted("wait") && access(getenv("GO_FILE"), F_OK) != 0)) {

@@ -9,6 +9,7 @@ mod compare;
 mod cpu_variants;
 mod explain;
 mod extended;
+mod findings;
 mod fuzz;
 mod gpu;
 mod install;
@@ -60,6 +61,7 @@ fn main() -> ExitCode {
         (planted::TESTS, shared),
         (captures::TESTS, bundled),
         (captures::BUILD_TESTS, bundled && shared),
+        (findings::TESTS, shared && bundled),
         (compare::TESTS, shared),
         (calls::TESTS, shared),
         (untested::TESTS, shared),

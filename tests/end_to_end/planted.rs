@@ -13,7 +13,6 @@ crate::tests![
     one_dropped_term_of_4096_fails,
     a_scale_of_128_over_127_fails,
     a_known_finding_does_not_hide_a_dropped_key,
-    a_known_finding_does_not_hide_a_dropped_term,
     memory_that_is_not_the_ops_is_watched,
     a_dying_backend_costs_one_row,
     a_stale_replay_fails_under_graphs_on,
@@ -100,12 +99,6 @@ fn a_known_finding_does_not_hide_a_dropped_key() {
     let excused = format!("{attention},kv=256,causal=1)");
     assert_eq!(Run::of(&mut faulty("none", &excused)).column("known"), ["cpu-attention-sums-in-f16"]);
     expect_caught("drop-key", &excused, "");
-}
-
-fn a_known_finding_does_not_hide_a_dropped_term() {
-    let case = "-o MUL_MAT(type_a=f16,k=4096,prec_src=f32)";
-    assert_eq!(Run::of(&mut faulty("none", case)).column("known"), ["cpu-ignores-f32-activations"]);
-    expect_caught("drop-term", case, "");
 }
 
 fn memory_that_is_not_the_ops_is_watched() {

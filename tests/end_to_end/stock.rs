@@ -25,7 +25,8 @@ fn an_f16_block_sum_is_range() {
 fn ignoring_f32_activations_is_a_known_failure() {
     for weights in ["f16", "bf16", "q8_0", "q4_K"] {
         let case = format!("MUL_MAT_ID(type_a={weights},n_mats=4,n_used=2,amax=1e5,prec_acc=f32,prec_src=f32)");
-        expect(&case, "fail", "cpu-ignores-f32-activations");
+        let finding = if weights == "f16" { "cpu-f16-products-ignore" } else { "cpu-ignores" };
+        expect(&case, "fail", &format!("{finding}-f32-activations"));
     }
 }
 

@@ -38,9 +38,12 @@ pub struct Entry {
     pub summary: String,
     pub cause: String,
     pub seen_on: Vec<String>,
+    introduced_after: Option<String>,
     pub fixed_in: Option<String>,
     pub in_models: Option<bool>,
     pub example: String,
+    #[serde(default)]
+    other_examples: Vec<String>,
     /// Only `docs/faults.md` shows these.
     #[cfg_attr(not(test), expect(dead_code))]
     pub flags: Option<String>,
@@ -50,7 +53,8 @@ pub struct Entry {
     cases: Vec<Table>,
     #[serde(default)]
     when: Vec<Condition>,
-    pub before_symbol: Option<String>,
+    before_symbol: Option<String>,
+    with_symbol: Option<String>,
     /// A parameter of its `cases` that the thread count must exceed.
     threads_above: Option<String>,
     #[serde(default)]
@@ -172,28 +176,35 @@ impl Entry {
         if let Symptom::Gradient(GradientDefect::AsIf(change)) = &symptom {
             example.with(change).context("`defect`")?;
         }
+        let others = self.other_examples.iter().map(|id| Case::parse(id)).collect::<Result<Vec<_>>>()?;
+        let version = |text: &Option<String>| text.as_deref().map(str::parse::<Version>).transpose();
         let selectors = if self.nodes.is_empty() { "cases" } else { "nodes" };
         let finding = Finding {
             is_backward: matches!(symptom, Symptom::Gradient(_)) || self.name.starts_with("grad-"),
             name: self.name,
             summary: self.summary,
             cause: self.cause,
-            fixed_in: self.fixed_in.as_deref().map(str::parse::<Version>).transpose().context("`fixed_in`")?,
+            introduced_after: version(&self.introduced_after).context("`introduced_after`")?,
+            fixed_in: version(&self.fixed_in).context("`fixed_in`")?,
             in_models: self.in_models.unwrap_or(true),
             example: example.id().to_owned(),
+            other_examples: others.iter().map(|case| case.id().to_owned()).collect(),
             stalls_gpu: self.stalls_gpu,
             backend: self.backend,
             when: self.when,
             before_symbol: self.before_symbol,
+            with_symbol: self.with_symbol,
             threads_above: self.threads_above,
             nodes: self.nodes.into_iter().map(Selector::parse).collect::<Result<_>>()?,
             cases: self.cases.into_iter().map(CaseSelector::parse).collect::<Result<_>>()?,
             symptom,
             touches: self.touches.as_deref().map(whole).transpose()?,
         };
-        let graph = example.graph();
-        let is_selected = THREADS.rev().any(|threads| finding.suspect(&graph, Some(&example), threads).is_some());
-        ensure!(is_selected, "its `{selectors}` do not select its `example`");
+        for example in [&example].into_iter().chain(&others) {
+            let graph = example.graph();
+            let is_selected = THREADS.rev().any(|threads| finding.suspect(&graph, Some(example), threads).is_some());
+            ensure!(is_selected, "its `{selectors}` do not select its `example` {}", example.id());
+        }
         Ok(finding)
     }
 }

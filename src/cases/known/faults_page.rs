@@ -15,18 +15,23 @@ impl Entry {
         !self.seen_on.iter().all(|build| build.ends_with(ONLY_READ))
     }
 
+    /// Those that a model can meet come first.
     fn section(&self) -> (usize, String) {
         let stops = self.message.is_some() || self.hangs;
         let symptom = if stops { "crashes and hangs" } else { "wrong results" };
-        match (&self.before_symbol, self.was_run()) {
-            (None, true) => (usize::from(stops), format!("{}: {symptom}", self.backend)),
-            (None, false) => (2, format!("{}: read in source and not run", self.backend)),
-            (Some(_), _) => (3, format!("{}: fixed since", self.backend)),
+        match (self.in_models == Some(true), self.is_in_bundled_version()) {
+            (true, true) => (0, format!("{}: met by models", self.backend)),
+            (false, true) => (1 + usize::from(stops), format!("{}: {symptom}", self.backend)),
+            (_, false) => (3, format!("{}: other versions and forks", self.backend)),
         }
     }
 
+    fn is_in_bundled_version(&self) -> bool {
+        self.seen_on.iter().any(|build| build.starts_with("ggml 0.26.0"))
+    }
+
     fn command(&self) -> String {
-        let is_bundled = self.backend == "CPU" && self.before_symbol.is_none();
+        let is_bundled = self.backend == "CPU" && self.is_in_bundled_version();
         let device = if self.backend == "CPU" { self.backend.clone() } else { format!("{}0", self.backend) };
         let target = format!("{}-b {device} -o '{}'", if is_bundled { "" } else { "--ggml BUILD " }, self.example);
         let mode = self.name.starts_with("grad-").then_some("grad");
@@ -37,7 +42,9 @@ impl Entry {
     fn item(&self) -> String {
         let plain = |text: &str| text.replace('*', "\\*").replace('<', "&lt;");
         let (summary, cause, builds) = (plain(&self.summary), plain(&self.cause), self.seen_on.join("; "));
-        format!("- **{summary}** (`{}`; {builds}).\n  {cause}\\\n  `{}`\n", self.name, self.command())
+        let fix = self.fixed_in.as_ref().map(|version| format!("; fixed in {version}")).unwrap_or_default();
+        let models = if self.in_models == Some(true) && !self.is_in_bundled_version() { "; met by models" } else { "" };
+        format!("- **{summary}** (`{}`; {builds}{fix}{models}).\n  {cause}\\\n  `{}`\n", self.name, self.command())
     }
 }
 

@@ -19,7 +19,7 @@ use regex::Regex;
 pub use defects::{Defect, FaultyArithmetic, GradientDefect};
 
 use crate::cases::Case;
-use crate::ggml::Device;
+use crate::ggml::{Device, Source};
 use crate::graph::{Graph, NodeId};
 use crate::numerics::precision::{Condition, Environment, Ignored};
 use case_selector::CaseSelector;
@@ -45,12 +45,16 @@ pub struct Finding {
     pub name: String,
     pub summary: String,
     pub cause: String,
+    /// No build up to this version of ggml has the fault.
+    introduced_after: Option<Version>,
     /// Every build from this version of ggml on has the fix.
-    fixed_in: Option<Version>,
+    pub fixed_in: Option<Version>,
     /// The graph of a real model can meet it.
     pub in_models: bool,
     /// A case that shows the fault on every build that has it.
     pub example: String,
+    /// For the builds and variants that cannot run the first, or lead it to another kernel.
+    pub other_examples: Vec<String>,
     /// Its crash is a kernel's, and holds up every process on the card.
     pub stalls_gpu: bool,
     /// A fault of the backward pass, which counts in `grad` alone.
@@ -58,6 +62,7 @@ pub struct Finding {
     backend: String,
     when: Vec<Condition>,
     before_symbol: Option<String>,
+    with_symbol: Option<String>,
     threads_above: Option<String>,
     nodes: Vec<Selector>,
     cases: Vec<CaseSelector>,
@@ -103,7 +108,14 @@ impl Finding {
         self.backend.eq_ignore_ascii_case(&device.backend)
             && (self.when.is_empty() || Condition::any_holds(&self.when, device, environment))
             && self.fixed_in.zip(Version::of(device)).is_none_or(|(fixed_in, version)| version < fixed_in)
+            && self
+                .introduced_after
+                .is_none_or(|last_good| Version::of(device).is_some_and(|version| version > last_good))
             && self.before_symbol.as_ref().is_none_or(|symbol| !device.mentions(symbol))
+            && self
+                .with_symbol
+                .as_ref()
+                .is_none_or(|symbol| device.source != Source::Bundled && device.mentions(symbol))
     }
 
     /// `None` unless it selects a node of `graph`, when that runs on so many threads. `case` is the one that the graph
@@ -121,6 +133,11 @@ impl Finding {
         let selected = graph.ops().filter(|(node, op, _)| selects_all || selects(*node, op.name()));
         let nodes: Vec<NodeId> = selected.map(|(node, ..)| node).collect();
         (!nodes.is_empty()).then_some(Suspect { finding: self, nodes })
+    }
+
+    /// What the message of a row that it explains ends in.
+    pub fn fix(&self) -> String {
+        self.fixed_in.map(|version| format!("; fixed in ggml {version}")).unwrap_or_default()
     }
 
     /// For a failure that it would explain, on a build that is not shown to have it.

@@ -128,7 +128,7 @@ fn the_defect_of_swallowing_nan_excuses_only_zeros_in_its_place() {
     let mut arithmetic = FaultyArithmetic::from(arithmetic("CPU"));
     let nans_after = |arithmetic: &FaultyArithmetic, filler: f64| {
         let mut got = vec![filler; oracle.values().len()];
-        arithmetic.restore(oracle.values(), &mut got);
+        arithmetic.restore(&oracle, &mut got);
         got.iter().filter(|value| value.is_nan()).count()
     };
     assert_eq!(nans_after(&arithmetic, 0.0), 0);

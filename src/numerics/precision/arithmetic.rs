@@ -150,6 +150,7 @@ pub struct Arithmetic {
     pub functions: Functions,
     /// Of the sums in norms and softmax.
     pub reduction: Accumulator,
+    pub promises: Vec<super::Promise>,
 }
 
 impl Arithmetic {

@@ -7,13 +7,15 @@ use super::{Accumulator, Arithmetic, Condition, Environment, Functions, Path};
 use crate::ggml::{Device, Source};
 use crate::util::data;
 
-/// Behaviour that no node shows, and that not every target has. Cases that rely on one go only to those that do.
+/// Behaviour that no node shows, and that not every target has. Only those that do are held to it.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Promise {
     NanForInvalidExpert,
     /// A token may have the expert id -1, or one id twice.
     LooseExpertIds,
+    ZerosForMaskedRows,
+    InfiniteCausalMask,
 }
 
 impl Promise {
@@ -21,6 +23,8 @@ impl Promise {
         match self {
             Self::NanForInvalidExpert => "NaN for an expert id out of range",
             Self::LooseExpertIds => "skipped or repeated experts, which ggml has from 1.0.0 on",
+            Self::ZerosForMaskedRows => "zeros for a query that sees no key",
+            Self::InfiniteCausalMask => "-Inf from DIAG_MASK_INF",
         }
     }
 }
@@ -91,6 +95,7 @@ impl Profile {
             attention: self.attention.iter().filter(exists).cloned().collect(),
             functions: self.functions.clone(),
             reduction: self.reduction,
+            promises: self.promises.clone(),
         }
     }
 }

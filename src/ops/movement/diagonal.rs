@@ -157,6 +157,11 @@ impl Op for DiagMask {
     fn reference(&self, sources: &[Operand], result: &Layout) -> Reference {
         let past = self.past as usize;
         let origin = move |index: [usize; 4]| (index[0] <= past + index[1]).then_some(index);
-        rearrange::reference(&sources[0], result.ne, self.filler, origin)
+        let moved = rearrange::reference(&sources[0], result.ne, self.filler, origin);
+        if self.filler == 0.0 {
+            return moved;
+        }
+        // A kernel may add a mask, which is no copy of the bits: it loses subnormals, and perhaps the sign of zero.
+        Reference::new(moved.values, |context| (0..context.result.len()).map(|at| context.budgets[0].at(at)).collect())
     }
 }

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::graph::Op;
+use crate::numerics::precision::Promise;
 use crate::tensor::Layout;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -63,6 +64,7 @@ pub struct Rule {
     defined: Option<Vec<NonFinite>>,
     narrows: Option<bool>,
     data: Option<Data>,
+    open: Option<Promise>,
 }
 
 pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
@@ -83,6 +85,8 @@ pub struct Terms {
     /// Kernels may convert it to f16, so infinities are defined only at amplitudes near 1.
     pub narrows: bool,
     pub data: Data,
+    /// What a backend would have to promise for every result of the op to have one right value.
+    pub open: Option<Promise>,
 }
 
 impl Terms {
@@ -96,6 +100,7 @@ impl Terms {
             defined: &[NonFinite::Nan],
             narrows: false,
             data: Data::Free,
+            open: None,
         };
         let applies = |rule: &&Rule| {
             rule.sources.as_ref().is_none_or(|sources| sources.contains(&source))
@@ -109,6 +114,7 @@ impl Terms {
             defined: rule.defined.as_deref().unwrap_or(terms.defined),
             narrows: rule.narrows.unwrap_or(terms.narrows),
             data: rule.data.unwrap_or(terms.data),
+            open: rule.open.or(terms.open),
         })
     }
 

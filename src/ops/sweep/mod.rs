@@ -1,7 +1,7 @@
 //! The parameters that every op has, and that change its graph once it is built: where the operands lie in memory,
 //! how they repeat, and which special values they hold. `docs/sweeps.md` describes them.
 
-mod contract;
+pub(super) mod contract;
 mod overwrite;
 mod specials;
 mod views;

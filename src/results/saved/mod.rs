@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::run_info::FindingNote;
 use super::{Mode, Row, RunInfo, Subject};
 use crate::cases::Finding;
 pub use cells::{Cells, Header};
@@ -73,8 +74,8 @@ impl Saved {
 
     /// Fills in what the files leave implied, and undoes a spreadsheet's sorting.
     fn complete(&mut self) -> Result<()> {
-        let summaries: HashMap<String, String> =
-            Finding::catalogue(&[])?.into_iter().map(|finding| (finding.name, finding.summary)).collect();
+        let summaries: HashMap<String, FindingNote> =
+            Finding::catalogue(&[])?.iter().map(|finding| (finding.name.clone(), finding.into())).collect();
         let mut cases = HashMap::new();
         let mut places = Vec::with_capacity(self.rows.len());
         for row in &mut self.rows {

@@ -72,9 +72,10 @@ impl Runner {
             Ok(backward) => backward,
             Err(stop) => return Ok(self.stopped_row(arm, case, &stop)),
         };
-        let known = alike.iter().find(|finding| self.excuses(arm, finding, case)).map(|finding| finding.name.clone());
+        let known = alike.iter().find(|finding| self.excuses(arm, finding, case));
+        judgement.reason.extend(known.map(|finding| finding.fix()));
         judgement.reason.extend(alike.first().filter(|_| known.is_none()).map(|finding| finding.why_no_excuse()));
-        Ok(self.blank_row(arm, case).judged(judgement, known, &bytes))
+        Ok(self.blank_row(arm, case).judged(judgement, known.map(|finding| finding.name.clone()), &bytes))
     }
 }
 

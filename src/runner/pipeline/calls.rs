@@ -60,7 +60,7 @@ impl Arm {
                 Ok(match with_one_shape()? {
                     Ok(second) if second.observed.violation.is_none() && is_part_of(bytes, &second.bytes) => {
                         let reason = format!("{violation}, but only after {} at the same addresses", other.case.id());
-                        Ok(Output { retried_failure: Some((known.name.clone(), reason)), ..second })
+                        Ok(Output { retried_failure: Some((known.name.clone(), reason + &known.fix())), ..second })
                     }
                     _ => outcome,
                 })

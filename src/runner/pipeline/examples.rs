@@ -64,13 +64,15 @@ impl Runner {
         if results.clone().any(|(_, result)| result.get() == Some(&true)) {
             return true;
         }
-        let example = Case::parse(&finding.example).expect("the example was read with its finding");
+        let ids = [&finding.example].into_iter().chain(&finding.other_examples);
+        let examples: Vec<Case> = ids.map(|id| Case::parse(id).expect("it was read with its finding")).collect();
         // These would hold up the card, or fill its memory.
-        if finding.stalls_gpu || example.is_extended() {
+        if finding.stalls_gpu || examples.iter().any(Case::is_extended) {
             return true;
         }
         // A run that cannot go on has shown nothing, and ends at its next case.
-        results.any(|(arm, result)| *result.get_or_init(|| arm.shows(finding, &example).unwrap_or(false)))
+        let shows = |arm: &Arm| examples.iter().any(|example| arm.shows(finding, example).unwrap_or(false));
+        results.any(|(arm, result)| *result.get_or_init(|| shows(arm)))
     }
 
     /// The same, for a finding that explains a failure of `case`.

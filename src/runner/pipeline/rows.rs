@@ -8,8 +8,8 @@ use super::call_plan::CallPlan;
 use super::evidence::{Evidence, Observation};
 use super::outcomes::ArmOutcomes;
 use super::trial::Trial;
-use crate::cases::Case;
 use crate::cases::assess::Assessor;
+use crate::cases::{Case, Finding};
 use crate::numerics::judge::Verdict;
 use crate::results::Row;
 use crate::runner::Runner;
@@ -32,6 +32,7 @@ impl Runner {
         alike.retain(|suspect| stop.is_explained_by(suspect.finding));
         let known = alike.iter().map(|suspect| suspect.finding).find(|finding| self.excuses(arm, finding, case));
         let mut reason = stop.reason.clone();
+        reason.extend(known.map(Finding::fix));
         reason.extend(alike.first().filter(|_| known.is_none()).map(|suspect| suspect.finding.why_no_excuse()));
         Row {
             verdict: stop.verdict,

@@ -26,6 +26,7 @@ pub fn serve_if_worker() -> Option<ExitCode> {
     platform::save_address_space();
     let supervisor = std::env::var(WORKER_VARIABLE).ok()?.parse().ok()?;
     platform::disable_core_dumps();
+    platform::describe_segfaults();
     platform::exit_with(supervisor);
     let served = serve().inspect_err(|error| eprintln!("{error:#}"));
     Some(if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

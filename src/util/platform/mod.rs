@@ -28,6 +28,8 @@ pub use system::callers;
 pub use system::children_of;
 /// `aborted` or `segmentation fault`, if a process ended so.
 pub use system::crash_name;
+/// Makes a segmentation fault print `null pointer` or `invalid address` first, where the system tells which it was.
+pub use system::describe_segfaults;
 /// Crashes are everyday results here, and a dump or a dialog for each would bury the machine.
 pub use system::disable_core_dumps;
 /// Ends this process once its supervisor is gone, even if a backend hangs.

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt, parent_id};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::Module;
@@ -52,6 +53,35 @@ pub fn take_standard_streams() -> io::Result<(File, File)> {
         return Err(io::Error::last_os_error());
     }
     Ok((streams.0.into(), streams.1.into()))
+}
+
+pub fn describe_segfaults() {
+    /// An offset from a null pointer stays below the lowest address that Linux maps.
+    const LOWEST_ADDRESS: usize = 1 << 16;
+    static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
+
+    extern "C" fn describe(signal: libc::c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+        // SAFETY: the system gives a valid `info`, and these calls are permitted in a handler.
+        unsafe {
+            // On return the instruction faults again, now under the earlier handler.
+            libc::sigaction(signal, PREVIOUS.get().expect("it is set before the handler"), std::ptr::null_mut());
+            if (*info).si_code <= 0 {
+                libc::raise(signal);
+                return;
+            }
+            let text = if (*info).si_addr().addr() < LOWEST_ADDRESS { "null pointer\n" } else { "invalid address\n" };
+            libc::write(2, text.as_ptr().cast(), text.len());
+        }
+    }
+
+    // SAFETY: all zeros are a valid `sigaction`, and the handler has the signature that its flags ask for.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGSEGV, std::ptr::null(), &raw mut action);
+        PREVIOUS.get_or_init(|| action);
+        (action.sa_sigaction, action.sa_flags) = (describe as *const () as usize, libc::SA_SIGINFO | libc::SA_ONSTACK);
+        libc::sigaction(libc::SIGSEGV, &raw const action, std::ptr::null_mut());
+    }
 }
 
 pub fn disable_core_dumps() {

@@ -73,6 +73,8 @@ pub fn take_standard_streams() -> io::Result<(File, File)> {
     if is_redirected { Ok((streams.0.into(), streams.1.into())) } else { Err(io::Error::last_os_error()) }
 }
 
+pub fn describe_segfaults() {}
+
 pub fn disable_core_dumps() {
     // SAFETY: this only sets flags of the process.
     unsafe { SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX) };

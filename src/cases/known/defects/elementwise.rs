@@ -32,9 +32,3 @@ pub fn clamps_other_elements(node: &Evaluated, axis: usize, right: Budget) -> Bu
         }
     })
 }
-
-pub fn finite_mask(node: &Evaluated) -> Budget {
-    let allowance =
-        |value: &f64| Allowance { loss: if value.is_finite() { 0.0 } else { f64::INFINITY }, ..Allowance::default() };
-    node.context.result.iter().map(allowance).collect()
-}

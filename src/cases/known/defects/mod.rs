@@ -11,22 +11,24 @@ use std::str::FromStr;
 use anyhow::Result;
 
 use super::properties::Packing;
-use crate::graph::{Evaluated, NodeId, Oracle};
+use crate::graph::{Context, Evaluated, NodeId, Oracle};
 use crate::numerics::budget::{Allowance, Budget};
-use crate::numerics::precision::Arithmetic;
+use crate::numerics::precision::{Arithmetic, Promise};
+use crate::ops::open;
 use crate::util::text::unknown;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Defect {
     /// The source in this slot is taken to be packed in this way.
     Misreads(usize, Packing),
-    MisreadsView,
+    DestroysResult,
     NanBecomesZero,
     BlindRowsAreNan,
     CancelsNearZero,
     EqualGroups,
     EqualGroupsPastTheEnd,
     FixedHeadSize,
+    FourthPositionIsFirst,
     HiddenScoresOverflow,
     IgnoresAllStrides,
     IgnoresOuterStrides,
@@ -37,9 +39,12 @@ pub enum Defect {
     LostHeads,
     MissesInfinity,
     OnePassVariance,
+    OnlyFirstImage,
+    OperandsInF16,
     OuterStrides,
     PackedElements,
     PackedRows,
+    PaddingGetsWeight,
     ReadAsF32,
     ReadsBf16AsF16,
     RowsSpillIntoNextSlot,
@@ -50,13 +55,15 @@ pub enum Defect {
 }
 
 const NAMES: &[(&str, Defect)] = &[
-    ("misreads-view", Defect::MisreadsView),
+    ("destroys-result", Defect::DestroysResult),
+    ("misreads-view", Defect::DestroysResult),
     ("nan-becomes-zero", Defect::NanBecomesZero),
     ("blind-rows-are-nan", Defect::BlindRowsAreNan),
     ("cancels-near-zero", Defect::CancelsNearZero),
     ("equal-groups", Defect::EqualGroups),
     ("equal-groups-past-the-end", Defect::EqualGroupsPastTheEnd),
     ("fixed-head-size", Defect::FixedHeadSize),
+    ("fourth-position-is-first", Defect::FourthPositionIsFirst),
     ("hidden-scores-overflow", Defect::HiddenScoresOverflow),
     ("ignores-all-strides", Defect::IgnoresAllStrides),
     ("ignores-outer-strides", Defect::IgnoresOuterStrides),
@@ -67,9 +74,12 @@ const NAMES: &[(&str, Defect)] = &[
     ("lost-heads", Defect::LostHeads),
     ("misses-infinity", Defect::MissesInfinity),
     ("one-pass-variance", Defect::OnePassVariance),
+    ("only-first-image", Defect::OnlyFirstImage),
+    ("operands-in-f16", Defect::OperandsInF16),
     ("outer-strides", Defect::OuterStrides),
     ("packed-elements", Defect::PackedElements),
     ("packed-rows", Defect::PackedRows),
+    ("padding-gets-weight", Defect::PaddingGetsWeight),
     ("read-as-f32", Defect::ReadAsF32),
     ("reads-bf16-as-f16", Defect::ReadsBf16AsF16),
     ("rows-spill-into-next-slot", Defect::RowsSpillIntoNextSlot),
@@ -121,12 +131,14 @@ impl Defect {
             (Self::LostHeads, _) => each(node, &right, |_, allowance| Allowance { overflows: true, ..allowance }),
             (Self::SlotsDoNotRepeat, "MUL_MAT_ID") => slots_do_not_repeat(node, right),
             (Self::HiddenScoresOverflow, "FLASH_ATTN_EXT") => attention::hidden_scores_overflow(node, right),
-            (Self::BlindRowsAreNan, "FLASH_ATTN_EXT") => attention::blind_rows_are_nan(node, right),
+            (Self::FourthPositionIsFirst, "ROPE" | "ROPE_BACK") => attention::fourth_position_is_first(node, right),
+            (Self::PaddingGetsWeight, "FLASH_ATTN_EXT") => attention::padding_gets_weight(node, right),
+            (Self::OnlyFirstImage, _) => spatial::only_first_image(node, right),
+            (Self::OperandsInF16, _) => operands_in_f16(node),
             (Self::RowsSpillIntoNextSlot, "MUL_MAT_ID") => rows_spill(node, right),
             (Self::CancelsNearZero, _) => elementwise::cancels_near_zero(node, right),
             (Self::IgnoresAllStrides, "CLAMP") => elementwise::clamps_other_elements(node, 1, right),
             (Self::IgnoresOuterStrides, "CLAMP") => elementwise::clamps_other_elements(node, 2, right),
-            (Self::LargestNumberForInfinity, "DIAG_MASK_INF") => elementwise::finite_mask(node),
             (Self::OnePassVariance, _) => rows::one_pass_variance(node, right),
             (Self::EqualGroups, "GROUP_NORM") => rows::equal_groups(node, false, right),
             (Self::EqualGroupsPastTheEnd, "GROUP_NORM") => rows::equal_groups(node, true, right),
@@ -163,6 +175,16 @@ fn slots_do_not_repeat(node: &Evaluated, right: Budget) -> Budget {
     each(node, &right, |index, allowance| if index / width % slots < rows { allowance } else { Allowance::ANYTHING })
 }
 
+/// The op's products may also round both operands to f16, for tensor cores that sum in f32.
+fn operands_in_f16(node: &Evaluated) -> Budget {
+    let path =
+        "name = ''\ndot = { weights = 'f16', activations = 'f16', accumulator = { terms = 4, truncates = true } }";
+    let mut arithmetic = node.context.arithmetic.clone();
+    arithmetic.products.push(toml::from_str(path).expect("the path is valid"));
+    let model = node.op.reference(node.context.sources, &node.layout()).model;
+    model(&Context { arithmetic: &arithmetic, ..*node.context })
+}
+
 /// What a backend really computes, by some known findings.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FaultyArithmetic {
@@ -183,7 +205,7 @@ impl FaultyArithmetic {
     }
 
     pub fn budget(&self, oracle: &Oracle) -> Budget {
-        if self.has(Defect::MisreadsView) {
+        if self.has(Defect::DestroysResult) {
             return Budget::anything(oracle.values().len());
         }
         oracle.widened_budget(&self.arithmetic, &|node, right| {
@@ -194,10 +216,16 @@ impl FaultyArithmetic {
         })
     }
 
-    /// Undoes what no budget can allow, since it concerns results that are not finite.
-    pub fn restore(&self, exact: &[f64], got: &mut [f64]) {
+    /// Undoes what is permitted but fits no budget, since one side of it is not finite.
+    pub fn restore(&self, oracle: &Oracle, got: &mut [f64]) {
+        let is_broken = |promise| match promise {
+            Promise::ZerosForMaskedRows => self.has(Defect::BlindRowsAreNan),
+            Promise::InfiniteCausalMask => self.has(Defect::LargestNumberForInfinity),
+            _ => false,
+        };
+        open::settle(oracle, |promise| self.arithmetic.promises.contains(&promise) && !is_broken(promise), got);
         if self.has(Defect::NanBecomesZero) {
-            let swallowed = got.iter_mut().zip(exact).filter(|(got, exact)| **got == 0.0 && exact.is_nan());
+            let swallowed = got.iter_mut().zip(oracle.values()).filter(|(got, exact)| **got == 0.0 && exact.is_nan());
             swallowed.for_each(|(got, exact)| *got = *exact);
         }
     }

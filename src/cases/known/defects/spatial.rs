@@ -71,3 +71,10 @@ pub fn short_antialias_filter(node: &Evaluated, right: Budget) -> Budget {
         resampler.coordinates(error).map(|x| resampler.triangle(x, (x + resampler.radius()) as usize)).collect()
     })
 }
+
+/// The results of the other images are left at zero.
+pub fn only_first_image(node: &Evaluated, right: Budget) -> Budget {
+    let image: usize = node.layout().ne[..3].iter().product();
+    let loss = |index: usize| if index < image { 0.0 } else { node.context.result[index].abs() };
+    each(node, &right, |index, allowance| Allowance { loss: allowance.loss + loss(index), ..allowance })
+}

@@ -1,5 +1,7 @@
 //! The selectors of a known finding select what they say, and no more.
 
+mod kernels;
+
 use anyhow::Result;
 
 use super::case_selector::CaseSelector;
