@@ -130,5 +130,8 @@ fn findings_that_no_model_meets_are_only_counted() {
     let out = run(&format!("-b CPU --variant default -o {cases}")).exits(0).out;
     let lines: Vec<&str> = out.lines().filter(|line| line.starts_with("  known ")).collect();
     assert!(lines[0].starts_with("  known cpu-ignores-f32-activations (1 row)"), "{out}");
-    assert_eq!(lines[1..], ["  known besides: 2 findings that no model meets (2 rows)"]);
+    assert_eq!(
+        lines[1..],
+        ["  known besides: 2 findings that no model meets (2 rows), 1 of them fixed in a later ggml"]
+    );
 }

@@ -206,8 +206,9 @@ impl Op for Scan {
     fn emit(&self, ggml: &Builder, sources: &[Tensor]) -> Result<Tensor> {
         // The heads, groups and ids of Mamba-2 came just before this symbol.
         ensure!(ggml.has(symbol!(ggml_geglu_erf)), "the build's ggml_ssm_scan has no heads and no state ids");
-        // Builds from before the snapshots ignore the last argument. The size of their result then shows
-        // that they lack more than one slot.
+        // The snapshots came a week after this one. Builds in between ignore the last argument, which the size of their result shows.
+        let has_snapshots = ggml.has(symbol!(ggml_build_forward_order));
+        ensure!(self.recurrence.slots == 1 || has_snapshots, "the build lacks snapshots of the state of SSM_SCAN");
         let [state, x, dt, a, b, c, ids] = std::array::from_fn(|index| sources[index]);
         ggml.node(ggml_ssm_scan, (state, x, dt, a, b, c, ids, self.recurrence.slots as i64))
     }
