@@ -63,9 +63,6 @@ impl Stop {
     /// For a worker that was only to make the graph. ggml's constructors assert before any backend is asked.
     pub fn while_making_graph(self) -> Self {
         match self.verdict {
-            Verdict::Crash if self.reason.contains("type < GGML_TYPE_COUNT") => {
-                Self::unsupported("the build lacks a type of this case")
-            }
             Verdict::Crash if self.reason.contains("ggml.c:") => Self::untested(
                 Untested::CannotMakeGraph,
                 format!("the build cannot make the graph; it {}", self.reason),
@@ -89,7 +86,7 @@ mod tests {
         assert_eq!(of("CUDA error: out of memory"), out_of_memory);
         assert_eq!(of("memory allocation of 64 bytes failed"), out_of_memory);
         assert_eq!(of("ggml.c:9: GGML_ASSERT(n > 0) failed"), (Verdict::Unsupported, Some(Untested::CannotMakeGraph)));
-        assert_eq!(of("ggml.c:9: GGML_ASSERT(type >= 0 && type < GGML_TYPE_COUNT)"), (Verdict::Unsupported, None));
+
         assert_eq!(of("norm.cu:9: fatal error"), (Verdict::Crash, None));
     }
 }

@@ -19,13 +19,13 @@ mod staging;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 pub use intercept::{Description, Hook, Submission, TensorInfo};
 
 use super::{DECLINED, Gradients, Loaded, Offer, Placement, Support, Target, WrongGraph};
-use crate::ggml::api::{Handle, function};
-use crate::ggml::{Builder, Device, REPACKED, Source, Tensor};
+use crate::ggml::api::{Handle, Library, function};
+use crate::ggml::{Builder, Device, REPACKED, Source, Tensor, inventory};
 use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, Input, LegacyPadding, NodeId};
 use crate::tensor::Type;
@@ -60,6 +60,7 @@ pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
         scratch: Scratch::find(registry.plugin, threads.try_into()?).filter(|_| device.backend == "CPU"),
         abort_catcher: AbortCatcher::find(&registry.api, registry.plugin),
         catches_aborts: false,
+        lacking_types: lacking_types(registry.api.library),
         registry,
         source: device.source.clone(),
         device: handle,
@@ -67,6 +68,14 @@ pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
         arena: Arena::new(),
         markers: HashMap::new(),
     }))
+}
+
+/// ggml aborts on a type beyond its table, which would cost a worker, and a fork may give a number to another type.
+fn lacking_types(library: Library) -> Vec<Type> {
+    let Ok(own) = inventory::types(library) else { return Vec::new() };
+    let has =
+        |ty: &Type| own.iter().any(|(entry, _)| entry.id == ty.ggml_id() && entry.name.eq_ignore_ascii_case(ty.name()));
+    Type::all().filter(|ty| !has(ty)).collect()
 }
 
 struct Ggml {
@@ -80,6 +89,7 @@ struct Ggml {
     scratch: Option<Scratch>,
     abort_catcher: Option<AbortCatcher>,
     catches_aborts: bool,
+    lacking_types: Vec<Type>,
     arena: Arena,
     /// Whether the build holds each marker of an old convention.
     markers: HashMap<&'static str, bool>,
@@ -100,6 +110,9 @@ impl Ggml {
     }
 
     fn build(&mut self, spot: Spot, graph: &Graph, copied: &[NodeId]) -> Result<(Builder<'_>, Built)> {
+        if let Some(node) = graph.nodes.iter().find(|node| self.lacking_types.contains(&node.layout.ty)) {
+            bail!("the build lacks the type {}", node.layout.ty);
+        }
         let builder = Builder::new(&self.registry.api, self.arena.at(spot));
         let padded_rows = |padding: LegacyPadding| match &self.source {
             Source::Libraries(libraries)
@@ -211,5 +224,19 @@ impl Target for Ggml {
 
     fn backward(&mut self, graph: &Graph, by: &[NodeId], inputs: &Inputs, weights: &[u8]) -> Result<Gradients> {
         self.run_backward(graph, by, inputs, weights)
+    }
+}
+
+#[cfg(all(test, feature = "bundled"))]
+mod tests {
+    use super::*;
+    use crate::cases::Case;
+
+    #[test]
+    fn a_type_that_the_build_lacks_is_refused_without_an_abort() {
+        let mut target = open(&probe(&Source::Bundled).unwrap().devices[0], 1).unwrap();
+        let mut support = |id| target.supports(&Case::parse(id).unwrap().graph());
+        assert_eq!(support("MUL_MAT(type_a=f8_e4m3)"), Support::No("the build lacks the type f8_e4m3".into()));
+        assert_eq!(support("MUL_MAT(type_a=q4_K)"), Support::Yes);
     }
 }
