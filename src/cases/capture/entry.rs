@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
+use crate::numerics::precision::Promise;
 use super::format::{Contents, Label, Record};
 use super::{id, indices};
 use crate::graph::inputs::Inputs;
@@ -18,6 +19,7 @@ pub struct Entry {
     record: Record,
     id: String,
     ops: Vec<&'static str>,
+needs: Option<Promise>,
     contents: Arc<Contents>,
 }
 
@@ -40,14 +42,14 @@ impl Entry {
         let (inputs, arrays) = (graph.inputs().count(), record.inputs.len());
         ensure!(inputs == arrays, "it has {inputs} inputs, and {arrays} arrays for them");
         record.inputs.iter().chain(&record.output).try_for_each(|name| contents.array(name).map(drop))?;
-        let entry = Self {
+        let mut entry = Self { needs: None,
             id: id::of(&record, &graph),
             ops: graph.ops().map(|(_, op, _)| op.name()).collect(),
             record,
             contents,
         };
         let bytes = entry.bytes();
-        indices::check(&graph, |node| bytes[node])?;
+        entry.needs = indices::check(&graph, |node| bytes[node])?;
         let result = graph.result().layout;
         let is_whole = |output: &[u8]| output.len() == result.rows() * result.row_bytes();
         ensure!(entry.output().is_none_or(is_whole), "its result has the wrong size");
@@ -78,7 +80,7 @@ impl Entry {
     }
 
     pub fn graph(&self) -> Graph {
-        ops::read_graph(&self.record.graph).expect("it was read once before")
+        Graph { needs: self.needs, ..ops::read_graph(&self.record.graph).expect("it was read once before") }
     }
 
     pub fn inputs(&self) -> Inputs {

@@ -95,11 +95,19 @@ fn an_index_outside_its_table_is_refused() {
         let (graph, mut inputs) = generated(&format!("{op}()"));
         super::indices::check(&graph, |node| inputs.bytes(node)).unwrap();
         let (indices, _) = graph.inputs().find(|(node, _)| graph.layout(*node).ty.is_integer()).unwrap();
-        for byte in [0x01, 0xff] {
+        for byte in [0x01, 0xfe] {
             inputs.0[indices].fill(byte);
             let error = super::indices::check(&graph, |node| inputs.bytes(node)).unwrap_err();
             assert!(error.to_string().contains("outside its table"), "{op}: {error}");
         }
+    }
+}
+
+#[test]
+fn expert_ids_say_what_they_need_of_a_target() {
+    for id in ["MUL_MAT_ID()", "MUL_MAT_ID(skip=1)", "MUL_MAT_ID(dup=1)", "ADD_ID(skip=1)"] {
+        let (graph, inputs) = generated(id);
+        assert_eq!(super::indices::check(&graph, |node| inputs.bytes(node)).unwrap(), graph.needs, "{id}");
     }
 }
 

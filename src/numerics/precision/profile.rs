@@ -12,8 +12,10 @@ use crate::util::data;
 #[serde(rename_all = "kebab-case")]
 pub enum Promise {
     NanForInvalidExpert,
-    /// A token may have the expert id -1, or one id twice.
-    LooseExpertIds,
+    /// A token may have the expert id -1.
+SkippedExperts,
+/// A token may have one expert twice.
+RepeatedExperts,
     ZerosForMaskedRows,
     InfiniteCausalMask,
 }
@@ -22,7 +24,8 @@ impl Promise {
     pub fn describe(self) -> &'static str {
         match self {
             Self::NanForInvalidExpert => "NaN for an expert id out of range",
-            Self::LooseExpertIds => "skipped or repeated experts, which ggml has from 1.0.0 on",
+            Self::SkippedExperts => "skipped experts, which ggml has from 1.0.0 on, but not in ggml-cuda",
+Self::RepeatedExperts => "repeated experts, which ggml has from 1.0.0 on",
             Self::ZerosForMaskedRows => "zeros for a query that sees no key",
             Self::InfiniteCausalMask => "-Inf from DIAG_MASK_INF",
         }
@@ -78,7 +81,9 @@ impl Profile {
     pub fn keeps(&self, promise: Promise, device: &Device) -> bool {
         // No symbol came with those ids. This one is the newest of ggml 1.0.0.
         let is_recent = || matches!(&device.source, Source::Libraries(build) if build.contain("ggml_sigmoid_back\0"));
-        self.promises.contains(&promise) || (promise == Promise::LooseExpertIds && is_recent())
+        // ggml-cuda accepts such nodes and takes -1 as an index, which faults the card. Upstream's test leaves them out too.
+ let is_ggml_cuda = ["CUDA", "ROCm", "MUSA"].contains(&device.backend.as_str());
+ self.promises.contains(&promise) || match promise { Promise::SkippedExperts => !is_ggml_cuda && is_recent(), Promise::RepeatedExperts => is_recent(), _ => false, }
     }
 
     pub fn path_names(&self) -> impl Iterator<Item = &str> {
