@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use crate::numerics::precision::Promise;
 use super::format::{Contents, Label, Record};
 use super::{id, indices};
 use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, RawKind};
+use crate::numerics::precision::Promise;
 use crate::ops;
 use crate::tensor::Layout;
 
@@ -19,7 +19,7 @@ pub struct Entry {
     record: Record,
     id: String,
     ops: Vec<&'static str>,
-needs: Option<Promise>,
+    needs: Option<Promise>,
     contents: Arc<Contents>,
 }
 
@@ -42,7 +42,8 @@ impl Entry {
         let (inputs, arrays) = (graph.inputs().count(), record.inputs.len());
         ensure!(inputs == arrays, "it has {inputs} inputs, and {arrays} arrays for them");
         record.inputs.iter().chain(&record.output).try_for_each(|name| contents.array(name).map(drop))?;
-        let mut entry = Self { needs: None,
+        let mut entry = Self {
+            needs: None,
             id: id::of(&record, &graph),
             ops: graph.ops().map(|(_, op, _)| op.name()).collect(),
             record,

@@ -14,7 +14,7 @@ use crate::graph::RawGraph;
 use crate::util::platform::{self, FileMap};
 use crate::util::text::excerpt;
 
-pub const EXTENSION: &str = "capture";
+const EXTENSION: &str = "capture";
 pub const FORMAT: &str = "ggml-conform capture";
 pub const VERSION: u32 = 1;
 

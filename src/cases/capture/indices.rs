@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::numerics::precision::Promise;
-use crate::ops::products::mul_mat_id::SKIPPED;
 use super::draft::Draft;
 use crate::graph::{Graph, Kind, NodeId, RawKind};
+use crate::numerics::precision::Promise;
+use crate::ops::products::mul_mat_id::SKIPPED;
 use crate::tensor::{Layout, Operand};
 
 /// An op's source of indices, and what they count along.
@@ -37,7 +37,7 @@ impl Lookup {
 /// Fails unless each input has its size and each index is inside its table, as references and kernels assume.
 /// Returns what its expert ids need of a target.
 pub fn check<'a>(graph: &Graph, bytes: impl Fn(NodeId) -> &'a [u8]) -> Result<Option<Promise>> {
-let (mut skips, mut repeats) = (false, false);
+    let (mut skips, mut repeats) = (false, false);
     for (node, _) in graph.inputs() {
         let (size, needed) = (bytes(node).len(), graph.layout(node).end());
         ensure!(size == needed, "node {node} has {size} bytes, where its type and shape need {needed}");
@@ -59,14 +59,20 @@ let (mut skips, mut repeats) = (false, false);
             _ if layout.elements() == 0 => {}
             _ => {
                 let mut indices = Operand::stored(&layout, bytes(origin)).values().into_owned();
- if ["MUL_MAT_ID", "ADD_ID"].contains(&op.name()) {
- repeats |= indices.chunks(layout.ne[0]).any(|ids| (1..ids.len()).any(|slot| ids[..slot].contains(&ids[slot])));
- skips |= indices.extract_if(.., |id| *id == SKIPPED).count() > 0; }
- if let Some(index) = indices.iter().find(|index| !(0.0..size as f64).contains(index)) {
+                if ["MUL_MAT_ID", "ADD_ID"].contains(&op.name()) {
+                    repeats |= indices
+                        .chunks(layout.ne[0])
+                        .any(|ids| (1..ids.len()).any(|slot| ids[..slot].contains(&ids[slot])));
+                    skips |= indices.extract_if(.., |id| *id == SKIPPED).count() > 0;
+                }
+                if let Some(index) = indices.iter().find(|index| !(0.0..size as f64).contains(index)) {
                     bail!("{} has the index {index}, outside its table of {size}", op.name());
                 }
             }
-        } } Ok(skips.then_some(Promise::SkippedExperts).or(repeats.then_some(Promise::RepeatedExperts))) }
+        }
+    }
+    Ok(skips.then_some(Promise::SkippedExperts).or(repeats.then_some(Promise::RepeatedExperts)))
+}
 
 /// Numbers the distinct `indices` in the order of their first use, and gives them in that order.
 fn renumber(indices: &mut [f64]) -> Vec<usize> {
@@ -91,8 +97,10 @@ pub fn keep_used_rows(draft: &mut Draft, node: NodeId) -> Result<()> {
         return Ok(());
     }
     let mut numbers = Operand::stored(&ids, &draft.bytes[ids_input]).values().into_owned();
-    if numbers.contains(&SKIPPED) { return Ok(()); }
-let (used, mut ne) = (renumber(&mut numbers), table.ne);
+    if numbers.contains(&SKIPPED) {
+        return Ok(());
+    }
+    let (used, mut ne) = (renumber(&mut numbers), table.ne);
     ne[axis] = 1;
     let row = |row: &usize| Layout { ne, offset: table.offset + row * table.nb[axis], ..table };
     let rows = used.iter().map(|used| row(used).gather(&draft.bytes[table_input])).collect::<Vec<_>>().concat();

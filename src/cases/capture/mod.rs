@@ -20,7 +20,7 @@ use anyhow::{Context, Result};
 pub(super) use case::cases;
 pub use cut::cut_down;
 pub use entry::Entry;
-pub use format::{EXTENSION, Label, is_capture};
+pub use format::{Label, is_capture};
 pub use id::{is_id, outline};
 pub use write::CaptureWriter;
 

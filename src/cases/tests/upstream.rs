@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use crate::ggml::{Device, Libraries, Source};
-use crate::numerics::precision::Profile;
 use super::{assert_refused, case};
 use crate::cases::{Case, Selection, Suite};
+use crate::ggml::{Device, Libraries, Source};
+use crate::numerics::precision::Profile;
 use crate::numerics::precision::Promise;
 
 fn after_o(text: &str) -> Result<Vec<Case>> {
@@ -43,7 +43,7 @@ fn newer_ids_become_the_cases_that_they_mean() {
         assert_eq!(case(theirs).id(), case(ours).id());
     }
     assert!(!case("MUL_MAT_ID(amax=1e5)").id().contains("prec_src"));
-    }
+}
 
 #[test]
 fn skipped_experts_never_go_to_ggml_cuda_unless_a_profile_promises_them() {
@@ -52,7 +52,8 @@ fn skipped_experts_never_go_to_ggml_cuda_unless_a_profile_promises_them() {
     let library = folder.path().join("library");
     std::fs::write(&library, "ggml_sigmoid_back\0").unwrap();
     let source = Source::Libraries(Libraries { base: library.clone(), plugin: library });
-    for (backend, takes_skipped) in [("CPU", true), ("Vulkan", true), ("CUDA", false), ("ROCm", false), ("MUSA", false)] {
+    for (backend, takes_skipped) in [("CPU", true), ("Vulkan", true), ("CUDA", false), ("ROCm", false), ("MUSA", false)]
+    {
         let device = Device { source: source.clone(), ..Device::imagined(backend) };
         let profile = Profile::for_backend(backend).unwrap();
         assert_eq!(profile.keeps(Promise::SkippedExperts, &device), takes_skipped, "{backend}");

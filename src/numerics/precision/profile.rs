@@ -13,9 +13,9 @@ use crate::util::data;
 pub enum Promise {
     NanForInvalidExpert,
     /// A token may have the expert id -1.
-SkippedExperts,
-/// A token may have one expert twice.
-RepeatedExperts,
+    SkippedExperts,
+    /// A token may have one expert twice.
+    RepeatedExperts,
     ZerosForMaskedRows,
     InfiniteCausalMask,
 }
@@ -25,7 +25,7 @@ impl Promise {
         match self {
             Self::NanForInvalidExpert => "NaN for an expert id out of range",
             Self::SkippedExperts => "skipped experts, which ggml has from 1.0.0 on, but not in ggml-cuda",
-Self::RepeatedExperts => "repeated experts, which ggml has from 1.0.0 on",
+            Self::RepeatedExperts => "repeated experts, which ggml has from 1.0.0 on",
             Self::ZerosForMaskedRows => "zeros for a query that sees no key",
             Self::InfiniteCausalMask => "-Inf from DIAG_MASK_INF",
         }
@@ -82,8 +82,13 @@ impl Profile {
         // No symbol came with those ids. This one is the newest of ggml 1.0.0.
         let is_recent = || matches!(&device.source, Source::Libraries(build) if build.contain("ggml_sigmoid_back\0"));
         // ggml-cuda accepts such nodes and takes -1 as an index, which faults the card. Upstream's test leaves them out too.
- let is_ggml_cuda = ["CUDA", "ROCm", "MUSA"].contains(&device.backend.as_str());
- self.promises.contains(&promise) || match promise { Promise::SkippedExperts => !is_ggml_cuda && is_recent(), Promise::RepeatedExperts => is_recent(), _ => false, }
+        let is_ggml_cuda = ["CUDA", "ROCm", "MUSA"].contains(&device.backend.as_str());
+        self.promises.contains(&promise)
+            || match promise {
+                Promise::SkippedExperts => !is_ggml_cuda && is_recent(),
+                Promise::RepeatedExperts => is_recent(),
+                _ => false,
+            }
     }
 
     pub fn path_names(&self) -> impl Iterator<Item = &str> {

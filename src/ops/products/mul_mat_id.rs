@@ -81,8 +81,9 @@ pub fn expert_ids(params: &Params, graph: &mut Graph, experts: usize, used: usiz
     let unused = usize::from(params.is_set("ids_offset")?);
     ensure!(!(spoil && (skip || repeat)), "`bad_ids` does not go with `skip` or `dup`");
     // A target that has one of these has the later ones too.
- let needs = [(spoil, Promise::NanForInvalidExpert), (skip, Promise::SkippedExperts), (repeat, Promise::RepeatedExperts)];
- graph.needs = needs.into_iter().find_map(|(is_needed, promise)| is_needed.then_some(promise)).or(graph.needs);
+    let needs =
+        [(spoil, Promise::NanForInvalidExpert), (skip, Promise::SkippedExperts), (repeat, Promise::RepeatedExperts)];
+    graph.needs = needs.into_iter().find_map(|(is_needed, promise)| is_needed.then_some(promise)).or(graph.needs);
     let fill = Fill::rows(move |row, ids| {
         let (token, ids) = (row.index[0], &mut ids[unused..]);
         indices::draw_distinct(row.rng, experts, ids);
