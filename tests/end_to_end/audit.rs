@@ -19,6 +19,7 @@ crate::tests![
     a_graph_outside_the_sample_is_audited_if_it_overflows,
     sampling_is_reported_and_can_be_turned_off,
     a_node_without_a_reference_is_counted_apart,
+    a_difference_that_cannot_be_judged_is_a_gap,
     a_crash_names_its_node_and_keeps_the_rows,
     a_program_that_fails_or_computes_nothing_is_no_pass,
     a_server_is_audited_until_it_is_stopped,
@@ -147,6 +148,13 @@ fn a_node_without_a_reference_is_counted_apart() {
     assert_eq!(row["verdict"], "inconclusive");
     assert_has(&row["error_message"], &["agrees with the build's CPU backend", "op_params[15]"]);
     assert_has(&run.err, &["5 without a reference"]);
+}
+
+fn a_difference_that_cannot_be_judged_is_a_gap() {
+    for format in ["console", "markdown", "json", "junit"] {
+        assert_has(&run("slight", &format!("--output {format}")).exits(2).out, &["other bits whole than in parts"]);
+    }
+    assert!(run("slight", "--partial").exits(0).out.starts_with("INCOMPLETE: "));
 }
 
 fn a_crash_names_its_node_and_keeps_the_rows() {

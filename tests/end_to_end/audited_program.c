@@ -55,6 +55,7 @@ enum ggml_status ggml_graph_compute(struct ggml_cgraph *graph, struct ggml_cplan
         if (planted("fused-rounding") && is_fused) values[3] = nextafterf(values[3], 0);
         if (strikes("whole", node, "down-1") && index > LARGE_GRAPH) values[0] += 1;
         if (strikes("long", node, "down-0") && count > LARGE_GRAPH) values[0] += 100;
+        if (strikes("slight", node, "down-0") && count > LARGE_GRAPH) values[0] += 1e-3f;
         if (strikes("unknown", node, "decayed-1") && !plan->use_ref) values[0] += 100;
         if (strikes("overrun", node, "up-0")) ((float *)node->src[1]->src[1]->data)[0] += 1;
     }

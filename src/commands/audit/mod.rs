@@ -44,7 +44,7 @@ const STATIC_GGML: &str = "not enough space in the context's memory pool";
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if no node is wrong, 1 if one is, overflowed or crashed, \
-                        2 for bad usage, if no node was judged or if the program failed.")]
+                        2 for bad usage, if something could not be judged or if the program failed.")]
 pub struct Options {
     /// The program and its arguments, after `--`. It must link ggml as a shared library
     #[arg(value_name = "PROGRAM", required = true, last = true)]
@@ -77,6 +77,10 @@ pub struct Options {
     /// Write the results to a file, which is replaced only once they are whole
     #[arg(long, value_name = "FILE", help_heading = "Results")]
     output_file: Option<PathBuf>,
+
+    /// Exit 0 although some nodes could not be judged
+    #[arg(long, help_heading = "Results")]
+    partial: bool,
 }
 
 impl Options {
@@ -121,6 +125,7 @@ pub fn run(options: &Options) -> Result<u8> {
         _ if matches!(ending, Ending::Crashed(_)) => FAILED,
         Some(_) => BAD_USE,
         None if unsaved.is_some() || !auditor.record.has_judged() => BAD_USE,
+        None if !options.partial && auditor.record.first_gap().is_some() => BAD_USE,
         None => 0,
     })
 }

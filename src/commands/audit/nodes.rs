@@ -104,7 +104,8 @@ impl Visit<'_, '_> {
             }
             Err(Obstacle::NoReference(why) | Obstacle::Other(why)) => {
                 self.compute_alone(node, None)?;
-                self.report(&[node], Outcome::new(Class::Unchecked, why), None);
+                let is_gap = !is_custom(&self.graph.tensors[node].op);
+                self.report(&[node], Outcome { is_gap, ..Outcome::new(Class::Unchecked, why) }, None);
                 return Ok(());
             }
         };
@@ -135,7 +136,7 @@ impl Visit<'_, '_> {
         let expected = self.call.compute_on_cpu(node)?;
         self.compute_alone(node, None)?;
         let outcome = match expected {
-            None => Outcome::new(Class::Unchecked, format!("the build's CPU backend cannot compute it, and {why}")),
+            None => Outcome::gap(format!("the build's CPU backend cannot compute it, and {why}")),
             Some(extent) => {
                 let (spans, first) = (self.graph.spans(node, &[]), self.graph.extent(node).offset);
                 let expected = spans.iter().map(|span| &extent[span.offset - first..][..span.len]).collect::<Vec<_>>();
@@ -144,9 +145,7 @@ impl Visit<'_, '_> {
                 match self.graph.tensors[node].ty().filter(|ty| !ty.is_integer()) {
                     Some(ty) => Outcome::compared(difference(ty, &expected, &got), "the build's CPU backend", why),
                     None if expected == got => Outcome::compared(Default::default(), "the build's CPU backend", why),
-                    None => {
-                        Outcome::new(Class::Unchecked, format!("its bits differ from the CPU backend's, and {why}"))
-                    }
+                    None => Outcome::gap(format!("its bits differ from the CPU backend's, and {why}")),
                 }
             }
         };
@@ -170,7 +169,7 @@ impl Visit<'_, '_> {
                 let expected = judgement.witness.map_or(0.0, |witness| witness.expected.abs());
                 Outcome::judged(judgement, known, peak.max(expected) > Float::F16.max())
             }
-            None => Outcome::new(Class::Unchecked, "its reference failed, which is a fault of ggml-conform"),
+            None => Outcome::gap("its reference failed, which is a fault of ggml-conform"),
         };
         Judged { outcome, evidence: Evidence { extract, got } }
     }

@@ -52,6 +52,8 @@ pub struct Outcome {
     pub reason: String,
     pub known: Option<String>,
     pub judgement: Option<Judgement>,
+    /// The node has a right answer, and nothing checked it.
+    pub is_gap: bool,
 }
 
 /// Two results of which neither is known to be right.
@@ -92,7 +94,19 @@ impl Outcome {
             Class::Imprecise | Class::Overflow | Class::Wrong => Verdict::Fail,
             Class::Crash => Verdict::Crash,
         };
-        Self { class, trigger: Trigger::Alone, verdict, reason: reason.into(), known: None, judgement: None }
+        Self {
+            class,
+            trigger: Trigger::Alone,
+            verdict,
+            reason: reason.into(),
+            known: None,
+            judgement: None,
+            is_gap: false,
+        }
+    }
+
+    pub fn gap(reason: impl Into<String>) -> Self {
+        Self { is_gap: true, ..Self::new(Class::Unchecked, reason) }
     }
 
     /// `overflows` says whether a value of the node is beyond f16, in which case a loss of range is no underflow.

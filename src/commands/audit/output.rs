@@ -90,14 +90,14 @@ fn rows(format: Format, options: &Options, findings: &Findings) -> Result<String
     let (rules, nodes) = (&findings.auditor.rulebook.rules, &findings.auditor.record.rows);
     let command = format!("ggml-conform audit -- {} ...", shell_word(&options.program_name()));
     let release = env!("CARGO_PKG_VERSION").to_owned();
-    let mut plan = RunInfo { cases: nodes.len(), rows: nodes.len(), release, ..RunInfo::default() };
+    let mut info = RunInfo { cases: nodes.len(), rows: nodes.len(), release, ..RunInfo::default() };
     for rules in rules {
         // Two processes may use one device, under other switches.
-        plan.subjects.extend(plan.subject(&rules.device.name).is_none().then(|| rules.subject()));
+        info.subjects.extend(info.subject(&rules.device.name).is_none().then(|| rules.subject()));
     }
-    plan.gaps.extend(findings.trouble.clone());
-    plan.redact();
-    let (mut writer, mut summary) = (format.writer(Mode::Test, &plan, false), Summary::new(Mode::Test, plan.clone()));
+    info.gaps.extend(findings.trouble.clone().into_iter().chain(findings.auditor.record.first_gap()));
+    info.redact();
+    let (mut writer, mut summary) = (format.writer(Mode::Test, &info, false), Summary::new(Mode::Test, info.clone()));
     let mut text = writer.head()?;
     for (label, outcome) in nodes {
         let rules = findings.auditor.rulebook.named(&label.device);
@@ -105,7 +105,7 @@ fn rows(format: Format, options: &Options, findings: &Findings) -> Result<String
         summary.take(&mut row);
         text += &writer.case(&row)?;
     }
-    summary.time = Some(findings.time);
+    (summary.time, summary.accepts_gaps) = (Some(findings.time), options.partial);
     summary.close();
     Ok(text + &writer.tail(&summary)?)
 }

@@ -103,6 +103,16 @@ impl Record {
         *self.gaps.entry(gap.into()).or_default() += 1;
     }
 
+    /// The first thing that should have been judged and was not.
+    pub fn first_gap(&self) -> Option<String> {
+        let of_node = self.groups.iter().find(|group| group.first.is_gap);
+        self.gaps
+            .keys()
+            .next()
+            .cloned()
+            .or(of_node.map(|group| format!("{} was not judged: {}", group.label, group.first.reason)))
+    }
+
     pub fn failures(&self) -> impl Iterator<Item = &Group> {
         self.groups.iter().filter(|group| group.first.class.fails_run())
     }

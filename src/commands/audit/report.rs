@@ -66,13 +66,14 @@ impl Findings<'_> {
     fn answer(&self, page: &mut Page) {
         let mut failures = self.record().failures();
         let Some(first @ Group { label, first: outcome, count, .. }) = failures.next() else {
-            page.heading(match (&self.trouble, self.record().has_judged()) {
+            page.heading(match (&self.trouble, self.record().first_gap()) {
                 (Some(trouble), _) => format!("INCOMPLETE: {trouble}. No node before that is wrong"),
-                (None, false) => "INCOMPLETE: no node could be judged".to_owned(),
-                (None, true) if !self.record().gaps.is_empty() || self.record().count(Class::Unchecked) > 0 => {
+                _ if !self.record().has_judged() => "INCOMPLETE: no node could be judged".to_owned(),
+                (None, Some(gap)) => format!("INCOMPLETE: {gap}. No node that was judged is wrong"),
+                _ if self.record().count(Class::Unchecked) > 0 => {
                     "ok: no node is wrong among those that could be checked".to_owned()
                 }
-                (None, true) => "ok: no node is wrong".to_owned(),
+                _ => "ok: no node is wrong".to_owned(),
             });
             self.saved.iter().for_each(|line| page.item(line));
             return;

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::sampling::Quota;
 use crate::backends::program::{Call, GraphInfo, Pick};
+use crate::ops::products::mul_mat_id::SKIPPED;
 
 /// An op that touches only some rows of a table: the slots of the table and of the indices, and the axis they count on.
 const INDEXED: [(&str, usize, usize, usize); 4] =
@@ -52,18 +53,26 @@ impl Selection {
         ty.decode(&call.read(&graph.spans(indices, &[]))?, &mut values);
 
         let table = &graph.tensors[table];
-        if !values.iter().all(|value| (0.0..table.ne[axis] as f64).contains(value)) {
+        let is_used = |value: &f64| *value != SKIPPED || !["MUL_MAT_ID", "ADD_ID"].contains(&op);
+        if !values.iter().copied().filter(is_used).all(|value| (0.0..table.ne[axis] as f64).contains(&value)) {
             return Ok(Self { has_bad_index: true, ..Self::default() });
         }
-        let mut rows: Vec<_> = values.iter().map(|&value| value as usize).collect();
+        let mut rows: Vec<_> = values.iter().copied().filter(is_used).map(|value| value as usize).collect();
         rows.sort_unstable();
         rows.dedup();
         let written = Vec::from_iter((op == "SET_ROWS").then(|| Pick { axis, indices: rows.clone() }));
+        // A token has no more slots than there are experts, which skipped slots would upset.
+        if rows.len() < graph.tensors[indices].ne[0] && !values.iter().all(is_used) {
+            return Ok(Self::default());
+        }
         // The indices into a model's embeddings are the prompt, which no file may hold.
         if table.extent() <= SMALL_TABLE && !(table.is_weight && op == "GET_ROWS") {
             return Ok(Self { written, ..Self::default() });
         }
-        values.iter_mut().for_each(|value| *value = rows.partition_point(|&row| row < *value as usize) as f64);
+        values
+            .iter_mut()
+            .filter(|value| is_used(value))
+            .for_each(|value| *value = rows.partition_point(|&row| row < *value as usize) as f64);
         let pick = Pick { axis, indices: rows };
         Ok(Self {
             sources: vec![(table_slot, pick)],

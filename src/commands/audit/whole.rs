@@ -168,7 +168,7 @@ impl Visit<'_, '_> {
             Outcome::new(Class::Unchecked, format!("the graph gives other bits each time, as {op} may"))
         } else if graph.backend.is_gpu && distance(&metrics) <= NMSE_LIMIT {
             // Our calls go to a backend of their own, which may plan the graph differently.
-            Outcome::new(Class::Unchecked, "the program's call gives slightly other values than a second backend")
+            Outcome::gap("the program's call gives slightly other values than a second backend")
         } else {
             let reason = "this is the first output that differs when the same graph is computed again from the same \
                           memory; a stale replay or a race, at this node or before it, does that";
