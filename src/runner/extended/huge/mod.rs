@@ -14,6 +14,7 @@ use crate::cases::{Case, Growth};
 use crate::ggml::{Device, REPACKED};
 use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, Oracle, Tiling};
+use crate::numerics::budget::Budget;
 use crate::numerics::judge::Verdict;
 use crate::numerics::precision::Arithmetic;
 use crate::results::{Row, Untested};
@@ -40,21 +41,39 @@ fn result_tiling(tile: &Graph, whole: &Graph) -> Result<Tiling> {
 /// Whether a few tiles give the values and the budget of one, repeated. A sum along the axis does not, nor a slope
 /// that depends on the head.
 fn repeats(case: &Case, tile: &Graph, inputs: &Inputs, arithmetic: &Arithmetic) -> Result<bool> {
-    let few = case.repeated(CHECKED_TILES)?;
-    let mut few_inputs = Inputs(vec![Vec::new(); few.nodes.len()]);
-    for (node, _) in few.inputs() {
-        few_inputs.0[node] = Repeated::input(tile, &few, inputs, node)?.to_vec();
+    let expect = |count: usize| -> Result<Expected> {
+        let graph = case.repeated(count)?;
+        let mut repeated = Inputs(vec![Vec::new(); graph.nodes.len()]);
+        for (node, _) in graph.inputs() {
+            repeated.0[node] = Repeated::input(tile, &graph, inputs, node)?.to_vec();
+        }
+        let oracle = Oracle::evaluate(&graph, &repeated);
+        let (values, budget) = (oracle.values().to_vec(), oracle.budget(arithmetic));
+        Ok(Expected { graph, values, budget })
+    };
+    let (one, few) = (expect(1)?, expect(CHECKED_TILES)?);
+    // Copies of one tile are related operands, whose budget is wider than the tile's own. It must then stop growing.
+    Ok(few.repeats(&one, false)? && (few.repeats(&one, true)? || expect(2 * CHECKED_TILES)?.repeats(&few, true)?))
+}
+
+struct Expected {
+    graph: Graph,
+    values: Vec<f64>,
+    budget: Budget,
+}
+
+impl Expected {
+    fn repeats(&self, part: &Self, with_budget: bool) -> Result<bool> {
+        let Tiling { slabs, count, .. } = result_tiling(&part.graph, &self.graph)?;
+        let piece = part.values.len() / slabs;
+        Ok((0..self.values.len()).all(|index| {
+            let twin = index / piece / count * piece + index % piece;
+            let limit = part.budget.at(twin).limit();
+            let agree = |a: f64, b: f64| a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= 1e-4 * limit;
+            agree(part.values[twin], self.values[index])
+                && (!with_budget || agree(limit, self.budget.at(index).limit()))
+        }))
     }
-    let [one, all] = [(tile, inputs), (&few, &few_inputs)].map(|(graph, inputs)| Oracle::evaluate(graph, inputs));
-    let (budget_of_one, budget_of_all) = (one.budget(arithmetic), all.budget(arithmetic));
-    let Tiling { slabs, count, .. } = result_tiling(tile, &few)?;
-    let piece = one.values().len() / slabs;
-    Ok((0..all.values().len()).all(|index| {
-        let twin = index / piece / count * piece + index % piece;
-        let (value, limit) = (one.values()[twin], budget_of_one.at(twin).limit());
-        let agree = |a: f64, b: f64| a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= 1e-4 * limit;
-        agree(value, all.values()[index]) && agree(limit, budget_of_all.at(index).limit())
-    }))
 }
 
 /// The bytes that the tensors take of this machine's memory, with room for a backend's converted operands.
@@ -78,7 +97,7 @@ impl Runner {
     ) -> Result<Outcome<(Row, Evidence)>> {
         let (tile, whole) = (&growth.tile, case.graph());
         let needed =
-            self.footprint(tile).saturating_mul(1 + CHECKED_TILES).saturating_add(host_bytes(&whole, &arm.device));
+            self.footprint(tile).saturating_mul(1 + 3 * CHECKED_TILES).saturating_add(host_bytes(&whole, &arm.device));
         // All of the memory, so that no other case runs beside it and fills the device.
         let _memory = match self.reserve(needed.max(self.memory.capacity())) {
             Ok(permit) => permit,
