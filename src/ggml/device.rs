@@ -74,6 +74,8 @@ impl Device {
             Source::Kernels => kernel_switches::ALL.contains(&name),
             Source::Libraries(libraries) => libraries.contain(&format!("{name}\0")),
             Source::Bundled if name.starts_with("ggml_") => true,
+            // This program holds those names too, and a NUL may happen to follow one.
+            Source::Bundled if kernel_switches::ALL.contains(&name) => false,
             Source::Bundled => {
                 std::env::current_exe().is_ok_and(|path| platform::file_contains(&path, &format!("{name}\0")))
             }
