@@ -1,5 +1,7 @@
 //! Tests that a node which real ggml made is read as the op that was meant.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use rayon::prelude::*;
 
 use super::arena::{Arena, Spot};
@@ -34,7 +36,12 @@ fn read_back(graph: &Graph, api: &Api, arena: &mut Arena) -> anyhow::Result<RawG
     Ok(raw)
 }
 
-/// The bundled build's constructor aborts on these, so there is no node to read.
+/// The bundled build, or the base library in this variable, which may have newer ops.
+fn library() -> Library {
+    std::env::var_os("GGML_CONFORM_READ_BACK").map_or(Library::Bundled, |path| Library::load(path.as_ref()).unwrap())
+}
+
+/// ggml's constructor aborts on these, so there is no node to read.
 fn is_refused(graph: &Graph) -> bool {
     graph.ops().any(|(_, op, sources)| op.name() == "SET_ROWS" && graph.layout(sources[0]).ty.name() == "bf16")
 }
@@ -58,13 +65,19 @@ fn digest(graph: &Graph, inputs: &Inputs, arithmetic: &Arithmetic) -> u64 {
 fn every_case_of_full_has_the_same_reference_and_budget_when_it_is_read_from_ggml() {
     let device: Device = super::probe(&Source::Bundled).unwrap().devices.remove(0);
     let arithmetic = Profile::for_backend(&device.backend).unwrap().resolve(&device, &Environment::new());
+    let (lacking, made) = (super::lacking_types(library()), AtomicUsize::new(0));
     let check = |(api, arena): &mut (Api, Arena), case: &Case| {
         let graph = Some(case.graph()).filter(|graph| graph.breach.is_none() && !is_refused(graph))?;
+        if graph.nodes.iter().any(|node| lacking.contains(&node.layout.ty)) {
+            return None;
+        }
         let read = read_back(&graph, api, arena).and_then(|raw| read_graph(&raw));
         let problem = match read {
+            Err(error) if error.to_string().starts_with("the build lacks") => return None,
             Err(error) => format!("{error:#}"),
             Ok(read) if read.to_raw() != graph.to_raw() => "it is read as another graph".to_owned(),
             Ok(read) => {
+                made.fetch_add(1, Ordering::Relaxed);
                 let inputs = Inputs::generate(&graph, case.id(), 0);
                 let is_same = digest(&read, &inputs, &arithmetic) == digest(&graph, &inputs, &arithmetic);
                 (!is_same).then(|| "its reference or its budget differs".to_owned())?
@@ -73,7 +86,7 @@ fn every_case_of_full_has_the_same_reference_and_budget_when_it_is_read_from_ggm
         Some(format!("{}: {problem}", case.id()))
     };
     let cases = Selection { suite: Some(Suite::Full), ..Selection::default() }.cases().unwrap();
-    let room = || (Api::resolve(Library::Bundled).unwrap(), Arena::new());
+    let room = || (Api::resolve(library()).unwrap(), Arena::new());
     let problems: Vec<String> = cases.par_iter().map_init(room, check).flatten().collect();
     assert!(
         problems.is_empty(),
@@ -81,4 +94,7 @@ fn every_case_of_full_has_the_same_reference_and_budget_when_it_is_read_from_ggm
         problems.len(),
         problems[..problems.len().min(20)].join("\n")
     );
+    let made = made.into_inner();
+    println!("{made} of {} cases were read back", cases.len());
+    assert!(made > cases.len() * 9 / 10);
 }
