@@ -121,7 +121,7 @@ fn ids_of_other_versions_keep_their_meaning() {
     for (old, meaning) in translations {
         assert_holds(&run_on("--list --cases", old).exits(0).out, &[meaning]);
     }
-    run(&format!("--list -o {product},m_v=8)")).refuses(&["`m_v`"]);
+    run(&format!("--list -o {product},m_w=8)")).refuses(&["`m_w`"]);
 }
 
 fn what_is_not_understood_is_named_and_the_rest_runs() {

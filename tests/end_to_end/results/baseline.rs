@@ -111,9 +111,9 @@ fn missing_cases_are_told_from_unselected_ones() {
 
 fn a_baseline_survives_a_spreadsheet() {
     let folder = Folder::new();
-    folder.save("new.csv", [row("ADD", "n=1,m=2", &[("nmse", "7e-7")]), row("MUL", "n=1", &[("verdict", "fail")])]);
+    folder.save("new.csv", [row("SUB", "n=1,m=2", &[("nmse", "7e-7")]), row("MUL", "n=1", &[("verdict", "fail")])]);
     let saved = "\u{feff}Results of Monday;;\r\n\r\nBackend_Name;OP_NAME;op_params;Verdict;NMSE;budget_used\r\n\
-                 cuda0;mul;n=1;PASS;1,00E-07;0,3\r\n;;;;;\r\nCUDA0;ADD;n=1,m=2;Pass;1,50E-07;0,3\r\n";
+                 cuda0;mul;n=1;PASS;1,00E-07;0,3\r\n;;;;;\r\nCUDA0;SUB;n=1,m=2;Pass;1,50E-07;0,3\r\n";
     for bytes in [saved.as_bytes().to_vec(), saved.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
         folder.write("old.csv", bytes);
         let out = folder.run("report new.csv --baseline old.csv").exits(1).out;
