@@ -27,7 +27,7 @@ test-ggml-1:
         touch "$folder/unpacked-$version"
     fi
     GGML_SOURCE="$source" "{{ just_executable() }}" ggml cpu native ggml-1
-    cargo run --locked --quiet -- --ggml target/ggml-1 -b CPU --quiet
+    cargo run --locked --quiet -- --ggml target/ggml-1 -b CPU
     GGML_CONFORM_READ_BACK="$PWD/target/ggml-1/bin/libggml-base.so" cargo test --locked --lib read_back
 
 # Take a plan through a dry run, then run a short comparison against a real llama-server. Needs micromamba
