@@ -155,6 +155,20 @@ fn built_in_findings_select_graphs_that_come_from_no_case() {
 }
 
 #[test]
+fn cuda_is_excused_for_an_f16_operand_only_beside_f32() {
+    let findings = Finding::catalogue(&[]).unwrap();
+    let excused = |id: &str, message: &str| {
+        let mut on_cuda = findings.iter().filter(|it| it.concerns(&Device::imagined("CUDA"), &Environment::new()));
+        on_cuda.any(|it| it.suspect(&case(id).graph(), None, 1).is_some() && it.explains_crash(message))
+    };
+    // The words of ggml 0.26.0 on an H200.
+    let message = "aborted: binbcast.cu:294: GGML_ASSERT(nb10 % sizeof(src1_t) == 0) failed";
+    assert!(excused("ADD_ADD(type=f32,type_addend=f16)", message));
+    assert!(!excused("ADD_ADD(type=f16,type_addend=f16)", message));
+    assert!(!excused("ADD_ADD(type=f32,type_addend=f16)", &message.replace("nb10", "nb11")));
+}
+
+#[test]
 fn built_in_findings_say_whether_models_meet_them() {
     let silent: Vec<_> = entry::built_in().unwrap().into_iter().filter(|entry| entry.in_models.is_none()).collect();
     assert!(silent.is_empty(), "{}", silent[0].name);
