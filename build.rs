@@ -12,6 +12,8 @@ fn main() {
     let library = PathBuf::from(var("OUT_DIR").unwrap()).join("preload.so");
     if var("CARGO_CFG_TARGET_OS").unwrap() == "linux" && var("CARGO_CFG_TARGET_ENV").unwrap() == "gnu" {
         compile_preload(&library);
+        // See src/backends/ggml/pipelines.rs.
+        println!("cargo::rustc-link-arg=-Wl,--export-dynamic-symbol=vkGetInstanceProcAddr");
     } else {
         std::fs::write(library, []).unwrap();
     }

@@ -48,7 +48,7 @@ pub struct Device {
     pub capability: Option<f32>,
     /// Bytes a second that its memory can deliver.
     pub peak_bandwidth: Option<f64>,
-    /// The compile-time features that are on, and perhaps [`REPACKED`].
+    /// The compile-time features that are on, those of a Vulkan device, and perhaps [`REPACKED`].
     pub features: Vec<String>,
     /// Libraries and drivers, each with its version.
     pub versions: Vec<(String, String)>,
@@ -74,6 +74,10 @@ impl Device {
 
     pub fn is_cuda(&self) -> bool {
         self.backend == "CUDA" || self.source == Source::Kernels
+    }
+
+    pub fn is_vulkan(&self) -> bool {
+        self.backend == "Vulkan"
     }
 
     /// HIP and MUSA builds compile the source of ggml-cuda under names of their own.

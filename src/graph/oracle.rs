@@ -1,6 +1,7 @@
 //! Composes the ops' references, and their error models, over a graph.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use super::{Graph, Kind, NodeId};
@@ -136,14 +137,16 @@ impl<'a> Oracle<'a> {
         for (id, (node, reference)) in self.graph.nodes.iter().zip(&self.references).enumerate() {
             let sources = self.graph.sources(id);
             let budget = reference.as_ref().map_or(Budget::Exact, |reference| {
+                let op = if let Kind::Op { op, .. } = &node.kind { Some(op) } else { None };
+                let own = op.map_or(Cow::Borrowed(arithmetic), |op| arithmetic.of_op(op.name_in_ggml()));
                 let context = &Context {
-                    arithmetic,
+                    arithmetic: &own,
                     result: &reference.values,
                     sources: &self.operands(sources),
                     budgets: &sources.iter().map(|&source| &budgets[source]).collect::<Vec<_>>(),
                 };
                 let budget = (reference.model)(context);
-                let Kind::Op { op, .. } = &node.kind else { return budget };
+                let Some(op) = op else { return budget };
                 let mut budget = widen(&Evaluated { graph: self.graph, id, op: op.as_ref(), context }, budget);
                 if let Some(format) = node.layout.ty.float() {
                     budget.store_as(format, &reference.values);

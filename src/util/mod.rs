@@ -1,5 +1,6 @@
 //! Reading text and tables, the platform, and SIMD dispatch. Nothing here knows ggml.
 
+pub mod cache;
 pub mod data;
 pub mod escape;
 pub mod platform;

@@ -1,13 +1,12 @@
 //! Compiles the kernels with NVRTC, and keeps the result on disk.
 
-use std::fs::File;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::nvrtc::{Program, known_architectures, version};
+use crate::util::cache;
 
 /// In the order in which they build on each other.
 const FILES: [(&str, &str); 4] = [
@@ -36,8 +35,12 @@ pub fn source(folder: Option<&Path>) -> Result<String> {
 pub fn image(source: &str, architecture: i32) -> Result<Vec<u8>> {
     let output = Output::choose(architecture, &known_architectures()?)?;
     let key = xxh3_128(format!("{} {:?} {source}", version()?, output.options()).as_bytes());
-    let file = cache_folder().map(|folder| folder.join(format!("kernels-sm{architecture}-{key:032x}")));
-    cached(file.as_deref(), || compile(source, output))
+    let path = cache::folder().map(|folder| folder.join(format!("kernels-sm{architecture}-{key:032x}")));
+    let mut entry = path.as_deref().and_then(cache::Entry::open);
+    if let Some(image) = entry.as_mut().and_then(cache::Entry::read) {
+        return Ok(image);
+    }
+    compile(source, output).inspect(|image| entry.into_iter().for_each(|entry| entry.write(image)))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,40 +72,6 @@ impl Output {
 fn compile(source: &str, output: Output) -> Result<Vec<u8>> {
     let program = Program::compile(source, c"kernels.cu", &output.options())?;
     program.output(if let Output::Ptx(_) = output { "PTX" } else { "CUBIN" })
-}
-
-fn cache_folder() -> Option<PathBuf> {
-    let absolute = |variable| std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-    let named = absolute("XDG_CACHE_HOME").or_else(|| absolute("LOCALAPPDATA"));
-    Some(named.or_else(|| Some(absolute("HOME")?.join(".cache")))?.join("ggml-conform"))
-}
-
-/// A file holds an image and then its hash. A cache that is damaged or cannot be written only costs time.
-fn cached(file: Option<&Path>, make: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
-    let _turn = file.and_then(wait_for_turn);
-    let stored = file.and_then(|file| std::fs::read(file).ok()).unwrap_or_default();
-    if let Some((image, hash)) = stored.split_last_chunk()
-        && xxh3_128(image) == u128::from_le_bytes(*hash)
-    {
-        return Ok(image.to_vec());
-    }
-    let image = make()?;
-    file.and_then(|file| store(file, &image));
-    Ok(image)
-}
-
-/// Workers start at once. One compiles while the others wait for this lock on the folder.
-fn wait_for_turn(file: &Path) -> Option<File> {
-    let folder = file.parent()?;
-    std::fs::create_dir_all(folder).ok()?;
-    File::open(folder).ok().filter(|folder| folder.lock().is_ok())
-}
-
-/// The file appears whole or not at all, also where locks do not work.
-fn store(file: &Path, image: &[u8]) -> Option<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(file.parent()?).ok()?;
-    draft.write_all(&[image, &xxh3_128(image).to_le_bytes()].concat()).ok()?;
-    draft.persist(file).ok().map(drop)
 }
 
 #[cfg(test)]
@@ -144,17 +113,5 @@ mod tests {
         assert_eq!(Output::choose(90, &[75, 90]).unwrap(), Output::Cubin(90));
         assert_eq!(Output::choose(120, &[75, 90]).unwrap(), Output::Ptx(90));
         assert!(Output::choose(61, &[75, 90]).is_err());
-    }
-
-    #[test]
-    fn the_cache_serves_only_whole_images() {
-        let folder = tempfile::tempdir().unwrap();
-        let file = folder.path().join("new/image");
-        let get = |file: &Path, fresh: &[u8]| cached(Some(file), || Ok(fresh.to_vec())).unwrap();
-        assert_eq!(get(&file, b"first"), b"first");
-        assert_eq!(get(&file, b"second"), b"first");
-        std::fs::write(&file, &std::fs::read(&file).unwrap()[1..]).unwrap();
-        assert_eq!(get(&file, b"third"), b"third");
-        assert_eq!(get(&file.join("below a file"), b"fourth"), b"fourth");
     }
 }

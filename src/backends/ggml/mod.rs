@@ -9,6 +9,8 @@ mod buffers;
 mod builder;
 mod intercept;
 mod memory;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod pipelines;
 
 #[cfg(all(test, feature = "bundled"))]
 mod read_back;
@@ -16,6 +18,7 @@ mod registry;
 mod repeat;
 mod scratch;
 mod staging;
+mod vulkan;
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -42,6 +45,8 @@ use scratch::Scratch;
 pub fn probe(source: &Source) -> Result<Offer> {
     let offer = |registry: Registry| {
         let devices = registry.devices(source);
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        pipelines::trim();
         let compiled = registry.features().into_iter().find(|(name, _)| name == "ARCHS").unwrap_or_default().1;
         Offer { score: registry.score + architectures::suitability(&compiled, &devices), devices }
     };
@@ -63,7 +68,7 @@ pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
         buffers: Rc::new(Buffers::new(&registry.api, backend, &device.backend)),
         extra_kinds: if repacks { arrangement::extra_buffer_kinds(&registry, handle) } else { Vec::new() },
         scratch: Scratch::find(registry.plugin, threads.try_into()?).filter(|_| device.backend == "CPU"),
-        abort_catcher: AbortCatcher::find(&registry.api, registry.plugin),
+        abort_catcher: AbortCatcher::find(&registry.api, registry.plugin, device),
         catches_aborts: false,
         lacking_types: lacking_types(registry.api.library),
         registry,

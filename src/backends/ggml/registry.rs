@@ -5,6 +5,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
 
+use super::vulkan;
 use crate::backends::cuda;
 use crate::ggml::api::{Api, Feature, Handle, Library, function, string, symbol};
 use crate::ggml::functions::ggml_version;
@@ -21,9 +22,11 @@ pub struct Registry {
 /// Keeps warnings and errors, which explain a crash, and drops the chatter.
 unsafe extern "C" fn log(level: i32, text: *const c_char, _: Handle) {
     const WARNING_OR_ERROR: [i32; 2] = [3, 4];
+    // SAFETY: ggml passes a C string.
+    let text = unsafe { string(text) };
+    vulkan::note(&text);
     if WARNING_OR_ERROR.contains(&level) {
-        // SAFETY: ggml passes a C string.
-        let _ = writeln!(std::io::stderr(), "{}", unsafe { string(text) });
+        let _ = writeln!(std::io::stderr(), "{text}");
     }
 }
 
@@ -123,6 +126,8 @@ impl Registry {
             };
             if device.is_cuda() {
                 cuda::describe(&mut device);
+            } else if device.is_vulkan() {
+                device.features.extend(vulkan::features(index));
             }
             device
         };

@@ -10,7 +10,7 @@ use crate::ggml::api::{Api, Tensor};
 pub const STAGED_BYTES: usize = 4 << 20;
 
 /// Backends whose buffers hold tensors byte for byte. Others may rearrange them on the way in.
-pub const PLAIN_BACKENDS: [&str; 2] = ["CPU", "CUDA"];
+pub const PLAIN_BACKENDS: [&str; 3] = ["CPU", "CUDA", "Vulkan"];
 
 #[derive(PartialEq)]
 enum Newer {

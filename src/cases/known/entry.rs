@@ -124,14 +124,15 @@ impl Entry {
             && (self.paths.is_empty() || !self.generic_paths.is_empty())
     }
 
-    /// Fails if it names a path that the built-in profile lacks.
+    /// Fails if it names a path that the built-in profile lacks. An entry may be older than its backend's own profile, so
+    /// the generic names hold for every backend.
     pub fn check_paths(&self) -> Result<()> {
-        for (backend, names) in [(self.backend.as_str(), &self.paths), ("generic", &self.generic_paths)] {
-            if names.is_empty() {
-                continue;
-            }
-            let profile = Profile::for_backend(backend)?;
-            if let Some(name) = names.iter().find(|name| profile.path_names().all(|path| path != *name)) {
+        let generic = Profile::for_backend("generic")?;
+        for (profile, names) in [(&Profile::for_backend(&self.backend)?, &self.paths), (&generic, &self.generic_paths)]
+        {
+            let is_missing =
+                |name: &&String| profile.path_names().chain(generic.path_names()).all(|path| path != *name);
+            if let Some(name) = names.iter().find(is_missing) {
                 return Err(
                     unknown("path", name, profile.path_names()).context(format!("known finding `{}`", self.name))
                 );

@@ -1,5 +1,7 @@
 //! The number formats that a backend may compute in. Ops turn these into budgets.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
 
 use super::{Condition, Ignored, Precision, Requests};
@@ -84,6 +86,9 @@ pub struct Mix {
 #[serde(deny_unknown_fields)]
 pub struct Path {
     pub name: String,
+    /// The ops that can take this path, as `ggml_op_desc` names them.
+    #[serde(default)]
+    pub ops: Vec<String>,
     /// The weight types, or attention's K types, that can take this path.
     #[serde(default)]
     pub types: Vec<Type>,
@@ -156,6 +161,16 @@ pub struct Arithmetic {
 }
 
 impl Arithmetic {
+    /// Without the products that only other ops have.
+    pub fn of_op(&self, op: &str) -> Cow<'_, Self> {
+        let takes = |path: &Path| path.ops.is_empty() || path.ops.iter().any(|name| name.eq_ignore_ascii_case(op));
+        let mut own = Cow::Borrowed(self);
+        if !self.products.iter().all(takes) {
+            own.to_mut().products.retain(takes);
+        }
+        own
+    }
+
     /// The dot products permitted for these weights and f32 activations.
     pub fn dots(&self, weights: Type, requests: Requests) -> Vec<Dot> {
         self.dots_between(weights, Type::F32, requests)

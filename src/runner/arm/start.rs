@@ -20,6 +20,9 @@ use crate::util::platform;
 /// Each process has a context of some hundred MiB on its GPU.
 const WORKERS_PER_GPU: usize = 8;
 
+/// Each compiles its shaders on one core, so a lone Vulkan variant gets a worker for each core, up to this many.
+const MOST_VULKAN_WORKERS: usize = 16;
+
 /// An arm before it starts.
 struct ArmSpec {
     device_id: DeviceId,
@@ -52,7 +55,12 @@ impl Shared<'_> {
         let changes_nothing = variant.concerns_cpu() && from_plugin.is_none() && !has_own_threads && !has_more;
         let mut device = from_plugin.unwrap_or_else(|| device.clone());
         device.features.extend(variant.repack.then(|| REPACKED.to_owned()));
+        let vulkan_workers = jobs.clamp(WORKERS_PER_GPU, MOST_VULKAN_WORKERS);
         let workers = match (device.is_gpu, variant.concerns_cpu()) {
+            // The plain variant goes first, and so compiles all that the variants share.
+            (true, _) if device.is_vulkan() => {
+                vulkan_workers / (variants + settings.other_arms).min(if variant.is_plain() { 2 } else { 4 })
+            }
             (true, _) => (WORKERS_PER_GPU / (variants + settings.other_arms)).max(1),
             (false, true) => (2 * jobs).div_ceil(variants).min(jobs),
             (false, false) => jobs,

@@ -1,10 +1,10 @@
-//! Stock ggml-cuda aborts on many known cases, and a new process with its CUDA context costs as much as hundreds of
+//! Stock GPU backends abort on many known cases, and a new process with its context costs as much as hundreds of
 //! cases. So such cases go first to one more worker, which catches aborts and carries on.
 //!
 //! That worker's backend was left in the middle of a call, so nothing that it computes is judged. It only confirms
 //! aborts that a finding explains. In any other event the case runs again, in a worker that has never aborted.
 //!
-//! This needs `ggml_set_abort_callback`, a shared CUDA runtime, Linux, and room for one more context. Without them the rows
+//! This needs `ggml_set_abort_callback`, Vulkan or a shared CUDA runtime on Linux, and room for one more context. Without them the rows
 //! are the same, and each abort costs a process.
 
 use anyhow::Result;

@@ -1,11 +1,12 @@
 //! How many workers may be busy.
 //!
 //! Extra GPU workers start one at a time, since creating a context blocks the others, and a short run ends before
-//! more workers make up for that.
+//! more workers make up for that. Vulkan's start at once, since each spends its first seconds compiling on a core.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use crate::ggml::Device;
 use crate::runner::semaphore::{Permit, Semaphore};
 
 const FIRST_GPU_WORKERS: usize = 4;
@@ -22,8 +23,9 @@ pub struct WorkerLimit {
 }
 
 impl WorkerLimit {
-    pub fn new(count: usize, is_gpu: bool) -> Self {
-        let pending = if is_gpu { count.saturating_sub(FIRST_GPU_WORKERS) } else { 0 };
+    pub fn new(count: usize, device: &Device) -> Self {
+        let is_gpu = device.is_gpu;
+        let pending = if is_gpu && !device.is_vulkan() { count.saturating_sub(FIRST_GPU_WORKERS) } else { 0 };
         let next = Instant::now() + GPU_WORKER_INTERVAL;
         Self { workers: Semaphore::partly_taken(count, pending), is_gpu, pending: Mutex::new((pending, next)) }
     }
@@ -53,8 +55,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_gpu_gets_its_extra_workers_one_at_a_time() {
-        let gpu = WorkerLimit::new(6, true);
+    fn only_a_cuda_card_gets_its_extra_workers_one_at_a_time() {
+        let gpu = WorkerLimit::new(6, &Device::imagined("CUDA"));
         let second = gpu.pending.lock().unwrap().1 + GPU_WORKER_INTERVAL;
         let available = |now| {
             gpu.raise_until(now);
@@ -62,13 +64,15 @@ mod tests {
         };
         let times = [second - 2 * GPU_WORKER_INTERVAL, second - GPU_WORKER_INTERVAL, second + 9 * GPU_WORKER_INTERVAL];
         assert_eq!(times.map(available), [4, 5, 6]);
-        assert_eq!(WorkerLimit::new(6, false).workers.available(), 6);
+        for backend in ["CPU", "Vulkan"] {
+            assert_eq!(WorkerLimit::new(6, &Device::imagined(backend)).workers.available(), 6);
+        }
     }
 
     #[test]
     fn a_case_that_runs_alone_blocks_every_gpu_and_no_cpu() {
-        let _alone = WorkerLimit::new(1, true).take_gpu(true);
+        let _alone = WorkerLimit::new(1, &Device::imagined("CUDA")).take_gpu(true);
         assert_eq!(GPUS.available(), 0);
-        assert!(WorkerLimit::new(1, false).take_gpu(true).is_none());
+        assert!(WorkerLimit::new(1, &Device::imagined("CPU")).take_gpu(true).is_none());
     }
 }

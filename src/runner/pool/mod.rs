@@ -123,7 +123,7 @@ impl WorkerPool {
     /// Starts one of up to `size` workers, so that a faulty set-up shows before any case runs. That may be a `probe`
     /// that has the variant's environment.
     pub fn start(config: WorkerConfig, size: usize, probe: Option<Worker>) -> Result<Self> {
-        let limit = WorkerLimit::new(size, config.device.is_gpu);
+        let limit = WorkerLimit::new(size, &config.device);
         let (first, can_catch_aborts) = config.spawn(probe, &[], false)?;
         let abort_worker =
             Mutex::new(if can_catch_aborts { AbortWorker::NotStarted } else { AbortWorker::Unavailable });

@@ -51,7 +51,8 @@ pub fn mapped_libraries(process: u32) -> io::Result<BTreeSet<PathBuf>> {
     let code_file = |line: &[u8]| {
         let permissions = line.split(|byte| *byte == b' ').nth(1)?;
         let path = &line[memchr::memchr(b'/', line)?..];
-        permissions.contains(&b'x').then(|| PathBuf::from(OsStr::from_bytes(path)))
+        // Vulkan's drivers keep code that they have made in files that exist only in memory.
+        (permissions.contains(&b'x') && !path.starts_with(b"/memfd:")).then(|| PathBuf::from(OsStr::from_bytes(path)))
     };
     Ok(std::fs::read(format!("/proc/{process}/maps"))?.split(|byte| *byte == b'\n').filter_map(code_file).collect())
 }
