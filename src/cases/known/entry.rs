@@ -196,7 +196,8 @@ impl Entry {
             self.touches.is_none() || matches!(symptom, Symptom::Defects(_)),
             "`touches` needs a `defect` or `misreads`"
         );
-        ensure!(!self.stalls_gpu || matches!(symptom, Symptom::Crash(_)), "`stalls_gpu` needs a `message`");
+        let stops = matches!(symptom, Symptom::Crash(_) | Symptom::Hang);
+        ensure!(!self.stalls_gpu || stops, "`stalls_gpu` needs a `message` or `hangs`");
         let has_selectors = !self.nodes.is_empty() || !self.cases.is_empty();
         ensure!(has_selectors || self.after_other_type, "it needs `nodes` or `cases`");
         if let Some(name) = &self.threads_above {

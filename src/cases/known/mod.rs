@@ -61,7 +61,7 @@ pub struct Finding {
     pub example: String,
     /// For the builds and variants that cannot run the first, or lead it to another kernel.
     pub other_examples: Vec<String>,
-    /// Its crash is a kernel's, and holds up every process on the card.
+    /// Its crash or hang is a kernel's, and holds up every process on the card.
     pub stalls_gpu: bool,
     /// A fault of the backward pass, which counts in `grad` alone.
     pub is_backward: bool,

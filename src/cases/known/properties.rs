@@ -189,6 +189,7 @@ fn of_tensor(name: &str) -> Result<(Kind, Read<Layout>)> {
         ("nelements".into(), Kind::Number, number(|it, _| it.elements(), 0)),
         ("nrows".into(), Kind::Number, number(|it, _| it.rows(), 0)),
         ("nbytes".into(), Kind::Number, number(|it, _| it.end() - it.offset, 0)),
+        ("offset".into(), Kind::Number, number(|it, _| it.offset, 0)),
         ("type_size".into(), Kind::Number, number(|it, _| it.ty.block_bytes(), 0)),
     ];
     all.extend((0..4).map(|axis| (format!("ne{axis}"), Kind::Number, number(|it, axis| it.ne[axis], axis))));

@@ -77,6 +77,8 @@ pub struct Weighting<'a> {
     spread: Option<&'a Spread>,
     adder: Adder,
     sums_in_f16: bool,
+    /// Equal logits give a power of two as their weight, unless the offset for the headroom is rounded to f16 with them.
+    has_exact_weights: bool,
     probability_roundoff: f64,
     /// Of the format of the values: its roundoff, its subnormal error and its overflow threshold.
     value_limits: [f64; 3],
@@ -145,6 +147,7 @@ impl<'a> Weighting<'a> {
             spread,
             adder: mix.accumulator.into(),
             sums_in_f16,
+            has_exact_weights: query.is_flat && (mix.headroom_bits == 0 || column.sums_in_f32()),
             probability_roundoff: mix.probabilities.unit_roundoff(),
             value_limits: [mix.values.unit_roundoff(), mix.values.subnormal_error(), mix.values.overflow_threshold()],
             value_rounding: match value_type.float() {
@@ -253,7 +256,7 @@ impl<'a> Weighting<'a> {
             terms: visible,
             energy: energy * unit.recip() * unit.recip(),
             total: size * unit.recip(),
-            grid: if is_flat { channel.grid } else { 0.0 },
+            grid: if self.has_exact_weights { channel.grid } else { 0.0 },
         };
         // A kernel may also divide first, and then even a tally is not exact in f32.
         let divided_first = Sum { grid: 0.0, ..sum }.allowance(Accumulator::default());

@@ -32,3 +32,13 @@ pub fn clamps_other_elements(node: &Evaluated, axis: usize, right: Budget) -> Bu
         }
     })
 }
+
+/// Rounds by adding a half and cutting the fraction off, although f32 may have rounded that sum up.
+pub fn adds_half_in_f32(node: &Evaluated, right: Budget) -> Budget {
+    let arguments = node.context.sources[0].values();
+    each(node, &right, |index, allowance| {
+        let flawed = f64::from(arguments[index].abs() as f32 + 0.5).floor();
+        let is_off = flawed > node.context.result[index].abs();
+        Allowance { loss: allowance.loss + f64::from(is_off), ..allowance }
+    })
+}

@@ -15,6 +15,7 @@ use crate::graph::{Context, Evaluated, NodeId, Oracle};
 use crate::numerics::budget::{Allowance, Budget};
 use crate::numerics::precision::{Arithmetic, Promise};
 use crate::ops::open;
+use crate::tensor::formats::Float;
 use crate::util::text::unknown;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +24,7 @@ pub enum Defect {
     Misreads(usize, Packing),
     DestroysResult,
     NanBecomesZero,
+    AddsHalfInF32,
     BlindRowsAreNan,
     CancelsNearZero,
     EqualGroups,
@@ -30,6 +32,7 @@ pub enum Defect {
     ExpertsOverflow,
     FixedHeadSize,
     FourthPositionIsFirst,
+    HalfOfEachRow,
     HiddenScoresOverflow,
     IgnoresAllStrides,
     IgnoresOuterStrides,
@@ -38,14 +41,18 @@ pub enum Defect {
     IgnoresStrides,
     LargestNumberForInfinity,
     LostHeads,
+    MaximumOfOneBlock,
     MissesInfinity,
+    NanIsClamped,
     OnePassVariance,
     OnlyFirstImage,
     OperandsInF16,
     OuterStrides,
+    OverhangReadsOn,
     PackedElements,
     PackedRows,
     PaddingGetsWeight,
+    PairsOfBf16,
     ReadAsF32,
     ReadsBf16AsF16,
     RowsSpillIntoNextSlot,
@@ -59,6 +66,7 @@ const NAMES: &[(&str, Defect)] = &[
     ("destroys-result", Defect::DestroysResult),
     ("misreads-view", Defect::DestroysResult),
     ("nan-becomes-zero", Defect::NanBecomesZero),
+    ("adds-half-in-f32", Defect::AddsHalfInF32),
     ("blind-rows-are-nan", Defect::BlindRowsAreNan),
     ("cancels-near-zero", Defect::CancelsNearZero),
     ("equal-groups", Defect::EqualGroups),
@@ -66,6 +74,7 @@ const NAMES: &[(&str, Defect)] = &[
     ("experts-overflow", Defect::ExpertsOverflow),
     ("fixed-head-size", Defect::FixedHeadSize),
     ("fourth-position-is-first", Defect::FourthPositionIsFirst),
+    ("half-of-each-row", Defect::HalfOfEachRow),
     ("hidden-scores-overflow", Defect::HiddenScoresOverflow),
     ("ignores-all-strides", Defect::IgnoresAllStrides),
     ("ignores-outer-strides", Defect::IgnoresOuterStrides),
@@ -74,14 +83,18 @@ const NAMES: &[(&str, Defect)] = &[
     ("ignores-strides", Defect::IgnoresStrides),
     ("largest-number-for-infinity", Defect::LargestNumberForInfinity),
     ("lost-heads", Defect::LostHeads),
+    ("maximum-of-one-block", Defect::MaximumOfOneBlock),
     ("misses-infinity", Defect::MissesInfinity),
+    ("nan-is-clamped", Defect::NanIsClamped),
     ("one-pass-variance", Defect::OnePassVariance),
     ("only-first-image", Defect::OnlyFirstImage),
     ("operands-in-f16", Defect::OperandsInF16),
     ("outer-strides", Defect::OuterStrides),
+    ("overhang-reads-on", Defect::OverhangReadsOn),
     ("packed-elements", Defect::PackedElements),
     ("packed-rows", Defect::PackedRows),
     ("padding-gets-weight", Defect::PaddingGetsWeight),
+    ("pairs-of-bf16", Defect::PairsOfBf16),
     ("read-as-f32", Defect::ReadAsF32),
     ("reads-bf16-as-f16", Defect::ReadsBf16AsF16),
     ("rows-spill-into-next-slot", Defect::RowsSpillIntoNextSlot),
@@ -160,6 +173,11 @@ impl Defect {
             (Self::OnlyFirstImage, _) => spatial::only_first_image(node, right),
             (Self::OperandsInF16, _) => operands_in_f16(node),
             (Self::RowsSpillIntoNextSlot, "MUL_MAT_ID") => rows_spill(node, right),
+            (Self::AddsHalfInF32, "ROUND") => elementwise::adds_half_in_f32(node, right),
+            (Self::HalfOfEachRow, "GET_ROWS") => rows::half_of_each_row(node, right),
+            (Self::MaximumOfOneBlock, "SOFT_MAX") => rows::maximum_of_one_block(node, right),
+            (Self::PairsOfBf16, "GATED_DELTA_NET") => rows::pairs_of_bf16(node, right),
+            (Self::OverhangReadsOn, "CONV_2D" | "CONV_3D") if spatial::overhangs_unpadded_input(node) => anything(),
             (Self::CancelsNearZero, _) => elementwise::cancels_near_zero(node, right),
             (Self::IgnoresAllStrides, "CLAMP") => elementwise::clamps_other_elements(node, 1, right),
             (Self::IgnoresOuterStrides, "CLAMP") => elementwise::clamps_other_elements(node, 2, right),
@@ -257,6 +275,13 @@ impl FaultyArithmetic {
         if self.has(Defect::NanBecomesZero) {
             let swallowed = got.iter_mut().zip(oracle.values()).filter(|(got, exact)| **got == 0.0 && exact.is_nan());
             swallowed.for_each(|(got, exact)| *got = *exact);
+        }
+        if self.has(Defect::NanIsClamped) {
+            // The other parts of a split sum are added to the clamped one.
+            let is_clamped = |got: f64| got.is_finite() && got.abs() > Float::F16.max() / 2.0;
+            let clamped =
+                got.iter_mut().zip(oracle.values()).filter(|(got, exact)| is_clamped(**got) && !exact.is_finite());
+            clamped.for_each(|(got, exact)| *got = *exact);
         }
     }
 }

@@ -4,6 +4,8 @@ use super::each;
 use crate::graph::Evaluated;
 use crate::numerics::budget::{Allowance, Budget};
 use crate::ops::rows::norm::Norm;
+use crate::tensor::formats::Float;
+use crate::util::simd;
 
 /// The variance is computed as E[x²] - E[x]².
 pub fn one_pass_variance(node: &Evaluated, right: Budget) -> Budget {
@@ -73,4 +75,31 @@ pub fn reads_packed_rows(node: &Evaluated, right: Budget) -> Budget {
         &right,
         |index, allowance| if source.has_packed_place(index / width) { allowance } else { Allowance::ANYTHING },
     )
+}
+
+/// A workgroup of 512 threads is started for every 1,024 elements of a row.
+pub fn half_of_each_row(node: &Evaluated, right: Budget) -> Budget {
+    let width = node.layout().ne[0];
+    let written = width.div_ceil(1024) * 512;
+    each(node, &right, |index, allowance| if index % width < written { allowance } else { Allowance::ANYTHING })
+}
+
+/// A softmax that subtracts the maximum of some block of 512 overflows if the row's own is far above that.
+pub fn maximum_of_one_block(node: &Evaluated, right: Budget) -> Budget {
+    let width = node.layout().ne[0];
+    let is_lost = |row: &[f64]| row.chunks(512).any(|block| simd::peak(block) * Float::F32.max() < 2.0);
+    let is_lost: Vec<bool> = node.context.result.chunks(width).map(is_lost).collect();
+    each(node, &right, |index, allowance| if is_lost[index / width] { Allowance::ANYTHING } else { allowance })
+}
+
+/// Two bf16 keep 14 bits of an operand, and the product of the two low parts is left out. A result passes through four such
+/// products, whose errors go by the size of its head's row.
+pub fn pairs_of_bf16(node: &Evaluated, right: Budget) -> Budget {
+    const ERROR: f64 = 4.0 * 3.0 / (1 << 14) as f64;
+    let width = node.context.sources[2].shape()[0];
+    let peaks: Vec<f64> = node.context.result.chunks(width).map(simd::peak).collect();
+    each(node, &right, |index, allowance| Allowance {
+        loss: allowance.loss + ERROR * peaks[index / width],
+        ..allowance
+    })
 }

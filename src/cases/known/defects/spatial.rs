@@ -78,3 +78,11 @@ pub fn only_first_image(node: &Evaluated, right: Budget) -> Budget {
     let loss = |index: usize| if index < image { 0.0 } else { node.context.result[index].abs() };
     each(node, &right, |index, allowance| Allowance { loss: allowance.loss + loss(index), ..allowance })
 }
+
+/// Whether a convolution has no padding, and its dilated kernel is longer than its input on some axis.
+pub fn overhangs_unpadded_input(node: &Evaluated) -> bool {
+    let (raw, axes) = (node.raw(), if node.op.name() == "CONV_3D" { 3 } else { 2 });
+    let [paddings, dilations] = [1, 2].map(|group| &raw.op_params.0[group * axes..][..axes]);
+    let overhangs = |axis: usize| (raw.shape(0)[axis] - 1) * dilations[axis] as usize >= raw.shape(1)[axis];
+    paddings.iter().all(|padding| *padding == 0) && (0..axes).any(overhangs)
+}
