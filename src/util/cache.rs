@@ -13,29 +13,59 @@ pub fn folder() -> Option<PathBuf> {
     Some(named.or_else(|| Some(absolute("HOME")?.join(".cache")))?.join("ggml-conform"))
 }
 
-/// A file that holds some bytes and then their hash. It is locked, so that one worker compiles while the others wait.
-pub struct Entry(File);
+/// Entries that start with the same whole multiple of this many bytes keep them once. NVIDIA's driver puts a dictionary of
+/// 2 MiB before each pipeline, once a process has compiled many.
+const SHARED_UNIT: usize = 1 << 20;
+
+/// A file that holds the hash of its shared start, the other bytes, and the hash of all that. It is locked, so that one
+/// worker compiles while the others wait.
+pub struct Entry {
+    file: File,
+    folder: PathBuf,
+}
 
 impl Entry {
     pub fn open(path: &Path) -> Option<Self> {
-        std::fs::create_dir_all(path.parent()?).ok()?;
+        let folder = path.parent()?.to_owned();
+        std::fs::create_dir_all(&folder).ok()?;
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path).ok()?;
         // Where locks do not work, the hash still shows a write that is not whole.
         let _ = file.lock();
         let _ = file.set_modified(SystemTime::now());
-        Some(Self(file))
+        Some(Self { file, folder })
     }
 
-    pub fn read(&mut self) -> Option<Vec<u8>> {
+    fn shared(&self, hash: u128) -> Option<Self> {
+        Self::open(&self.folder.join(format!("shared-{hash:032x}")))
+    }
+
+    fn load(&mut self) -> Option<Vec<u8>> {
         let mut stored = Vec::new();
-        self.0.read_to_end(&mut stored).ok()?;
+        self.file.read_to_end(&mut stored).ok()?;
         let (bytes, hash) = stored.split_last_chunk()?;
         (xxh3_128(bytes) == u128::from_le_bytes(*hash)).then(|| bytes.to_vec())
     }
 
-    pub fn write(mut self, bytes: &[u8]) {
+    fn store(mut self, bytes: &[u8]) {
         let whole = [bytes, &xxh3_128(bytes).to_le_bytes()].concat();
-        let _ = self.0.set_len(0).and_then(|()| self.0.rewind()).and_then(|()| self.0.write_all(&whole));
+        let _ = self.file.set_len(0).and_then(|()| self.file.rewind()).and_then(|()| self.file.write_all(&whole));
+    }
+
+    pub fn read(&mut self) -> Option<Vec<u8>> {
+        let stored = self.load()?;
+        let (hash, rest) = stored.split_first_chunk()?;
+        let hash = u128::from_le_bytes(*hash);
+        let start = if hash == xxh3_128(&[]) { Vec::new() } else { self.shared(hash)?.load()? };
+        Some([&start, rest].concat())
+    }
+
+    pub fn write(self, bytes: &[u8]) {
+        let (start, rest) = bytes.split_at(bytes.len() / SHARED_UNIT * SHARED_UNIT);
+        let hash = xxh3_128(start);
+        if let Some(shared) = (!start.is_empty()).then(|| self.shared(hash)).flatten() {
+            shared.store(start);
+        }
+        self.store(&[&hash.to_le_bytes(), rest].concat());
     }
 }
 
@@ -77,11 +107,23 @@ mod tests {
     }
 
     #[test]
+    fn a_long_common_start_is_kept_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let (open, bytes) = (
+            |end: u8| Entry::open(&folder.path().join(end.to_string())),
+            |end| [vec![7; 2 * SHARED_UNIT], vec![end]].concat(),
+        );
+        (0..3).for_each(|end| open(end).unwrap().write(&bytes(end)));
+        trim(folder.path(), 3 * SHARED_UNIT as u64);
+        assert!((0..3).all(|end| open(end).unwrap().read() == Some(bytes(end))));
+    }
+
+    #[test]
     fn trimming_keeps_what_was_opened_last() {
         let folder = tempfile::tempdir().unwrap();
         let paths = ["a", "b", "c"].map(|name| folder.path().join(name));
         for (day, path) in (1..).zip(&paths) {
-            Entry::open(path).unwrap().write(&[0; 84]);
+            Entry::open(path).unwrap().write(&[0; 68]);
             let file = File::options().write(true).open(path).unwrap();
             file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(86_400 * day)).unwrap();
         }

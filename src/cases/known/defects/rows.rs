@@ -93,13 +93,11 @@ pub fn maximum_of_one_block(node: &Evaluated, right: Budget) -> Budget {
 }
 
 /// Two bf16 keep 14 bits of an operand, and the product of the two low parts is left out. A result passes through four such
-/// products, whose errors go by the size of its head's row.
+/// products, whose errors go by the size of all outputs, or of all states.
 pub fn pairs_of_bf16(node: &Evaluated, right: Budget) -> Budget {
     const ERROR: f64 = 4.0 * 3.0 / (1 << 14) as f64;
-    let width = node.context.sources[2].shape()[0];
-    let peaks: Vec<f64> = node.context.result.chunks(width).map(simd::peak).collect();
-    each(node, &right, |index, allowance| Allowance {
-        loss: allowance.loss + ERROR * peaks[index / width],
-        ..allowance
-    })
+    let outputs = node.context.sources[2].layout().elements();
+    let peaks = <[_; 2]>::from(node.context.result.split_at(outputs)).map(simd::peak);
+    let loss = |index: usize| ERROR * peaks[usize::from(index >= outputs)];
+    each(node, &right, |index, allowance| Allowance { loss: allowance.loss + loss(index), ..allowance })
 }
