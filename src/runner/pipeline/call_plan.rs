@@ -1,6 +1,6 @@
 //! Which calls a case gets besides the judged one. `docs/judging.md` describes them.
 
-use super::trial::{Trial, choose_priming, has_other_input_type};
+use super::trial::{Trial, choose_priming, has_other_input_shape, has_other_input_type};
 use crate::cases::{Case, Finding, Variant};
 use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, RawGraph};
@@ -112,9 +112,8 @@ impl Arm {
         let graph = case.graph();
         let Priming::Other(other) = choose_priming(case, &graph, seed) else { return false };
         let earlier = other.graph();
-        let has_smaller_input = earlier.result().layout == graph.result().layout
-            && graph.inputs().any(|(input, _)| earlier.shape(input) != graph.shape(input));
+        let differs = if finding.needs_other_type() { has_other_input_type } else { has_other_input_shape };
         (self.variant.is_plain() && is_primed(&graph, &self.variant) && self.may_prime(case, &other))
-            && if finding.needs_other_type() { has_other_input_type(&earlier, &graph) } else { has_smaller_input }
+            && differs(&earlier, &graph)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::call_plan::CallPlan;
-use super::trial::{Trial, has_other_input_type};
+use super::trial::{Trial, has_other_input_shape, has_other_input_type};
 use crate::cases::Finding;
 use crate::numerics::judge::Verdict;
 use crate::runner::arm::{Arm, Output};
@@ -53,7 +53,8 @@ impl Arm {
         let violation = first.observed.violation.as_deref();
         let may_explain = |finding: &&Finding| match violation {
             Some(violation) => finding.explains_after_other_shape(violation),
-            None => finding.needs_other_type() && has_other_input_type(&other.graph, &trial.graph),
+            None if has_other_input_type(&other.graph, &trial.graph) => finding.needs_other_type(),
+            None => finding.explains_after_other_shape("") && has_other_input_shape(&other.graph, &trial.graph),
         };
         let Some(known) = self.selecting(trial).find(may_explain) else { return Ok(Ok(first)) };
         let is_explained = |second: &Output| {

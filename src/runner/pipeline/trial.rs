@@ -40,6 +40,12 @@ pub fn has_other_input_type(priming: &Graph, graph: &Graph) -> bool {
     changed.peek().is_some() && changed.all(|(_, node)| matches!(node.kind, Kind::Input(_)))
 }
 
+/// Whether a priming graph has the result of `graph`, from an input of another shape.
+pub fn has_other_input_shape(priming: &Graph, graph: &Graph) -> bool {
+    priming.result().layout == graph.result().layout
+        && graph.inputs().any(|(input, _)| priming.shape(input) != graph.shape(input))
+}
+
 /// The bytes of the elements of `whole` that `part` has too.
 pub fn corner(whole: Layout, part: Layout, bytes: &[u8]) -> Vec<u8> {
     Layout { ne: part.ne, ..whole }.gather(bytes)
