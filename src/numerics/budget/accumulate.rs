@@ -21,7 +21,7 @@ pub struct Sum {
 pub struct Adder {
     pub roundoff: f64,
     pub overflow_threshold: f64,
-    subnormal_error: f64,
+    pub subnormal_error: f64,
     terms: f64,
     truncates: bool,
     /// What an overflow may take from a result that stays finite.

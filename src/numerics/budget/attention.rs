@@ -227,7 +227,9 @@ impl<'a> Weighting<'a> {
         }
 
         let per_key = self.underflow * (1.0 + channel.values.peak);
-        let lost = (p.peak * self.query.visible * per_key + value_underflow).min(channel.values.peak);
+        // The sum is rounded again as a sink rescales it, and as it is divided.
+        let at_the_end = 2.0 * self.adder.subnormal_error;
+        let lost = (p.peak * self.query.visible * per_key + value_underflow + at_the_end).min(channel.values.peak);
         let overflows = self.scores_overflow | summing.overflows | (channel.stored_peak >= value_overflow);
         Allowance {
             sigma,

@@ -17,7 +17,7 @@ fn assess(backend: &str, version: &str, id: &str, kernel: impl Fn(&Oracle, &[Ope
     assess_on(&device, id, kernel)
 }
 
-fn assess_on(device: &Device, id: &str, kernel: impl Fn(&Oracle, &[Operand]) -> Vec<f64>) -> Assessment {
+pub fn assess_on(device: &Device, id: &str, kernel: impl Fn(&Oracle, &[Operand]) -> Vec<f64>) -> Assessment {
     let (graph, environment) = (case(id).graph(), Environment::new());
     let inputs = Inputs::generate(&graph, case(id).id(), 0);
     let oracle = Oracle::evaluate(&graph, &inputs);
@@ -31,7 +31,7 @@ fn assess_on(device: &Device, id: &str, kernel: impl Fn(&Oracle, &[Operand]) -> 
     Assessor::new(&oracle).assess(&arithmetic, Computed { bytes: &bytes, violation: None }, suspects, |_| true)
 }
 
-fn with_operands_in_f16(oracle: &Oracle, sources: &[Operand]) -> Vec<f64> {
+pub fn with_operands_in_f16(oracle: &Oracle, sources: &[Operand]) -> Vec<f64> {
     let rounded =
         [0, 1].map(|at| sources[at].values().iter().map(|value| Float::F16.round(*value)).collect::<Vec<_>>());
     let operands = [0, 1].map(|at| Operand::computed(sources[at].layout(), &rounded[at]));

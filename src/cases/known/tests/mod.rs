@@ -1,6 +1,7 @@
 //! The selectors of a known finding select what they say, and no more.
 
 mod kernels;
+mod vulkan;
 
 use anyhow::Result;
 

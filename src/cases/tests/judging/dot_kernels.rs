@@ -201,9 +201,9 @@ impl<Kernel> Legal<Kernel> {
 }
 
 pub const EVERYWHERE: &[&str] = &super::BACKENDS;
-pub const ON_CPU: &[&str] = &["CPU", "Vulkan"];
-pub const ON_GPU: &[&str] = &["CUDA", "Vulkan"];
-pub const ELSEWHERE: &[&str] = &["Vulkan"];
+pub const ON_CPU: &[&str] = &["CPU", "Metal"];
+pub const ON_GPU: &[&str] = &["CUDA", "Metal"];
+pub const ELSEWHERE: &[&str] = &["Metal"];
 
 pub const TENSOR_CORE: Summing = Summing::Tiles(Conversion::Truncate(F32), 8);
 

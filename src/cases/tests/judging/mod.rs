@@ -23,7 +23,7 @@ use crate::numerics::random::generator;
 use crate::tensor::Operand;
 
 /// The last has no profile of its own, so it gets the generic one.
-const BACKENDS: [&str; 3] = ["CPU", "CUDA", "Vulkan"];
+const BACKENDS: [&str; 3] = ["CPU", "CUDA", "Metal"];
 
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("JUDGE_TEST_SEEDS").map_or(2, |count| count.parse().expect("JUDGE_TEST_SEEDS is a count"))

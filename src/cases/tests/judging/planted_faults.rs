@@ -117,12 +117,16 @@ fn probes_show_one_term_of_a_quantised_product() {
 fn probes_that_require_f32_sums_show_one_term_under_the_generic_profile() {
     let mut ids = cross("MUL_MAT", &[QUANTISED, LONG_ROWS, &["dist=probe,prec_acc=f32"]]);
     ids.retain(|id| !id.contains("q6_K"));
-    check_faults(&ids, &["Vulkan"], &[GROSS, SUBTLE].concat());
+    check_faults(&ids, &["Metal", "Vulkan"], &[GROSS, SUBTLE].concat());
 }
 
 #[test]
 fn gross_faults_of_a_quantised_product_fail_under_the_generic_profile() {
-    check_faults(&cross("MUL_MAT", &[QUANTISED, LONG_ROWS, &["dist=uniform", "dist=probe"]]), &["Vulkan"], GROSS);
+    check_faults(
+        &cross("MUL_MAT", &[QUANTISED, LONG_ROWS, &["dist=uniform", "dist=probe"]]),
+        &["Metal", "Vulkan"],
+        GROSS,
+    );
 }
 
 /// Offsets and f16 sums leave so much room that only probes show these faults in other products.
@@ -168,7 +172,7 @@ fn known_findings_hide_no_fault_on_probes() {
         findings.iter().any(|(finding, _)| finding.suspect(&Case::parse(id).unwrap().graph(), None, 2).is_some())
     });
     check_all(&ids, |trial| {
-        // The generic profile may round the weights of q6_K to f16, with or without a finding.
+        // Vulkan may round the weights of q6_K to f16, with or without a finding.
         let is_exact = |finding: &Finding| !(finding.name.starts_with("vulkan") && trial.case.id().contains("q6_K"));
         let suspects =
             findings.iter().filter(|(finding, _)| finding.suspect(trial.graph, None, 2).is_some() && is_exact(finding));

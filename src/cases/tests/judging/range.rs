@@ -10,7 +10,7 @@ use crate::tensor::formats::Float::F16;
 const F16_ACTIVATIONS: DotKernel = DotKernel::narrowing_to(F16);
 const F16_TILES: DotKernel = DotKernel::floats(Conversion::Round(F16), Summing::Tiles(Conversion::Round(F16), 16));
 
-/// Vulkan clamps each part of a split sum, so an overflow there can leave any finite value.
+/// A backend may clamp each part of a split sum, as Vulkan does, so that an overflow can leave any finite value.
 const NEVER_CLAMP: [&str; 2] = ["CPU", "CUDA"];
 
 fn check(id: &str, backends: &[&str], wanted: Verdict, output: impl Fn(&Trial) -> Vec<f64> + Sync) {
@@ -82,19 +82,19 @@ fn range_starts_at_the_first_block_sum_that_rounds_to_infinity() {
 fn a_clamped_sum_is_range_only_where_the_profile_clamps_and_the_sum_overflows() {
     let clamped = |limit: f64| move |trial: &Trial| trial.oracle.values().iter().map(|sum| sum.min(limit)).collect();
     let id = |params: &str| format!("MUL_MAT(type_a=f16,m=16,n=4,k=256,dist=positive,{params})");
-    check(&id("amax=2000"), &["Vulkan"], Range, clamped(65504.0));
+    check(&id("amax=2000"), &["Metal"], Range, clamped(65504.0));
     check(&id("amax=2000"), &["CPU"], Fail, clamped(65504.0));
     check(&id("amax=2000,prec_acc=f32"), &BACKENDS, Fail, clamped(65504.0));
     check(&id("amax=2"), &BACKENDS, Fail, clamped(64.0));
     let attention = |prec: &str| format!("FLASH_ATTN_EXT(nh=1,mask=0,dist=positive,amax=60000,prec={prec})");
-    check(&attention("def"), &["Vulkan"], Range, |trial| vec![f32::MAX.into(); trial.oracle.values().len()]);
+    check(&attention("def"), &["Metal"], Range, |trial| vec![f32::MAX.into(); trial.oracle.values().len()]);
     check(&attention("def"), &["CUDA"], Fail, |trial| vec![f32::MAX.into(); trial.oracle.values().len()]);
 }
 
 #[test]
 fn overflow_of_an_f16_sum_is_range_unless_f32_is_required() {
     let params = "type_a=f16,k=4096,dist=positive,amax=100";
-    check_product(params, F16_TILES, &["CUDA", "Vulkan"], Range);
+    check_product(params, F16_TILES, &["CUDA", "Metal"], Range);
     check_product(params, F16_TILES, &["CPU"], Fail);
     check_product(&format!("{params},prec_acc=f32"), F16_TILES, &BACKENDS, Fail);
     check("MUL_MAT(type_a=f16,m=16,n=4,k=4096,dist=positive,amax=30)", &BACKENDS, Fail, first_is_nan);
@@ -156,7 +156,7 @@ fn nothing_is_range_under_both_requests() {
 #[test]
 fn a_sum_too_long_for_f16_is_inconclusive() {
     let verdicts = Trial::with("MUL_MAT(type_a=f16,m=1,n=1,k=1048576)", 0, |trial| {
-        ["Vulkan", "CPU"].map(|backend| trial.judge(&arithmetic(backend), trial.oracle.values()).verdict)
+        ["Metal", "CPU"].map(|backend| trial.judge(&arithmetic(backend), trial.oracle.values()).verdict)
     });
     assert_eq!(verdicts, [Inconclusive, Pass]);
 }

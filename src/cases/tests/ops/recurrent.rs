@@ -167,7 +167,7 @@ fn a_dropped_row_and_a_scale_of_128_over_127_fail() {
         let trial = Trial::new(id, 0);
         let (exact, dropped) = (trial.exact(), Trial::new(id, 0).without_row(input, 1));
         let scaled: Vec<f64> = exact.iter().map(|value| value * 128.0 / 127.0).collect();
-        for backend in ["CPU", "CUDA", "Vulkan"] {
+        for backend in ["CPU", "CUDA", "Metal"] {
             let verdicts = [&exact, &dropped, &scaled].map(|got| trial.verdict(backend, got));
             assert_eq!(verdicts, [Verdict::Pass, Verdict::Fail, Verdict::Fail], "{id} on {backend}");
         }

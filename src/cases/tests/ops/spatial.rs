@@ -19,7 +19,7 @@ fn most_cases_of_each_op_reject_a_scale_of_128_over_127() {
         let (oracle, layout) = (Oracle::evaluate(&graph, &inputs), graph.result().layout);
         let scaled: Vec<f64> = oracle.values().iter().map(|value| value * 128.0 / 127.0).collect();
         // The generic profile sums in f16 term by term, which can cost that much on inputs that round.
-        let generic = case.id().contains("dist=probe").then_some("Vulkan");
+        let generic = case.id().contains("dist=probe").then_some("Metal");
         for backend in ["CPU", "CUDA"].into_iter().chain(generic) {
             let arithmetic =
                 Profile::for_backend(backend).unwrap().resolve(&Device::imagined(backend), &Environment::new());
