@@ -84,7 +84,8 @@ ggml backend="cpu" architectures="native" folder=("ggml-" + backend):
     case "$1" in
         cpu) flags= ;;
         cuda) flags="-DGGML_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=$2 -DGGML_CUDA_GRAPHS=ON -DGGML_CUDA_NCCL=OFF" ;;
-        *) echo "unknown backend $1; the choices are: cpu, cuda" >&2; exit 2 ;;
+        vulkan) flags=-DGGML_VULKAN=ON ;;
+        *) echo "unknown backend $1; the choices are: cpu, cuda, vulkan" >&2; exit 2 ;;
     esac
     crate=$(cargo metadata --locked --format-version 1 | grep -o '"manifest_path":"[^"]*llama-cpp-sys-2[^"]*"' | cut -d '"' -f 4)
     cmake -S scripts/ggml -B "target/$3" -DGGML_SOURCE="${GGML_SOURCE:-$(dirname "$crate")/llama.cpp/ggml}" \

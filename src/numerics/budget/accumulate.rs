@@ -26,7 +26,7 @@ pub struct Adder {
     truncates: bool,
     /// What an overflow may take from a result that stays finite.
     overflow_loss: f64,
-    pub is_wide: bool,
+    is_wide: bool,
 }
 
 impl From<Accumulator> for Adder {

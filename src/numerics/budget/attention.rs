@@ -77,7 +77,7 @@ pub struct Weighting<'a> {
     spread: Option<&'a Spread>,
     adder: Adder,
     sums_in_f16: bool,
-    /// Equal logits give a power of two as their weight, unless the offset for the headroom is rounded to f16 with them.
+    /// All weights are the same power of two.
     has_exact_weights: bool,
     probability_roundoff: f64,
     /// Of the format of the values: its roundoff, its subnormal error and its overflow threshold.
@@ -147,7 +147,7 @@ impl<'a> Weighting<'a> {
             spread,
             adder: mix.accumulator.into(),
             sums_in_f16,
-            has_exact_weights: query.is_flat && (mix.headroom_bits == 0 || column.sums_in_f32()),
+            has_exact_weights: query.is_flat && !mix.rounds_headroom,
             probability_roundoff: mix.probabilities.unit_roundoff(),
             value_limits: [mix.values.unit_roundoff(), mix.values.subnormal_error(), mix.values.overflow_threshold()],
             value_rounding: match value_type.float() {

@@ -177,10 +177,6 @@ impl Column {
         }
     }
 
-    pub fn sums_in_f32(&self) -> bool {
-        self.adder.is_wide
-    }
-
     /// The sum of the squared products with `row`, or a little more.
     #[inline(always)]
     pub fn energy(&self, row: &WeightRow) -> f64 {

@@ -78,6 +78,8 @@ pub struct Mix {
     pub values: Float,
     /// The powers of two by which probabilities may be kept below 1, which brings underflow nearer.
     pub headroom_bits: u8,
+    /// The offset for those bits is rounded with the logits, so that equal logits give no power of two.
+    pub rounds_headroom: bool,
     pub accumulator: Accumulator,
 }
 

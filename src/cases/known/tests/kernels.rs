@@ -8,8 +8,8 @@ use crate::graph::Oracle;
 use crate::graph::inputs::Inputs;
 use crate::numerics::judge::Verdict;
 use crate::numerics::precision::{Environment, Profile};
+use crate::tensor::Operand;
 use crate::tensor::formats::Float;
-use crate::tensor::{Operand, Type};
 
 /// What becomes of the results of `kernel`, which gets the exact ones and the sources, on this version of `backend`.
 fn assess(backend: &str, version: &str, id: &str, kernel: impl Fn(&Oracle, &[Operand]) -> Vec<f64>) -> Assessment {
@@ -21,8 +21,9 @@ pub fn assess_on(device: &Device, id: &str, kernel: impl Fn(&Oracle, &[Operand])
     let (graph, environment) = (case(id).graph(), Environment::new());
     let inputs = Inputs::generate(&graph, case(id).id(), 0);
     let oracle = Oracle::evaluate(&graph, &inputs);
-    let mut bytes = vec![0; Type::F32.bytes_for(oracle.values().len())];
-    Type::F32.encode(&kernel(&oracle, &oracle.last_op().unwrap().1), &mut bytes);
+    let ty = oracle.layout().ty;
+    let mut bytes = vec![0; ty.bytes_for(oracle.values().len())];
+    ty.encode(&kernel(&oracle, &oracle.last_op().unwrap().1), &mut bytes);
 
     let mut findings = Finding::catalogue(&[]).unwrap();
     findings.retain(|finding| finding.concerns(device, &environment));
