@@ -22,13 +22,17 @@ test-ggml-1:
     cargo run --locked --quiet -- --ggml target/ggml-1 -b CPU
     GGML_CONFORM_READ_BACK="$PWD/target/ggml-1/bin/libggml-base.so" cargo test --locked --lib read_back
 
-# Take a plan through a dry run, then run a short comparison against a real llama-server. Needs micromamba
+# Take a plan through a dry run, then run short comparisons against a real llama-server. Needs micromamba
 test-models:
     cargo run --locked --quiet -- compare-models cases/models/examples/new-build.toml --dry-run
-    scripts/models/check short
+    scripts/models/check short blas fallback
+
+# Before a release: run on a CUDA card all that needs one. Needs the CUDA toolkit and micromamba
+test-gpu device="CUDA0": (ggml "cuda")
+    scripts/check-device target/ggml-cuda {{ device }}
 
 # Reproduce the comparisons in docs/measurements.md with real servers and SmolLM2-135M. Needs micromamba
-models *plans="builds damaged ollama":
+models *plans="builds blas draft damaged ollama":
     scripts/models/check {{ plans }}
 
 # Audit real programs: overflow, stock, whisper or speed, as scripts/models/audit describes. Needs micromamba

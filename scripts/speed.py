@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # Each row's ops, and how many times faster we mean to be. The shortest come first.
-GPU_RACES = {"products": ("MUL_MAT,MUL_MAT_ID", 10), "attention": ("FLASH_ATTN_EXT", 10), "ops": ("", 10)}
-CPU_RACES = {"products": ("MUL_MAT", 5)}
-ROWS = ["one", *GPU_RACES, "variants", "quick", "full"]
+GPU_RACES = {"products": ("MUL_MAT,MUL_MAT_ID", 10), "attention": ("FLASH_ATTN_EXT", 12), "ops": ("", 10)}
+CPU_RACES = {"products": ("MUL_MAT", 8)}
+ROWS = ["one", *GPU_RACES, "variants", "baseline", "quick", "full", "build"]
 ONE_CASE = "MUL_MAT(type_a=q4_0,m=16,n=1,k=256)"
 TRIES = 5
+REPOSITORY = Path(__file__).resolve().parent.parent
+FIRST_RELEASE = "d5ec415"
 MAKE_CONTEXT = """import ctypes
 cuda = ctypes.CDLL("libcuda.so.1")
 assert cuda.cuInit(0) == 0 and cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0) == 0"""
@@ -81,6 +83,22 @@ def race(upstream: list[list[str]], ours: list[str], ops: str, target: int, case
     return run
 
 
+def against_baseline(command: list[str], baseline: Path, first: Run) -> None:
+    baseline.write_text(first.output)
+    run = timed([*command, "--baseline", str(baseline)])
+    result = f"{run.seconds:.1f} s: {first.seconds / run.seconds:.1f} times faster than without"
+    show("The products again, with `--baseline`", result, "", run.status)
+
+
+def first_result(commit: str) -> Run:
+    """From a fresh clone. The packages that it needs have been installed and downloaded by now."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["git", "clone", "--quiet", "--no-checkout", str(REPOSITORY), folder], check=True)
+        subprocess.run(["git", "-C", folder, "checkout", "--quiet", "--detach", commit], check=True)
+        subprocess.run(["cargo", "fetch", "--quiet", "--locked"], cwd=folder, check=True)
+        return timed(["env", "-u", "CARGO_TARGET_DIR", f"{folder}/scripts/just", "quick"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("conform", help="the ggml-conform to time")
@@ -98,10 +116,10 @@ def main() -> None:
     ours = [arguments.conform, "--ggml", str(libraries_of(program)), "-b", device]
 
     races = CPU_RACES if is_cpu else GPU_RACES
-    rows = set(arguments.only) - ({"attention", "ops", "variants"} if is_cpu else set())
+    rows = set(arguments.only) - ({"attention", "ops", "variants"} if is_cpu else {"build"})
     if not rows:
-        parser.error("those rows need a GPU")
-    if "variants" in rows:
+        parser.error(f"those rows are not timed on {device}")
+    if rows & {"variants", "baseline"}:
         rows.add("products")
 
     print(f"| Work on {device}, {cores} cores | Wall time | Target |\n|---|---|---|")
@@ -117,13 +135,21 @@ def main() -> None:
         if "variants" in rows:
             every = timed([*ours, "--cases", str(Path(folder, "products.csv")), "--output", "csv"])
             result = f"{every.seconds:.1f} s: {every.seconds / raced['products'].seconds:.1f} times one"
-            show("The products under all variants", result, "at most 2 times", every.status)
+            show("The products under all variants", result, "at most 2.5 times", every.status)
+        if "baseline" in rows:
+            products = [*ours, "--cases", str(Path(folder, "products.csv")), "--variant", "default", "--output", "csv"]
+            against_baseline(products, Path(folder, "baseline.csv"), raced["products"])
     choices: list[list[str]] = [[]] if is_cpu else [["--variant", "default"], []]
-    for suite, limit in [("quick", "30 s" if is_cpu else ""), ("full", "600 s" if is_cpu else "60 s")]:
-        for variants in choices if suite in rows else []:
+    limits = {"quick": ["30 s"], "full": ["600 s"]} if is_cpu else {"quick": ["10 s", "15 s"], "full": ["120 s", ""]}
+    for suite in limits:
+        for variants, limit in zip(choices, limits[suite], strict=True) if suite in rows else []:
             run = timed([*ours, "--suite", suite, *variants, "--output", "csv"])
             work = f"`{suite}`, {len(run.computed()):,} cases, {'`default`' if variants else 'all variants'}"
             show(work, f"{run.seconds:.1f} s", limit, run.status)
+    if "build" in rows:
+        new, old = first_result("HEAD"), first_result(FIRST_RELEASE)
+        result = f"{new.seconds:.0f} s against {old.seconds:.0f} s: {new.seconds / old.seconds:.0%} of it"
+        show("A fresh clone to its first result, beside release 0.1.0", result, "at most 67%", new.status)
 
 
 if __name__ == "__main__":

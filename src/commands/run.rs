@@ -13,7 +13,8 @@ use crate::cases::cover::Arrays;
 use crate::cases::{Case, Scope, Selected, Selection, Shard};
 use crate::results::{Baseline, Mode, ModelSummary, Report, Row, Subject, Summary, log};
 use crate::runner;
-use crate::runner::{Runner, ThreadSample};
+use crate::runner::{EarlierPasses, Runner, ThreadSample};
+use crate::util::text::counted;
 
 /// Logs get a line of progress this often. Terminals get a bar.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
@@ -91,7 +92,8 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     let destination = options.reporting.open(options.verbose, &inputs.paths())?;
     options.settings.thread_sample = selected.thread_sample.clone();
     options.settings.threads = options.settings.threads.or(destination.baseline().and_then(Baseline::threads));
-    let runner = if mode == Mode::Grad { Runner::start_backward } else { Runner::start }(&options.settings)?;
+    let mut runner = if mode == Mode::Grad { Runner::start_backward } else { Runner::start }(&options.settings)?;
+    runner.earlier_passes = EarlierPasses::of(destination.baseline().map_or(&[], Baseline::rows));
     if mode == Mode::Test {
         selected.add_substitutes(&runner, options.shard);
     }
@@ -146,6 +148,10 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     runner::end_workers();
     progress.bar.finish_and_clear();
     ended?;
+    if options.verbose && runner.earlier_passes.spared() > 0 {
+        let cases = counted(runner.earlier_passes.spared(), "case");
+        log(format!("{cases} gave the bits that passed in the baseline, and needed no new reference\n"));
+    }
 
     report.summary.time = Some(start.elapsed());
     Ok(status(&report.finish()?))

@@ -2,7 +2,7 @@
 
 use super::outcome::Outcome;
 use super::{Mode, Row, RunInfo, Untested};
-use crate::numerics::judge::Verdict;
+use crate::numerics::judge::{Metrics, Verdict};
 
 #[derive(Clone, Copy)]
 pub struct Column {
@@ -35,6 +35,17 @@ fn scientific(value: Option<f64>) -> String {
 
 fn decimal(value: Option<f64>) -> String {
     text(value.map(|value| if value < 1e6 { format!("{value:.3}") } else { format!("{value:.2e}") }))
+}
+
+fn hash(value: Option<u64>) -> String {
+    text(value.map(|hash| format!("xxh3:{hash:016x}")))
+}
+
+/// The same text before the figures are saved and after they are read back.
+pub fn saved_figures(metrics: &Metrics) -> String {
+    let Metrics { nmse, max_abs_err, budget_used, nan_mismatch, inf_mismatch } = *metrics;
+    let [nmse, max_abs_err] = [nmse, max_abs_err].map(scientific);
+    format!("{nmse} {max_abs_err} {} {nan_mismatch} {inf_mismatch}", decimal(Some(budget_used)))
 }
 
 pub fn message(row: &Row, mode: Mode) -> String {
@@ -90,7 +101,7 @@ const JUDGED: &[Column] = &[
     number("budget_used", |row, _, _| decimal(row.budget_used())),
     number("nan_mismatch", |row, _, _| text(row.metrics.map(|metrics| metrics.nan_mismatch))),
     number("inf_mismatch", |row, _, _| text(row.metrics.map(|metrics| metrics.inf_mismatch))),
-    words("output_hash", |row, _, _| text(row.output_hash.map(|hash| format!("xxh3:{hash:016x}")))),
+    words("output_hash", |row, _, _| hash(row.output_hash)),
     number("seed", |_, _, info| info.seed.to_string()),
     number("threads", |row, _, info| row.threads.unwrap_or(info.threads).to_string()),
     words("profile", |row, _, _| row.profile.clone()),
@@ -126,6 +137,7 @@ const LATER: &[Column] = &[
     number("baseline_nan_mismatch", |row, _, _| text(before(row).and_then(|before| Some(before.mismatches?[0])))),
     number("baseline_inf_mismatch", |row, _, _| text(before(row).and_then(|before| Some(before.mismatches?[1])))),
     number("baseline_time_us", |row, _, _| text(before(row).map(Outcome::microseconds_text))),
+    words("pass_hash", |row, _, _| hash(row.pass_hash)),
 ];
 
 pub fn columns(mode: Mode) -> impl Iterator<Item = &'static Column> {

@@ -35,6 +35,7 @@ mod untested;
 use anyhow::Result;
 
 pub use baseline::Baseline;
+pub use columns::saved_figures;
 pub use model::ModelSummary;
 pub use output::{Report, Reporting};
 pub use row::{Effect, Row, Timing, Untested};

@@ -103,6 +103,8 @@ pub struct Row {
     pub witness: Option<Witness>,
     pub metrics: Option<Metrics>,
     pub output_hash: Option<u64>,
+    /// Of a pass: a hash of all that it rests on, by which a later run knows the same output again.
+    pub pass_hash: Option<u64>,
     pub trace: Option<Trace>,
     pub timing: Option<Timing>,
     /// Of a state that is written back: steps in rising order, each with the relative RMS error then, which is finite.
@@ -147,6 +149,7 @@ impl Row {
             witness: None,
             metrics: None,
             output_hash: None,
+            pass_hash: None,
             trace: None,
             timing: None,
             drift: Vec::new(),

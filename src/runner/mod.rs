@@ -29,6 +29,7 @@ use anyhow::{Result, ensure};
 
 pub use devices::{FoundDevices, inventory, libraries};
 pub use multi_build::MultiBuildRunner;
+pub use pipeline::earlier_passes::EarlierPasses;
 pub use pipeline::evidence::{Evidence, Observation};
 pub use pool::watchdog::{end_workers, interrupt, interrupted};
 pub use schedule::{heaviest_first, in_order};
@@ -54,6 +55,7 @@ pub struct Runner {
     memory: Semaphore,
     /// One series at a time runs on a GPU, which would otherwise change context at every step.
     series: Semaphore,
+    pub earlier_passes: EarlierPasses,
 }
 
 impl Runner {
@@ -69,7 +71,8 @@ impl Runner {
     pub fn start_backward(settings: &Settings) -> Result<Self> {
         let mut settings = settings.clone();
         let (arms, gaps) = Arm::start_all(&mut settings)?;
-        Ok(Self { arms, gaps, memory: Semaphore::new(settings.max_memory()), settings, series: Semaphore::new(1) })
+        let (memory, series) = (Semaphore::new(settings.max_memory()), Semaphore::new(1));
+        Ok(Self { arms, gaps, memory, settings, series, earlier_passes: EarlierPasses::default() })
     }
 
     /// For the commands whose results have no place for a gap.

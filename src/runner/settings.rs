@@ -1,10 +1,12 @@
 //! The flags that say where and how cases run.
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, OsStringValueParser, TypedValueParser};
+use clap::{Args, FromArgMatches};
 
 use super::pool::sanitizer::Tool;
 use super::spinning::{ThreadSample, spins};
@@ -129,6 +131,12 @@ fn memory_size(text: &str) -> Result<usize, &'static str> {
 }
 
 impl Settings {
+    /// As if these flags had been typed, and no others.
+    pub fn of_flags(flags: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
+        let command = Self::augment_args(clap::Command::new("").no_binary_name(true));
+        Self::from_arg_matches(&command.try_get_matches_from(flags)?)
+    }
+
     pub fn threads(&self) -> u16 {
         self.threads.unwrap_or(DEFAULT_THREADS)
     }

@@ -13,6 +13,7 @@ crate::tests![
     a_misread_source_excuses_only_what_depends_on_it,
     touching_some_memory_excuses_no_other,
     a_wrong_gradient_excuses_no_other,
+    a_known_gradient_is_recognised_by_coarse_probes,
     a_crash_that_is_mended_halfway_fails,
     a_wrong_result_that_is_mended_halfway_fails,
     a_regression_of_a_fixed_fault_fails,
@@ -86,6 +87,18 @@ fn touching_some_memory_excuses_no_other() {
 fn a_wrong_gradient_excuses_no_other() {
     let case = "grad -o ROPE(ne_a=[256,3,4,2],n_dims=96,n_offs=32,amax=1e-6)";
     expect_unexcused(case, "grad-rope-forgets-offset", "scale");
+}
+
+/// At so late a position, CUDA's limits are too wide for any probe to confirm a gradient.
+fn a_known_gradient_is_recognised_by_coarse_probes() {
+    let profile = concat!(env!("CARGO_MANIFEST_DIR"), "/references/profiles/cuda.toml");
+    let under = |fault, offset| {
+        let case = format!("grad -o ROPE(ne_a=[128,3,4,1],n_dims=64,n_ctx=131072,fs=1.4245,ff=1,n_offs={offset})");
+        Run::of(faulty(fault, &case).args(["--profile", profile, "--partial"]))
+    };
+    assert_eq!(under("none", 0).exits(0).column("verdict"), ["inconclusive"]);
+    assert_eq!(under("none", 32).exits(0).column("known"), ["grad-rope-forgets-offset"]);
+    assert_eq!(under("skip", 32).exits(1).column("known"), [""]);
 }
 
 /// The planted abort strikes only rows of 7.

@@ -53,6 +53,8 @@ fn main() -> ExitCode {
         (results::baseline::TESTS, bundled),
         (results::brief::TESTS, bundled),
         (results::console::TESTS, bundled),
+        (results::earlier_passes::TESTS, bundled),
+        (results::earlier_passes::BUILD_TESTS, shared),
         (results::shards::TESTS, bundled),
         (results::files::TESTS, bundled),
         (results::gaps::TESTS, bundled),

@@ -10,20 +10,37 @@ mod tensor;
 mod uploads;
 mod wire;
 
+use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail};
 
 pub use call::{Call, Failed, Lost};
-pub use process::Program;
+pub use process::{Listener, Program};
 pub use snapshot::Snapshot;
 pub use tensor::Pick;
 use uploads::Uploads;
 pub use wire::{BackendInfo, GraphInfo, Span, Tensor};
-use wire::{Channel, Event};
+use wire::{Channel, Event, SOCKET_VARIABLE};
 
 use crate::ggml::{Device, Libraries, Source};
 use crate::numerics::precision::Environment;
+use crate::util::platform;
+
+/// What makes a process report its graphs to a [`Listener`].
+#[derive(Clone)]
+pub struct Preload {
+    library: PathBuf,
+    socket: PathBuf,
+}
+
+impl Preload {
+    /// The command's own variables must be set already.
+    pub fn apply(&self, command: &mut Command) -> Result<()> {
+        platform::preload(command.env(SOCKET_VARIABLE, &self.socket), std::slice::from_ref(&self.library))
+    }
+}
 
 /// How a program ended.
 pub enum Ending {

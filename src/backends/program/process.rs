@@ -14,46 +14,45 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use super::uploads::Uploads;
-use super::wire::{Channel, SOCKET_VARIABLE};
-use super::{Connection, Ending};
+use super::wire::Channel;
+use super::{Connection, Ending, Preload};
 use crate::util::platform;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
 
-pub struct Program {
-    child: Child,
-    listener: UnixListener,
+/// Takes the connections of the processes that have our library.
+pub struct Listener {
+    socket: UnixListener,
     streams: Vec<Weak<UnixStream>>,
     uploads: Arc<Mutex<Uploads>>,
+    preload: Preload,
     _socket_folder: TempDir,
     /// In memory, since a temporary folder may forbid running code.
     _library: File,
 }
 
-impl Program {
-    /// What the program prints goes to standard error.
-    pub fn start(words: &[OsString]) -> Result<Self> {
-        ensure!(!LIBRARY.is_empty(), "`audit` needs a ggml-conform that was built for glibc");
+impl Listener {
+    pub fn new() -> Result<Self> {
+        ensure!(!LIBRARY.is_empty(), "watching a program needs a ggml-conform that was built for glibc");
         let (mut library, path) = platform::shared_file(0)?;
         library.write_all(LIBRARY)?;
         let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
         let folder = folder.context("cannot make a temporary folder")?;
-        let socket = folder.path().join("s");
-        let listener = UnixListener::bind(&socket)
-            .with_context(|| format!("cannot listen on {}; set TMPDIR to a short path", socket.display()))?;
-        listener.set_nonblocking(true)?;
-
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).env(SOCKET_VARIABLE, socket).stdout(std::io::stderr());
-        platform::preload(&mut command, &[path])?;
-        let child = command.spawn().with_context(|| format!("cannot start {}", words[0].display()))?;
+        let preload = Preload { library: path, socket: folder.path().join("s") };
+        let socket = UnixListener::bind(&preload.socket)
+            .with_context(|| format!("cannot listen on {}; set TMPDIR to a short path", preload.socket.display()))?;
+        socket.set_nonblocking(true)?;
         let (streams, uploads) = Default::default();
-        Ok(Self { child, listener, streams, uploads, _socket_folder: folder, _library: library })
+        Ok(Self { socket, streams, uploads, preload, _socket_folder: folder, _library: library })
+    }
+
+    pub fn preload(&self) -> Preload {
+        self.preload.clone()
     }
 
     /// Does not wait.
     pub fn accept(&mut self) -> Result<Option<Connection>> {
-        let stream = match self.listener.accept() {
+        let stream = match self.socket.accept() {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
             accepted => Arc::new(accepted?.0),
         };
@@ -61,6 +60,30 @@ impl Program {
         self.streams.push(Arc::downgrade(&stream));
         let channel = Channel::new(stream.try_clone()?, Shared(stream));
         Ok(Some(Connection { channel, uploads: Arc::clone(&self.uploads) }))
+    }
+}
+
+/// Ends every connection, also those of processes that the program has left behind.
+impl Drop for Listener {
+    fn drop(&mut self) {
+        for stream in self.streams.iter().filter_map(Weak::upgrade) {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+pub struct Program {
+    child: Child,
+    pub listener: Listener,
+}
+
+impl Program {
+    /// What the program prints goes to standard error.
+    pub fn start(words: &[OsString]) -> Result<Self> {
+        let (listener, mut command) = (Listener::new()?, Command::new(&words[0]));
+        listener.preload.apply(command.args(&words[1..]).stdout(std::io::stderr()))?;
+        let child = command.spawn().with_context(|| format!("cannot start {}", words[0].display()))?;
+        Ok(Self { child, listener })
     }
 
     /// Does not wait.
@@ -80,13 +103,9 @@ impl Program {
     }
 }
 
-/// Ends the program and every connection, also those of processes that it has left behind.
 impl Drop for Program {
     fn drop(&mut self) {
         let _ = self.child.kill().and_then(|()| self.child.wait());
-        for stream in self.streams.iter().filter_map(Weak::upgrade) {
-            let _ = stream.shutdown(Shutdown::Both);
-        }
     }
 }
 

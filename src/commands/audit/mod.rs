@@ -1,6 +1,7 @@
 //! `audit`: runs a program of the user's, and judges the nodes that it computes.
 
 mod auditor;
+mod client;
 mod dataflow;
 mod extract;
 mod extremes;
@@ -29,6 +30,7 @@ use crate::results::{Format, log};
 use crate::runner;
 use crate::util::platform;
 use auditor::{Auditor, Position};
+pub use client::capture;
 use output::Output;
 use report::Findings;
 use rules::Rulebook;
@@ -42,7 +44,7 @@ const GRACE: Duration = Duration::from_secs(5);
 /// A message of ggml's base library, which a program holds only if ggml is linked into it.
 const STATIC_GGML: &str = "not enough space in the context's memory pool";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(after_help = "Exit status: 0 if no node is wrong, 1 if one is, overflowed or crashed, \
                         2 for bad usage, if something could not be judged or if the program failed.")]
 pub struct Options {
@@ -138,7 +140,7 @@ fn supervise(program: Program, auditor: &Mutex<Auditor>) -> Result<(Ending, Opti
         // Dropping it closes the connections, for whose threads the scope waits.
         let program = &mut { program };
         loop {
-            if let Some(connection) = program.accept()? {
+            if let Some(connection) = program.listener.accept()? {
                 scope.spawn(|| {
                     if let Err(failure) = serve(connection, auditor) {
                         error.lock().expect("no holder panics").get_or_insert(failure);

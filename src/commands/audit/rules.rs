@@ -7,7 +7,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::Parser;
 
 use super::Options;
 use super::extract::Extract;
@@ -19,12 +18,6 @@ use crate::graph::Oracle;
 use crate::numerics::precision::{Arithmetic, Profile};
 use crate::runner::{Runner, Settings};
 use crate::util::platform;
-
-#[derive(Parser)]
-struct Flags {
-    #[command(flatten)]
-    settings: Settings,
-}
 
 /// What holds for a device's nodes with plain weights, or for those with repacked ones.
 struct Standard {
@@ -113,8 +106,8 @@ impl Rulebook {
             switches => switches,
         };
         let folder = libraries.base.parent().context("ggml's library has no folder")?;
-        let words = ["", "-b", &rules.device.name, "--variant", &variant, "--ggml"].map(OsString::from);
-        let mut settings = Flags::try_parse_from(words.into_iter().chain([folder.into()]))?.settings;
+        let words = ["-b", &rules.device.name, "--variant", &variant, "--ggml"].map(OsString::from);
+        let mut settings = Settings::of_flags(words.into_iter().chain([folder.into()]))?;
         settings.profile = self.own_profile.as_ref().map(|(path, _)| path.clone());
         settings.known.clone_from(&self.known_files);
         Ok(settings)

@@ -148,8 +148,9 @@ pub fn ablate(journal: &mut Journal, plan: &ModelPlan, candidate: &ServerArm) ->
     })?;
 
     let mut switches = Vec::new();
-    // No switch makes two different models agree.
-    if !attribution.causes().contains(&Difference::Model.to_string().as_str()) {
+    // No switch makes two different models agree, or gives drafted tokens their probabilities.
+    let is_model = attribution.causes().contains(&Difference::Model.to_string().as_str());
+    if !is_model && !items.iter().all(|item| item.baseline.agrees_where_given(&item.candidate)) {
         for switch in [Switch::FlashAttention, Switch::BatchSize] {
             let mut answers = |arm: &ServerArm| {
                 let name = label(&format!("{} with {}", arm.name(), switch.setting()));

@@ -99,6 +99,9 @@ pub struct Generation {
     pub steps: Vec<Step>,
     pub prefill: Timing,
     pub decode: Timing,
+    /// With speculative decoding: how many tokens were drafted, and how many of those were accepted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drafts: Option<[usize; 2]>,
 }
 
 impl Generation {
@@ -137,6 +140,12 @@ impl Generation {
     pub fn first_difference(&self, other: &Self) -> Option<usize> {
         let unlike = self.steps.iter().zip(&other.steps).position(|(a, b)| !a.has_same_probabilities(b));
         unlike.into_iter().chain(self.fork_from(other)).min()
+    }
+
+    /// Whether the tokens are the same, and so are the probabilities of those for which both have any.
+    pub fn agrees_where_given(&self, other: &Self) -> bool {
+        let agree = |(a, b): (&Step, &Step)| a.top().is_empty() || b.top().is_empty() || a.has_same_probabilities(b);
+        self.fork_from(other).is_none() && self.steps.iter().zip(&other.steps).all(agree)
     }
 
     /// The first `tokens` of it, as a run that was asked for no more would have them.

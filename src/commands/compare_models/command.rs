@@ -4,21 +4,26 @@ use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use clap::builder::NonEmptyStringValueParser;
 
 use super::analysis::Analysis;
 use super::measure::measure;
+use super::op_search::OpSearch;
 use super::plan::{ModelPlan, ServerArm};
 use super::record::{Journal, Record, RunInputs};
 use super::server::environment;
-use crate::commands::FAILED;
 use crate::commands::compare::Require;
+use crate::commands::exit_status;
 use crate::commands::printer::{Printer, Printing};
 use crate::results::page::PageFormat;
 use crate::results::{Reporting, log, refuse_overwriting};
 use crate::runner;
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit status: 0 for identical or eligible, 1 for worse or inconclusive, 2 for bad usage.")]
+#[command(
+    after_help = "Exit status: 0 for identical or eligible, 1 for worse or inconclusive, 2 for bad usage or if --find-op
+could not compare every node."
+)]
 pub struct Options {
     /// A TOML file with the servers, the model and the rule. A flag replaces the same setting in it
     #[arg(value_name = "PLAN")]
@@ -56,6 +61,18 @@ pub struct Options {
     #[arg(long, value_enum, value_name = "WHAT")]
     require: Option<Require>,
 
+    /// The device of every --server, such as CUDA0, or CPU if no GPU is meant [default: the server's choice]
+    #[arg(short = 'b', value_name = "DEVICE", conflicts_with = "plan", value_parser = NonEmptyStringValueParser::new())]
+    device: Option<String>,
+
+    /// Where answers differ, name the first node that does. A finished record of the same plan is not measured again
+    #[arg(long)]
+    find_op: bool,
+
+    /// Also name the CUDA kernels that changed, with CUPTI
+    #[arg(long, requires = "find_op")]
+    trace: bool,
+
     /// The record to write, or to resume [default: compare-models-HASH.jsonl; none for a dry run]
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
@@ -82,7 +99,8 @@ impl Options {
         let placeholders = ["stock/llama-server", "mine/llama-server"].map(String::from);
         let needs_placeholders = self.dry_run && self.plan.is_none() && self.server.is_empty();
         let servers = if needs_placeholders { &placeholders[..] } else { &self.server };
-        plan.arms.extend(servers.iter().map(|server| ServerArm::of_server(server, &self.arguments)));
+        plan.arms
+            .extend(servers.iter().map(|server| ServerArm::of_server(server, self.device.clone(), &self.arguments)));
 
         // A plan's paths start at its folder, and those of flags at the working folder.
         let flags = [
@@ -117,7 +135,7 @@ pub fn run(options: &Options) -> Result<u8> {
     let scratch = (options.dry_run && options.record.is_none()).then(tempfile::tempdir).transpose()?;
     let mut journal = match options.record.clone().or(scratch.as_ref().map(|folder| folder.path().join("record"))) {
         Some(path) => Journal::at(&path, &inputs)?,
-        None => Journal::for_plan(&inputs)?,
+        None => Journal::for_plan(&inputs, options.find_op)?,
     };
     // The record exists only now, so only now can it be compared with the output.
     files.push(&journal.path);
@@ -140,7 +158,13 @@ pub fn run(options: &Options) -> Result<u8> {
             log(format!("interrupted; the same command resumes from {}\n", journal.path.display()));
         }
     })?;
-    report(&journal.record, printer, options.verbose)
+    let mut analysis = Analysis::of(&journal.record);
+    for (candidate, shown) in inputs.plan.candidates().iter().zip(journal.record.plan().candidates()) {
+        if let Some(cause) = analysis.causes.iter_mut().find(|cause| options.find_op && cause.arm == shown.name()) {
+            cause.op_search = Some(OpSearch::run(&journal, candidate, options.trace)?);
+        }
+    }
+    report(&analysis, printer, options.verbose)
 }
 
 /// Does `report` for a record. `None` if the files are results of another kind.
@@ -154,17 +178,13 @@ pub fn report_files(files: &[PathBuf], reporting: &Reporting, verbose: bool) -> 
         let layout = layout.context("a record of compare-models is shown as console, markdown, csv or json")?;
         let file = reporting.output_file.as_deref();
         ensure!(!file.is_some_and(Record::is_in), "--output-file names a record, which a report must not replace");
-        report(&Record::read(path)?, Printer::open(layout, file, &[path])?, verbose)
+        report(&Analysis::of(&Record::read(path)?), Printer::open(layout, file, &[path])?, verbose)
     };
     Some(show())
 }
 
-fn report(record: &Record, printer: Printer, verbose: bool) -> Result<u8> {
-    let analysis = Analysis::of(record);
-    printer.print(
-        &analysis.page(verbose),
-        || analysis.csv(),
-        || Ok(serde_json::to_string_pretty(&analysis)? + "\n"),
-    )?;
-    Ok(if analysis.is_accepted() { 0 } else { FAILED })
+fn report(analysis: &Analysis, printer: Printer, verbose: bool) -> Result<u8> {
+    printer.print(&analysis.page(verbose), || analysis.csv(), || Ok(serde_json::to_string_pretty(analysis)? + "\n"))?;
+    let has_gap = analysis.causes.iter().flat_map(|cause| &cause.op_search).any(|search| !search.is_complete);
+    Ok(exit_status(!analysis.is_accepted(), has_gap))
 }

@@ -8,6 +8,8 @@ mod answer;
 mod checks;
 mod command;
 mod measure;
+mod op_arms;
+mod op_search;
 mod plan;
 mod record;
 mod scoring;

@@ -75,7 +75,7 @@ impl<'a> Session<'a> {
         }
         let started = self.server.take().map(Ok).unwrap_or_else(|| {
             log(format!("starting {}\n", self.arm.name()));
-            Server::start(self.arm, &self.journal.inputs)
+            Server::start(self.arm, &self.journal.inputs, None)
         });
         let server = match started {
             Ok(server) => server,

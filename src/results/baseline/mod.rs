@@ -123,6 +123,10 @@ impl Baseline {
         Some(self.info.threads).filter(|&threads| threads > 0)
     }
 
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
     fn counterpart(&self, row: &Row) -> Option<usize> {
         let respell = || {
             let waiting =

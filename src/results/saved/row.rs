@@ -127,6 +127,7 @@ pub fn read(cells: &Cells, mode: Mode) -> Result<Row> {
         witness,
         metrics: metrics(cells)?,
         output_hash: cells.hash("output_hash")?,
+        pass_hash: cells.hash("pass_hash").ok().flatten(),
         trace: trace(cells)?,
         timing: timing(cells)?,
         drift: drift(cells)?,

@@ -36,6 +36,7 @@ pub struct Arm {
     pub pool: WorkerPool,
     pub profile: Profile,
     pub arithmetic: Arithmetic,
+    pub judge_hash: u64,
     pub findings: Vec<Arc<Finding>>,
     pub examples: Examples,
     /// The build has neither the variant's switches nor its feature.

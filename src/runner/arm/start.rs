@@ -9,6 +9,7 @@ use crate::cases::{Case, Finding, Variant};
 use crate::ggml::{Device, REPACKED};
 use crate::numerics::precision::Profile;
 use crate::runner::devices::plugins::Plugins;
+use crate::runner::pipeline::earlier_passes::judge_hash;
 use crate::runner::pipeline::examples::Examples;
 use crate::runner::pool::process::Worker;
 use crate::runner::pool::sanitizer::Sanitizer;
@@ -97,10 +98,12 @@ impl Shared<'_> {
         let profile = self.profile.clone().map_or_else(|| Profile::for_backend(&device.backend), Ok)?;
         let (environment, after) = (variant.environment(), variant.after.as_deref().map(Case::parse).transpose()?);
         let findings: Vec<_> = self.findings.iter().filter(|it| it.concerns(&device, &environment)).cloned().collect();
+        let arithmetic = profile.resolve(&device, &environment);
         let arm = Arm {
             device_id: spec.device_id,
             pool: WorkerPool::start(spec.config, spec.workers, spec.probe)?,
-            arithmetic: profile.resolve(&device, &environment),
+            judge_hash: judge_hash(&arithmetic),
+            arithmetic,
             profile,
             examples: Examples::of(&findings),
             findings,

@@ -108,9 +108,13 @@ impl Arm {
             let mut rest = bytes.as_slice();
             by.iter().all(|&input| {
                 let gradient = rest.split_off(..graph.layout(input).end()).expect("the length was checked");
-                [(other_graph, other_point), (graph, &point)].into_iter().any(|(graph, point)| {
-                    Expected::measure(graph, point, &[input]).judge(&self.arithmetic, gradient).verdict == Verdict::Pass
-                })
+                let judge = |graph: &Graph, point: &Point| {
+                    Expected::measure(graph, point, &[input]).judge(&self.arithmetic, gradient)
+                };
+                // Probes that are too coarse to confirm a gradient can still tell the faulty one from the right one.
+                let faulty = judge(other_graph, other_point);
+                (faulty.verdict != Verdict::Fail && faulty.metrics.nmse.is_some())
+                    || judge(graph, &point).verdict != Verdict::Fail
             })
         };
         let explains = |finding: &&Finding| match finding.gradient_defect() {

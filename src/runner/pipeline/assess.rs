@@ -1,5 +1,8 @@
 //! Judges all that an arm gave for one case.
 
+use std::sync::OnceLock;
+
+use super::trial::Trial;
 use crate::cases::Case;
 use crate::cases::assess::{Assessment, Assessor, Computed};
 use crate::graph::inputs::Inputs;
@@ -11,6 +14,29 @@ use crate::runner::arm::{Arm, Output};
 /// Orders the assessments of the parts of one case. A known failure must not hide another.
 pub fn severity((judgement, known): &Assessment) -> impl Ord + use<> {
     (judgement.verdict, known.is_none())
+}
+
+/// The reference of a trial, which is computed when it is first needed.
+pub(super) struct Reference<'a, 't> {
+    trial: &'t Trial,
+    oracle: &'a OnceLock<Oracle<'t>>,
+    assessor: Option<Assessor<'a>>,
+}
+
+impl<'a, 't> Reference<'a, 't> {
+    pub fn new(trial: &'t Trial, oracle: &'a OnceLock<Oracle<'t>>) -> Self {
+        Self { trial, oracle, assessor: None }
+    }
+
+    pub fn assessor(&mut self) -> &mut Assessor<'a> {
+        let Self { trial, oracle, .. } = *self;
+        let evaluate = || Oracle::evaluate(&trial.graph, &trial.inputs);
+        self.assessor.get_or_insert_with(|| Assessor::new(oracle.get_or_init(evaluate)))
+    }
+
+    pub fn is_computed(&self) -> bool {
+        self.assessor.is_some()
+    }
 }
 
 impl Runner {

@@ -6,14 +6,13 @@ pub mod assess;
 mod batch_variance;
 mod call_plan;
 mod calls;
+pub mod earlier_passes;
 pub mod evidence;
 pub mod examples;
 mod outcomes;
 mod perf;
 mod rows;
 mod trial;
-
-use std::sync::OnceLock;
 
 use anyhow::Result;
 
@@ -22,11 +21,11 @@ use super::arm::{Arm, Output};
 use super::schedule;
 use super::semaphore::Permit;
 use super::stop::{Cause, Outcome, Stop};
-use crate::cases::assess::Assessor;
 use crate::cases::{Case, Extent};
-use crate::graph::{Graph, Oracle};
+use crate::graph::Graph;
 use crate::numerics::judge::Verdict;
 use crate::results::{Row, Untested};
+use assess::Reference;
 use call_plan::CallPlan;
 use evidence::Observation;
 use outcomes::ArmOutcomes;
@@ -132,22 +131,27 @@ impl Runner {
             admissions[index].clone().map(|()| CallPlan::new(arms[index], trial, has_stand_in))
         };
         let plans: Vec<_> = (0..arms.len()).map(plan).collect();
-        let (oracle, mut assessor) = (OnceLock::new(), None);
+        let oracle = Default::default();
+        let mut reference = Reference::new(trial, &oracle);
         // As one job of the pool, the reference wakes no other thread unless it has work for it.
         let outcomes = rayon::in_place_scope(|pool| {
-            pool.spawn(|_| {
-                let oracle = oracle.get_or_init(|| Oracle::evaluate(&trial.graph, &trial.inputs));
-                let assessor = assessor.insert(Assessor::new(oracle));
-                let admitted = arms.iter().zip(admissions).filter(|(_, admission)| admission.is_ok());
-                admitted.for_each(|(arm, _)| assessor.prepare(&arm.arithmetic));
-            });
+            if !self.earlier_passes.has_case(trial) {
+                pool.spawn(|_| {
+                    let admitted = arms.iter().zip(admissions).filter(|(_, admission)| admission.is_ok());
+                    admitted.for_each(|(arm, _)| reference.assessor().prepare(&arm.arithmetic));
+                });
+            }
             run_arms(arms, trial, &plans)
         })?;
-        let (all, mut assessor) = (ArmOutcomes { arms, outcomes: &outcomes }, assessor.expect("the job has ended"));
+        let all = ArmOutcomes { arms, outcomes: &outcomes };
         let observation = |index: usize| {
-            self.observation((all, index), trial, plans[index].clone().unwrap_or_default(), &mut assessor)
+            self.observation((all, index), trial, plans[index].clone().unwrap_or_default(), &mut reference)
         };
-        (0..arms.len()).filter(|&index| arms[index].is_reported).map(observation).collect()
+        let observations = (0..arms.len()).filter(|&index| arms[index].is_reported).map(observation).collect();
+        if !reference.is_computed() {
+            self.earlier_passes.count_spared();
+        }
+        observations
     }
 
     /// An upper estimate of the bytes that a case takes here and in its workers.

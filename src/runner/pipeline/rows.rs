@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::assess::Reference;
 use super::call_plan::CallPlan;
+use super::earlier_passes::pass_hash;
 use super::evidence::{Evidence, Observation};
 use super::outcomes::ArmOutcomes;
 use super::trial::Trial;
-use crate::cases::assess::Assessor;
 use crate::cases::{Case, Finding};
 use crate::numerics::judge::Verdict;
 use crate::results::Row;
@@ -65,14 +66,17 @@ impl Runner {
         (all, index): (ArmOutcomes<'a>, usize),
         trial: &Trial,
         plan: CallPlan,
-        assessor: &mut Assessor<'a>,
+        reference: &mut Reference<'a, '_>,
     ) -> Result<Observation> {
         let (arm, own) = (all.arms[index], &all.outcomes[index]);
         let output = match all.outcome(arm, own) {
             Ok(output) => output,
             Err(stop) => return Ok(self.lone_observation(arm, &trial.case, Err(stop.clone()))),
         };
-        let (judgement, known) = self.assess(arm, &trial.case, assessor, output);
+        let (judgement, known) = match self.earlier_passes.find(arm, trial, output) {
+            Some(pass) => (pass, None),
+            None => self.assess(arm, &trial.case, reference.assessor(), output),
+        };
         let mut row = self.blank_row(arm, &trial.case).judged(judgement, known, &output.bytes);
         (row.trace, row.effect) = (output.observed.trace.clone(), all.effect(arm, Some(output)));
         if own.is_ok() {
@@ -87,6 +91,8 @@ impl Runner {
             (row.verdict, row.known, row.witness, row.reason) = (Verdict::Fail, None, None, reason);
             variants.extend(partner.map(|partner| format!(",{partner}")));
         }
+        let pass = row.output_hash.zip(row.metrics).filter(|_| row.verdict == Verdict::Pass);
+        row.pass_hash = pass.map(|(output_hash, metrics)| pass_hash(arm, trial, output_hash, &metrics));
         let (graph, inputs, bytes) = (Arc::clone(&trial.graph), Arc::clone(&trial.inputs), Arc::clone(&output.bytes));
         let evidence = Some(Evidence { graph, inputs, bytes, scope: None });
         Ok(Observation { row: self.with_command(row, &variants), evidence })

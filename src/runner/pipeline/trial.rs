@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
+use xxhash_rust::xxh3::Xxh3;
+
 use crate::cases::Case;
 use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, Kind};
@@ -16,6 +18,7 @@ pub struct Trial {
     pub graph: Arc<Graph>,
     pub inputs: Arc<Inputs>,
     seed: u64,
+    hash: OnceLock<u64>,
     warm_up: OnceLock<Inputs>,
     priming: OnceLock<Priming<Box<Trial>>>,
     first_column: OnceLock<Option<Box<Trial>>>,
@@ -59,8 +62,19 @@ impl Trial {
     }
 
     pub fn with_inputs(case: Case, graph: Graph, inputs: Inputs, seed: u64) -> Self {
-        let (warm_up, priming, first_column) = Default::default();
-        Self { case, graph: Arc::new(graph), inputs: Arc::new(inputs), seed, warm_up, priming, first_column }
+        let (hash, warm_up, priming, first_column) = Default::default();
+        Self { case, graph: Arc::new(graph), inputs: Arc::new(inputs), seed, hash, warm_up, priming, first_column }
+    }
+
+    /// Of the graph and its inputs.
+    pub fn hash(&self) -> u64 {
+        *self.hash.get_or_init(|| {
+            let mut hash = Xxh3::new();
+            hash.update(self.case.id().as_bytes());
+            hash.update(&postcard::to_stdvec(&self.graph.to_raw()).expect("a graph can be sent to a worker"));
+            self.inputs.0.iter().for_each(|bytes| hash.update(bytes));
+            hash.digest()
+        })
     }
 
     pub fn warm_up_inputs(&self) -> &Inputs {

@@ -27,6 +27,8 @@ crate::tests![
     the_server_ends_with_the_command,
     mistakes_are_refused_before_any_server_starts,
     the_placement_is_told_or_said_to_be_unknown,
+    arms_that_agree_on_the_cpu_prove_nothing_of_a_gpu,
+    a_search_for_the_op_says_why_it_found_none,
     servers_inherit_only_what_is_safe_and_it_is_recorded,
     no_report_or_record_holds_a_secret_or_the_users_name,
     a_password_in_a_url_is_masked,
@@ -184,7 +186,10 @@ fn each_kind_of_fault_has_its_verdict() {
     let reasons = report["judgements"][0]["reasons"].to_string();
     assert!(report["verdict"] == "worse" && reasons.contains("perplexity") && !reasons.contains("KLD"), "{reasons}");
     let allowed = format!("{SMALL}rule.allow_missing_probabilities = true\n{stock}{}", arm("drafts"));
-    says(&Folder::with_plan(&allowed).compare("").exits(0).out, &["Verdict: eligible"]);
+    let drafted = Folder::with_plan(&allowed).compare("").exits(0).out;
+    says(&drafted, &["Verdict: eligible", "drafts accepted", " 3 of 6 ", "only in which tokens come without"]);
+    let idle = format!("{TINY}{stock}{}args = ['-md r']", arm("sound"));
+    says(&Folder::with_plan(&idle).compare("").exits(0).out, &["sound drafted no token"]);
 }
 
 fn a_baseline_that_does_not_repeat_itself_concludes_nothing() {
@@ -303,11 +308,46 @@ fn the_placement_is_told_or_said_to_be_unknown() {
         format!("{}env.{} = \"{log}\"\n", arm(name), server::LOAD_LOG)
     };
     let arms = [on_gpu("whole", 31), on_gpu("part", 3), arm("stock"), arm("quiet") + "args = ['--verbosity 3']"];
-    let report = json(&Folder::with_plan(&format!("{TINY}{}", arms.concat())).compare("--output json").exits(0));
+    let report = json(&Folder::with_plan(&format!("{TINY}{}", arms.concat())).compare("--output json").exits(1));
     let placements: Vec<_> = (0..4).map(|index| report["arms"][index]["loaded"]["placement"].clone()).collect();
     assert_eq!(placements, ["gpu", "split", "cpu", "unknown"]);
     let warnings = ["part ran partly on the CPU", "stock fell back to the CPU", "unknown whether quiet ran on a GPU"];
     says(&report["warnings"].to_string(), &warnings);
+    let verdicts: Vec<_> = (0..3).map(|index| report["judgements"][index]["verdict"].clone()).collect();
+    assert_eq!(verdicts, ["identical", "inconclusive", "identical"]);
+}
+
+fn arms_that_agree_on_the_cpu_prove_nothing_of_a_gpu() {
+    let on = |device| {
+        let arms = ["stock", "sound"].map(|name| format!("{}device = '{device}'\n", arm(name)));
+        Folder::with_plan(&format!("{TINY}{}", arms.concat())).compare("")
+    };
+    says(
+        &on("CUDA0").exits(1).out,
+        &["Verdict: inconclusive", "stock fell back to the CPU, although it asks for CUDA0"],
+    );
+    says(&on("CPU").exits(0).out, &["Verdict: identical"]);
+    let of_flags = json(&run("compare-models --dry-run --tokens 1 -b CPU --output json").exits(0));
+    says(&of_flags["causes"][0]["command"].to_string(), &["-b CPU"]);
+}
+
+/// `scripts/models/check` has a search that finds its op, on a real server.
+fn a_search_for_the_op_says_why_it_found_none() {
+    let folder = Folder::with_plan(&format!("{TINY}{}{}", arm("stock"), arm("damaged")));
+    let hint = "run the same compare-models command with --find-op";
+    let first = folder.compare("");
+    assert_eq!(first.out.contains(hint), cfg!(target_os = "linux"));
+    let Run { out, err, code } = folder.compare("--find-op");
+    says(&err, &["nothing is left to run in"]);
+    let reason = if cfg!(target_os = "linux") { "computed no graph through a shared ggml" } else { "only on Linux" };
+    says(&out, &[reason, "Verdict: "]);
+    assert!(code != Some(0) || !cfg!(target_os = "linux"));
+    // The plan, two models and one record.
+    assert_eq!(folder.0.path().read_dir().unwrap().count(), 4);
+
+    let flags = Folder::with_plan(&format!("{SMALL}{STOCK}[[arm]]\nserver = 'stock/llama-server'\nargs = ['-fa off']"));
+    assert!(!flags.dry("").exits(0).out.contains(hint));
+    says(&flags.dry("--find-op").exits(0).out, &["no op was searched for"]);
 }
 
 fn servers_inherit_only_what_is_safe_and_it_is_recorded() {

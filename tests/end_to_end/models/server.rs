@@ -60,7 +60,10 @@ fn corrupt(mut answer: Value, fault: &str, request: &Value) -> Value {
             entry["logprob"] = Value::Null;
             entry["top_logprobs"].as_array_mut().unwrap().iter_mut().for_each(|top| top["logprob"] = Value::Null);
         }),
-        "drafts" => entries.iter_mut().skip(1).step_by(2).for_each(|entry| entry["top_logprobs"] = json!([])),
+        "drafts" => {
+            entries.iter_mut().skip(1).step_by(2).for_each(|entry| entry["top_logprobs"] = json!([]));
+            (answer["timings"]["draft_n"], answer["timings"]["draft_n_accepted"]) = (2.into(), 1.into());
+        }
         "needs-probabilities" if request["n_probs"] == 0 => answer["tokens"][0] = b'?'.into(),
         _ => {}
     }

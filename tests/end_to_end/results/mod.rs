@@ -4,6 +4,7 @@ pub mod baseline;
 pub mod brief;
 mod browser;
 pub mod console;
+pub mod earlier_passes;
 pub mod files;
 pub mod formats;
 pub mod gaps;

@@ -9,9 +9,10 @@ use super::pair::Pair;
 use crate::cases::Setup;
 use crate::commands::compare::differing_libraries;
 use crate::commands::compare_models::ablation::{Ablation, Switch, why_not_ablated};
+use crate::commands::compare_models::op_arms;
+use crate::commands::compare_models::op_search::{self, OpSearch};
 use crate::commands::compare_models::plan::ServerArm;
 use crate::commands::compare_models::record::Record;
-use crate::commands::compare_models::server::Placement;
 use crate::results::page::some_of;
 use crate::util::redact;
 use crate::util::text::{counted, shell_word};
@@ -27,6 +28,11 @@ pub struct Cause {
     pub command: Option<String>,
     /// The plan that the command reads, where flags cannot describe the arms.
     pub plan: Option<String>,
+    /// Whether `--find-op` does what those commands do.
+    #[serde(skip)]
+    pub is_searchable: bool,
+    /// What `--find-op` found. The record does not keep it.
+    pub op_search: Option<OpSearch>,
 }
 
 const LISTED_LIBRARIES: usize = 12;
@@ -70,23 +76,6 @@ fn describe(ablation: &Ablation) -> Vec<String> {
     findings
 }
 
-/// The arm as `compare` takes it: the folder of the ggml that it really loaded, and no variable of the server's own.
-fn for_ops(record: &Record, arm: &ServerArm) -> Option<Setup> {
-    let mut mapped = record.run(arm).loaded.iter().flat_map(|loaded| &loaded.provenance.libraries);
-    let base = mapped.find(|library| library.stem() == "ggml-base" && !arm.setup.libraries.contains(&library.path));
-    let file = base.map(|library| library.path.as_path()).or(arm.setup.build.as_deref())?;
-    let mut setup = Setup { build: file.parent().map(Path::to_owned), sha256: Default::default(), ..arm.setup.clone() };
-    if let (Some(build), Some(backend)) = (&mut setup.build, setup.env.get("OLLAMA_LLM_LIBRARY")) {
-        build.extend((!backend.starts_with("cpu")).then_some(backend));
-    }
-    // On a CPU, llama.cpp repacks the weights that it can.
-    if record.run(arm).loaded.as_ref().is_some_and(|loaded| loaded.placement == Placement::Cpu) {
-        setup.variant.get_or_insert_with(|| "repack".to_owned());
-    }
-    setup.env.retain(|name, _| !name.starts_with("LLAMA_ARG_") && !name.starts_with("OLLAMA_"));
-    Some(setup)
-}
-
 /// Audits the baseline's model, with the `llama-completion` beside its server, or else with any.
 fn capture_command(baseline: &ServerArm, pair: &Pair) -> String {
     let word = |path: &Path| redact::quoted(&path.to_string_lossy());
@@ -112,6 +101,10 @@ impl Cause {
         }
         let mut findings =
             Vec::from_iter(pair.threshold().map(|tokens| format!("only prompts of {tokens} tokens or more differ")));
+        let agree = record.answers_of(baseline, candidate).iter().all(|(_, a, b)| a.agrees_where_given(b));
+        if agree && pair.different().next().is_some() {
+            findings.push("the answers differ only in which tokens come without probabilities".to_owned());
+        }
         let loaded = [baseline, candidate].map(|arm| record.run(arm).loaded.as_ref().map(|loaded| &loaded.provenance));
         if let ([Some(ours), Some(theirs)], None) = (loaded, why_not_ablated(baseline, candidate)) {
             let libraries = Some(differing_libraries([ours, theirs])).filter(|libraries| !libraries.is_empty());
@@ -135,23 +128,20 @@ impl Cause {
             capture_command: None,
             command: None,
             plan: None,
+            is_searchable: op_search::obstacle(record, candidate).is_none(),
+            op_search: None,
         };
         cause.add_compare_command(record, [baseline, candidate]);
         cause.capture_command = cause.command.is_some().then(|| capture_command(baseline, pair));
         Some(cause)
     }
 
-    /// Arms that differ only in the server's flags or in the model have the same ops.
     fn add_compare_command(&mut self, record: &Record, arms: [&ServerArm; 2]) -> Option<()> {
-        let (ours, theirs) = (for_ops(record, arms[0])?, for_ops(record, arms[1])?);
+        let [ours, theirs] = op_arms::differing(arms.map(|arm| (arm, record.run(arm).loaded.as_ref())))?;
         let has_no_settings = |arm: &Setup| arm.env.is_empty() && arm.unset.is_empty() && arm.libraries.is_empty();
         let word = |path: &Path| redact::quoted(&path.to_string_lossy());
         let mut command = format!("ggml-conform compare --cases {CAPTURE_FILE}");
-        if (&ours.build, &ours.device, &ours.env, &ours.unset, &ours.libraries)
-            == (&theirs.build, &theirs.device, &theirs.env, &theirs.unset, &theirs.libraries)
-        {
-            return None;
-        } else if has_no_settings(&ours)
+        if has_no_settings(&ours)
             && has_no_settings(&theirs)
             && (&ours.device, &ours.variant) == (&theirs.device, &theirs.variant)
         {

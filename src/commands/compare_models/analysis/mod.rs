@@ -1,6 +1,7 @@
 //! The analysis of a record. Nothing here starts a server or reads another file.
 
 mod cause;
+mod fallback;
 mod pair;
 mod quality;
 mod statistics;
@@ -100,15 +101,11 @@ fn warnings(record: &Record, summaries: &[ArmSummary]) -> Vec<String> {
     let (plan, mut warnings) = (record.plan(), Vec::new());
     let all = || plan.arms.iter().chain(&plan.reference_arm);
     let loaded: Vec<_> = all().filter_map(|arm| Some((arm, record.run(arm).loaded.as_ref()?))).collect();
-    let on_gpu = loaded.iter().find(|(_, loaded)| matches!(loaded.placement, Placement::Gpu | Placement::Split));
     for (arm, loaded) in loaded.iter().filter(|(arm, _)| !arm.wants_cpu() && !record.inputs.dry_run) {
-        let sign = loaded.gpu_hint.clone().or(on_gpu.map(|(other, _)| format!("{} ran on a GPU", other.name())));
-        match (loaded.placement, sign) {
-            (Placement::Cpu, Some(sign)) => {
-                warnings.push(format!("{} fell back to the CPU, although {sign}", arm.name()))
-            }
-            (Placement::Split, _) => warnings.push(format!("{} ran partly on the CPU", arm.name())),
-            (Placement::Unknown, _) => {
+        match loaded.placement {
+            Placement::Cpu => warnings.extend(fallback::of(record, arm)),
+            Placement::Split => warnings.push(format!("{} ran partly on the CPU", arm.name())),
+            Placement::Unknown => {
                 let cause = match (loaded.api, &arm.url) {
                     (Api::Ollama, _) => "Ollama does not list the model as loaded",
                     (Api::LlamaServer, Some(_)) => "only its log would tell, and it was not started here",
@@ -116,7 +113,12 @@ fn warnings(record: &Record, summaries: &[ArmSummary]) -> Vec<String> {
                 };
                 warnings.push(format!("it is unknown whether {} ran on a GPU or on the CPU: {cause}", arm.name()));
             }
-            _ => {}
+            Placement::Gpu => {}
+        }
+    }
+    for (arm, summary) in plan.arms.iter().zip(summaries).filter(|_| !record.inputs.dry_run) {
+        if arm.asks_for_drafts() && summary.tokens > 0 && summary.drafts.is_none_or(|[drafted, _]| drafted == 0) {
+            warnings.push(format!("{} drafted no token, so its speculative decoding was not tested", arm.name()));
         }
     }
     // Arms that differ in a flag or in the model are meant to share their files.

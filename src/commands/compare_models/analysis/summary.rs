@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::fallback;
 use super::quality::Quality;
 use crate::commands::compare_models::answer::{Generation, Probabilities, Step, Timing};
 use crate::commands::compare_models::checks::{Check, CheckOutcome};
@@ -18,6 +19,8 @@ pub struct ArmSummary<'a> {
     pub loaded: Option<&'a ServerInfo>,
     #[serde(rename = "loss")]
     pub failure: Option<&'a Failure>,
+    #[serde(skip)]
+    pub fallback: Option<String>,
     /// Whether it gave all that the plan asks of it.
     pub is_complete: bool,
     pub tokens: usize,
@@ -26,6 +29,8 @@ pub struct ArmSummary<'a> {
     pub without_probabilities: usize,
     /// These lack probabilities too, but by llama-server's design.
     pub inside_characters: usize,
+    /// The tokens that were drafted, and those of them that were accepted.
+    pub drafts: Option<[usize; 2]>,
     pub tasks: usize,
     pub failed_tasks: Vec<&'a str>,
     pub prefill_tokens_a_second: Option<f64>,
@@ -70,12 +75,14 @@ impl<'a> ArmSummary<'a> {
             name: arm.name(),
             loaded: run.loaded.as_ref(),
             failure: run.failure.as_ref(),
+            fallback: fallback::of(record, arm),
             is_complete: run.answers.len() == plan.prompts.len() && run.batches.len() == batches && is_checked,
             tokens: steps(|_| true),
             nan: steps(Step::has_nan)
                 + run.batches.values().flat_map(|batch| batch.all()).filter(|at| at.has_nan()).count(),
             without_probabilities: steps(|step| matches!(step.probabilities, Probabilities::Missing)),
             inside_characters: steps(|step| matches!(step.probabilities, Probabilities::InsideCharacter)),
+            drafts: run.answers.values().filter_map(|answer| answer.drafts).reduce(|a, b| [a[0] + b[0], a[1] + b[1]]),
             tasks: tasks.len(),
             failed_tasks: failed.map(|(prompt, _)| prompt.name.as_str()).collect(),
             prefill_tokens_a_second: speed(|answer| answer.prefill),

@@ -55,6 +55,10 @@ fn faults(arm: &ArmSummary, rule: &Rule) -> Objections {
         None if !arm.is_complete => faults.push((Verdict::Inconclusive, format!("{name} has not finished"))),
         None => {}
     }
+    if let Some(fallback) = &arm.fallback {
+        let hint = "if the CPU is meant, pass -b CPU, or give the arm `device = \"CPU\"`";
+        faults.push((Verdict::Inconclusive, format!("{fallback}; {hint}")));
+    }
     if arm.nan > 0 {
         faults.push((Verdict::Worse, format!("{name} gave NaN for {}", counted(arm.nan, "token"))));
     }

@@ -65,8 +65,9 @@ pub fn normalise(path: &Path) -> Result<PathBuf> {
 }
 
 impl ServerArm {
-    pub fn of_server(server: &str, args: &[String]) -> Self {
-        Self { server: Some(server.to_owned()), args: args.to_vec(), ..Self::default() }
+    pub fn of_server(server: &str, device: Option<String>, args: &[String]) -> Self {
+        let setup = Setup { device, ..Setup::default() };
+        Self { setup, server: Some(server.to_owned()), args: args.to_vec(), ..Self::default() }
     }
 
     pub fn name(&self) -> &str {
@@ -108,8 +109,10 @@ impl ServerArm {
                 "its URL does not start with http://, the only scheme that is supported"
             );
             *url = url.trim_end_matches('/').trim_end_matches("/v1").to_owned();
+            // `CPU` sets nothing there, and only says that no GPU is meant.
+            let device = self.setup.device.clone().filter(|_| self.wants_cpu());
             let has_no_settings =
-                self.args.is_empty() && self.setup == Setup { name: self.name().into(), ..Setup::default() };
+                self.args.is_empty() && self.setup == Setup { name: self.name().into(), device, ..Setup::default() };
             ensure!(
                 has_no_settings,
                 "a server behind a URL runs already, and takes no arguments, variables or libraries"
@@ -156,14 +159,23 @@ impl ServerArm {
         Ok(())
     }
 
+    pub fn asks_for_drafts(&self) -> bool {
+        let is_draft_model = |word: &String| ["-md", "--model-draft", "--spec-draft-model"].contains(&word.as_str());
+        self.args.iter().any(is_draft_model)
+            || self.args.windows(2).any(|pair| pair[0] == "--spec-type" && pair[1] != "none")
+    }
+
     /// Whether it asks for no GPU.
     pub fn wants_cpu(&self) -> bool {
         let has = |flags: &[&str], value: &str| {
             self.args.windows(2).any(|pair| flags.contains(&&*pair[0]) && pair[1] == value)
         };
+        let sets = |variable: &str, value: &str| self.setup.env.get(variable).is_some_and(|own| own == value);
         self.setup.device.as_deref().is_some_and(|device| device.eq_ignore_ascii_case("cpu"))
             || has(&["-ngl", "--gpu-layers", "--n-gpu-layers"], "0")
             || has(&["-dev", "--device"], "none")
+            || sets("LLAMA_ARG_N_GPU_LAYERS", "0")
+            || sets("LLAMA_ARG_DEVICE", "none")
             || self.options.get("num_gpu") == Some(&0.into())
     }
 }

@@ -72,14 +72,14 @@ impl Journal {
         open().with_context(|| format!("cannot use the record {}", path.display()))
     }
 
-    /// In the working folder: an unfinished record of this plan, or else a new one.
-    pub fn for_plan(inputs: &RunInputs) -> Result<Self> {
+    /// In the working folder: a record of this plan that is unfinished or that the caller `takes_finished`, or else a new one.
+    pub fn for_plan(inputs: &RunInputs, takes_finished: bool) -> Result<Self> {
         let stem = format!("compare-models-{:.8}", inputs.header()?.sha256);
         let numbered = (2..).map(|number| format!("{stem}-{number}.jsonl"));
         for path in [format!("{stem}.jsonl")].into_iter().chain(numbered).map(PathBuf::from) {
             let is_new = !path.exists();
             match Self::at(&path, inputs) {
-                Ok(journal) if !journal.record.is_finished => return Ok(journal),
+                Ok(journal) if takes_finished || !journal.record.is_finished => return Ok(journal),
                 Err(error) if is_new => return Err(error),
                 _ => {}
             }

@@ -223,6 +223,11 @@ impl Record {
         Ok(serde_json::from_value(self.redactor.apply(entry)?)?)
     }
 
+    /// For a message that is shown with the record and not kept in it.
+    pub fn redact_message(&self, message: &str) -> String {
+        self.redactor.message(message)
+    }
+
     fn add(&mut self, entry: Entry) {
         match entry {
             Entry::Run(name, event) => {

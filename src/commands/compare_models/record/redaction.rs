@@ -62,6 +62,10 @@ impl Redactor {
         self.text(arm.name().to_owned(), false)
     }
 
+    pub fn message(&self, message: &str) -> String {
+        self.text(message.to_owned(), true)
+    }
+
     fn value(&self, key: &str, value: Value) -> Value {
         match (key, value) {
             (key, value) if VERBATIM_KEYS.contains(&key) => value,

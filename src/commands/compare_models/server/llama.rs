@@ -54,6 +54,8 @@ struct Timings {
     prompt_n: usize,
     prompt_ms: f64,
     predicted_ms: f64,
+    draft_n: Option<usize>,
+    draft_n_accepted: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -170,11 +172,12 @@ impl Llama {
                 last.iter_mut().for_each(|step| step.probabilities = Probabilities::InsideCharacter);
             }
         }
-        let Timings { prompt_n, prompt_ms, predicted_ms } = completion.timings;
+        let Timings { prompt_n, prompt_ms, predicted_ms, draft_n, draft_n_accepted } = completion.timings;
+        let drafts = draft_n.zip(draft_n_accepted).map(Into::into);
         // The first token comes with the prompt.
         let decode = Timing { tokens: steps.len() - 1, seconds: predicted_ms / 1e3 };
         let prefill = Timing { tokens: prompt_n, seconds: prompt_ms / 1e3 };
-        Ok(Generation { text: completion.content, steps, prefill, decode })
+        Ok(Generation { text: completion.content, steps, prefill, decode, drafts })
     }
 
     /// The `top` likeliest tokens after `ids`, and the probability of `about`. Probabilities are taken before the bias.

@@ -16,11 +16,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use llama::{Llama, Piece};
-pub use placement::Placement;
+pub use placement::{Placement, is_host};
 
 use super::answer::{Choice, Generation};
 use super::plan::{Api, ServerArm};
 use super::record::RunInputs;
+use crate::backends::program::Preload;
 use crate::ggml::provenance::Provenance;
 use http::{Http, POLL};
 use mock::MockServer;
@@ -113,11 +114,12 @@ fn await_ready(http: &Http, api: Api, mut process: Option<&mut Process>) -> Resu
 }
 
 impl Server {
-    pub fn start(arm: &ServerArm, inputs: &RunInputs) -> Result<Self, Failure> {
+    /// With a `preload`, an audit watches it.
+    pub fn start(arm: &ServerArm, inputs: &RunInputs, preload: Option<&Preload>) -> Result<Self, Failure> {
         let mut process = None;
         let client = match arm.url.as_ref().filter(|_| !inputs.dry_run) {
             Some(url) => Self::connect(url, arm, inputs),
-            None => Self::launch(arm, inputs, &mut process),
+            None => Self::launch(arm, inputs, preload, &mut process),
         };
         match client {
             Ok(client) => Ok(Self { client, process }),
@@ -141,12 +143,18 @@ impl Server {
     }
 
     /// `started` gets the process, whose log a failure needs.
-    fn launch(arm: &ServerArm, inputs: &RunInputs, started: &mut Option<Process>) -> Result<Client> {
+    fn launch(
+        arm: &ServerArm,
+        inputs: &RunInputs,
+        preload: Option<&Preload>,
+        started: &mut Option<Process>,
+    ) -> Result<Client> {
         let (api, mut tries) = (arm.api.unwrap_or(Api::LlamaServer), 1..PORT_TRIES);
         let (http, process) = loop {
             let (port, folder) = (launch::free_port()?, tempfile::Builder::new().prefix("ggml-conform-").tempdir()?);
-            let process =
-                started.insert(Process::spawn(launch::command(arm, api, inputs, port, folder.path())?, folder)?);
+            let mut command = launch::command(arm, api, inputs, port, folder.path())?;
+            preload.iter().try_for_each(|preload| preload.apply(&mut command))?;
+            let process = started.insert(Process::spawn(command, folder)?);
             let http =
                 Http::new(format!("http://127.0.0.1:{port}"), Duration::from_secs(inputs.plan.timeout_seconds.into()));
             let is_port_taken = |line: &String| line.contains("couldn't bind") || line.contains("already in use");

@@ -158,6 +158,7 @@ impl Ollama {
         }
         Ok(Generation {
             text: answer.response,
+            drafts: None,
             steps,
             prefill: Timing { tokens: answer.prompt_eval_count, seconds: answer.prompt_eval_duration / 1e9 },
             decode: Timing { tokens: answer.eval_count, seconds: answer.eval_duration / 1e9 },

@@ -24,6 +24,11 @@ pub enum Placement {
     Unknown,
 }
 
+/// Whether the CPU computes for the device or the buffer of this name.
+pub fn is_host(name: &str) -> bool {
+    HOST_BUFFERS.iter().any(|host| name.starts_with(host)) || name.ends_with("_Host")
+}
+
 impl Placement {
     pub fn name(self) -> &'static str {
         match self {
@@ -49,10 +54,9 @@ impl Placement {
                 None => break,
             }
         }
-        let is_host = |name: &&str| HOST_BUFFERS.iter().any(|host| name.starts_with(host)) || name.ends_with("_Host");
         match () {
             () if buffers.is_empty() => Self::Unknown,
-            () if buffers.iter().all(is_host) => Self::Cpu,
+            () if buffers.iter().copied().all(is_host) => Self::Cpu,
             () if is_split => Self::Split,
             () => Self::Gpu,
         }

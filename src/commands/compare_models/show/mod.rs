@@ -114,7 +114,14 @@ impl Analysis<'_> {
         for cause in &self.causes {
             page.heading(format!("Why {} differs", cause.arm));
             cause.findings.iter().for_each(|finding| page.item(finding));
-            if let (Some(capture), Some(compare)) = (&cause.capture_command, &cause.command) {
+            if let Some(search) = &cause.op_search {
+                search.findings.iter().for_each(|finding| page.item(finding));
+            }
+            if cause.is_searchable {
+                if cause.op_search.is_none() {
+                    page.item("to find the op, run the same compare-models command with --find-op");
+                }
+            } else if let (Some(capture), Some(compare)) = (&cause.capture_command, &cause.command) {
                 page.item(if cause.plan.is_some() {
                     "to find the op, save this as arms.toml:"
                 } else {

@@ -5,12 +5,13 @@ use crate::commands::compare_models::answer::Token;
 use crate::commands::compare_models::checks::CheckOutcome;
 use crate::commands::compare_models::scoring::Phase;
 
-pub const ARM_HEADER: [&str; 10] = [
+pub const ARM_HEADER: [&str; 11] = [
     "arm",
     "ran on",
     "tokens",
     "NaN",
     "no probabilities",
+    "drafts accepted",
     "prefill t/s",
     "decode t/s",
     "self-checks",
@@ -48,6 +49,7 @@ pub fn arm(arm: &ArmSummary) -> Vec<String> {
         arm.tokens.to_string(),
         unless_zero(arm.nan),
         unlisted,
+        arm.drafts.map(|[drafted, accepted]| format!("{accepted} of {drafted}")).unwrap_or_default(),
         figure(arm.prefill_tokens_a_second, 1),
         figure(arm.decode_tokens_a_second, 1),
         checks.collect::<Vec<_>>().join(", "),
