@@ -1,10 +1,11 @@
-//! What depends on the operating system. Each system's file offers the same items, which are described here.
+//! What depends on the operating system or the processor. Each system's file offers the same items, which are described here.
 
 #![allow(unsafe_code)]
 
 #[cfg(target_os = "linux")]
 mod cgroup;
 mod loader;
+mod matmul;
 mod shared;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
@@ -19,6 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 pub use loader::{is_named_like_library, is_system_library, library_name, preload};
+pub use matmul::{Matrix, matmul};
 pub use shared::{SharedMemory, map_shared, shared_file};
 /// The variable that tells the loader where libraries are.
 pub use system::LIBRARY_PATH;
