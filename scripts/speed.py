@@ -30,11 +30,12 @@ class Run:
     status: int
     output: str
 
-    def computed(self) -> set[tuple[str, str]]:
+    def computed(self) -> set[str]:
         """The cases of a CSV that the backend supported."""
         lines = self.output.splitlines()
         start = next((index for index, line in enumerate(lines) if "backend_name" in line), len(lines))
-        return {(row["op_name"], row["op_params"]) for row in csv.DictReader(lines[start:]) if row["supported"] == "1"}
+        rows = csv.DictReader(lines[start:])
+        return {f"{row['op_name']}({row['op_params']})" for row in rows if row["supported"] == "1"}
 
 
 def timed(command: list[str]) -> Run:
@@ -68,13 +69,20 @@ def cuda_start_up() -> float | None:
     return None if run.status else run.seconds - quickest([[*python, "import ctypes"]] * TRIES).seconds
 
 
+def respelled(conform: str, ids: set[str]) -> set[str]:
+    """As our results spell them, without the later parameters that have their defaults."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "ids").write_text("\n".join(ids))
+        return set(timed([conform, "--cases", f"{folder}/ids", "--list"]).output.splitlines())
+
+
 def race(upstream: list[list[str]], ours: list[str], ops: str, target: int, cases: Path) -> Run:
     theirs = quickest([[*command, "--output", "csv", *(["-o", ops] if ops else [])] for command in upstream])
     if not theirs.computed():
         sys.exit(f"{' '.join(upstream[0])} ran no case; check the device's name")
     cases.write_text(theirs.output)
     run = timed([*ours, "--cases", str(cases), "--variant", "default", "--output", "csv"])
-    own, other = run.computed(), theirs.computed()
+    own, other = run.computed(), respelled(ours[0], theirs.computed())
     counts = f"{len(own & other):,} of upstream's {len(other):,} cases"
     if own - other:
         counts += f" and {len(own - other):,} that it skips"
