@@ -156,8 +156,8 @@ def main() -> None:
             show(work, f"{run.seconds:.1f} s", limit, run.status)
     if "build" in rows:
         new, old = first_result("HEAD"), first_result(FIRST_RELEASE)
-        result = f"{new.seconds:.0f} s against {old.seconds:.0f} s: {new.seconds / old.seconds:.0%} of it"
-        show("A fresh clone to its first result, beside release 0.1.0", result, "at most 67%", new.status)
+        result = f"{new.seconds:.0f} s against {old.seconds:.0f} s: {1 - new.seconds / old.seconds:.1%} less"
+        show("A fresh clone to its first result, beside release 0.1.0", result, "a third less", new.status)
 
 
 if __name__ == "__main__":
