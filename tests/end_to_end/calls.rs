@@ -100,7 +100,8 @@ fn a_case_that_may_stall_a_gpu_follows_no_other_shape() {
     };
     run("message = 'trap'").exits(1);
     run("message = 'trap'\nstalls_gpu = true").exits(0);
-    run("hangs = true\nstalls_gpu = true").exits(2).says(&["`stalls_gpu` needs a `message`"]);
+    run("hangs = true\nstalls_gpu = true").exits(0);
+    run("defect = 'misreads-view'\nstalls_gpu = true").exits(2).says(&["`stalls_gpu` needs a `message` or `hangs`"]);
 }
 
 fn a_fault_known_after_another_shape_excuses_nothing_else() {

@@ -93,7 +93,7 @@ fn a_wrong_gradient_excuses_no_other() {
 fn a_known_gradient_is_recognised_by_coarse_probes() {
     let profile = concat!(env!("CARGO_MANIFEST_DIR"), "/references/profiles/cuda.toml");
     let under = |fault, offset| {
-        let case = format!("grad -o ROPE(ne_a=[128,3,4,1],n_dims=64,n_ctx=131072,fs=1.4245,ff=1,n_offs={offset})");
+        let case = format!("grad -o ROPE(ne_a=[128,3,4,1],n_dims=64,n_ctx=1048576,n_offs={offset})");
         Run::of(faulty(fault, &case).args(["--profile", profile, "--partial"]))
     };
     assert_eq!(under("none", 0).exits(0).column("verdict"), ["inconclusive"]);
