@@ -61,9 +61,12 @@ impl ModelSummary {
             let is_usual = |row: &Row| {
                 row.verdict == Verdict::Pass || (row.verdict == Verdict::Unsupported && place.requires_f32())
             };
-            for remark in
-                remarks(rows, |row| (!is_usual(row) && row.untested != Some(Untested::NotSampled)).then(|| row.label()))
-            {
+            // Some variants leave out large cases, or run on a sample.
+            let is_left_out = |row: &Row| match row.untested {
+                None => row.verdict == Verdict::Inconclusive && !row.ran() && rows.iter().any(Row::ran),
+                Some(why) => why == Untested::NotSampled,
+            };
+            for remark in remarks(rows, |row| (!is_usual(row) && !is_left_out(row)).then(|| row.label())) {
                 own.verdicts.add(&place, Some(&remark));
             }
         }
@@ -130,8 +133,8 @@ impl fmt::Display for ModelSummary {
             self.file.as_ref().map_or("MODEL.gguf".to_owned(), |file| redact::command_word(&file.to_string_lossy()));
         writeln!(
             f,
-            "\nNot checked: the model's own activations, which may overflow, and attention, ROPE, the norms and fused \
-             kernels. For those:\n  ggml-conform audit -- llama-completion -m {model} -p 'The capital of France is' -n 8 -no-cnv"
+            "\nNot checked: the model's own activations, which may overflow, and the kernels that its graph \
+             fuses. For those:\n  ggml-conform audit -- llama-completion -m {model} -p 'The capital of France is' -n 8 -no-cnv"
         )
     }
 }

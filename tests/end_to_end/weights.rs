@@ -12,6 +12,7 @@ crate::tests![
     one_changed_weight_changes_the_cases_of_its_tensor_alone,
     a_fault_is_named_by_tensor_and_can_be_repeated,
     what_a_gpu_declined_is_listed_with_f32_required_and_without,
+    a_variant_that_left_a_large_tensor_out_is_no_remark,
     a_damaged_model_is_refused,
     a_tensor_of_an_unknown_type_is_a_gap,
     an_empty_tensor_is_only_named,
@@ -84,6 +85,19 @@ fn what_a_gpu_declined_is_listed_with_f32_required_and_without() {
          Not a fault: where a program requires F32 precision of a product, CUDA0 declines it for attn_k\n"
     );
     assert!(out.contains(&expected) && out.contains("attn_k, f16, layer 0: supported\n"), "{out}");
+}
+
+fn a_variant_that_left_a_large_tensor_out_is_no_remark() {
+    let mut csv = "backend_name,op_name,op_params,variant,verdict,nmse\n".to_owned();
+    for (tensor, nmse) in [("attn_v", ""), ("attn_k", "1e-3")] {
+        let case = format!("CPU,MUL_MAT,\"type_a=f16,n=1,tensor=blk.0.{tensor}.weight\"");
+        csv += &format!("{case},default,pass,1e-7\n{case},threads-3,inconclusive,{nmse}\n");
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, csv).unwrap();
+    let out = Run::of(command("report").arg(file.path())).out;
+    let expected = "attn_k, f16, layer 0: inconclusive under threads-3 in decode\n  attn_v, f16, layer 0: pass\n";
+    assert!(out.contains(expected), "{out}");
 }
 
 fn a_damaged_model_is_refused() {
