@@ -9,6 +9,7 @@ mod calls;
 pub mod earlier_passes;
 pub mod evidence;
 pub mod examples;
+mod footprint;
 mod outcomes;
 mod perf;
 mod rows;
@@ -154,15 +155,8 @@ impl Runner {
         observations
     }
 
-    /// An upper estimate of the bytes that a case takes here and in its workers.
     pub(super) fn footprint(&self, graph: &Graph) -> usize {
-        let inputs: usize = graph.inputs().map(|(node, _)| graph.layout(node).end()).sum();
-        let results: usize = graph.ops().map(|(node, ..)| graph.layout(node).elements()).sum();
-        let per_arm = inputs.saturating_mul(3).saturating_add(results.saturating_mul(48));
-        per_arm
-            .saturating_mul(self.arms.iter().filter(|arm| !arm.skips(graph)).count())
-            .saturating_add(inputs.saturating_mul(4))
-            .saturating_add(results.saturating_mul(80))
+        footprint::of(graph, self.arms.iter().filter(|arm| !arm.skips(graph)).count())
     }
 
     /// Waits until `bytes` of `--max-memory` are free, if they ever can be.
