@@ -55,7 +55,6 @@ pub fn obstacle(record: &Record, candidate: &ServerArm) -> Option<&'static str> 
         () if op_arms::differing(arms.map(|arm| (arm, record.run(arm).loaded.as_ref()))).is_none() => {
             "both arms have the same libraries, variables and device, and so the same kernels"
         }
-        () if record.inputs.dry_run => "the mock server of a dry run has no ops",
         () => return None,
     })
 }
@@ -88,7 +87,8 @@ fn on_device([ours, theirs]: &[Setup; 2], device: &str) -> Vec<ArmSource> {
 impl OpSearch {
     /// An error is one of the findings, so that the report of the comparison is not lost with it.
     pub fn run(journal: &Journal, candidate: &ServerArm, traces: bool) -> Result<Self> {
-        if let Some(obstacle) = obstacle(&journal.record, candidate) {
+        let mock = journal.inputs.dry_run.then_some("the mock server of a dry run has no ops");
+        if let Some(obstacle) = obstacle(&journal.record, candidate).or(mock) {
             let findings = vec![format!("no op was searched for: {obstacle}")];
             return Ok(Self { findings, is_complete: true, first_different: None });
         }

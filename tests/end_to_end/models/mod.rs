@@ -293,6 +293,10 @@ fn mistakes_are_refused_before_any_server_starts() {
     let plan = Folder::with_plan("[rule]\nkdl = 1");
     plan.dry("").refuses(&["kdl", "kld"]);
     plan.run("compare-models --server nowhere -m plan.toml").refuses(&["found no llama-server", "nowhere"]);
+    // A plan's paths start at its own folder, whatever lies in the working one.
+    std::fs::create_dir(plan.file("plans")).unwrap();
+    std::fs::write(plan.file("plans/other.toml"), "[[arm]]\nserver = './m'").unwrap();
+    plan.run("compare-models plans/other.toml -m m").refuses(&["found no llama-server"]);
     plan.run("compare-models --server plan.toml").refuses(&["no model"]);
     plan.run("compare-models --server plan.toml -m plan.toml").refuses(&["not a GGUF file"]);
     plan.run("compare-models --dry-run --tokens 1 --text plan.toml").refuses(&["give a longer text"]);

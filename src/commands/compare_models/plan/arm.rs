@@ -50,9 +50,9 @@ pub struct ServerArm {
 fn find_program(folder: &Path, path: &Path) -> Option<PathBuf> {
     let located = Setup::locate(folder, path);
     let inside = ["llama-server", "bin/llama-server", "build/bin/llama-server", "ollama", "bin/ollama"];
-    let search_path = std::env::var_os("PATH").filter(|_| path.components().count() == 1).unwrap_or_default();
+    let search_path = std::env::var_os("PATH").filter(|_| path.components().count() == 1);
     let places = [located.clone()].into_iter().chain(inside.map(|name| located.join(name)));
-    let places = places.chain(std::env::split_paths(&search_path).map(|entry| entry.join(path)));
+    let places = places.chain(search_path.iter().flat_map(std::env::split_paths).map(|entry| entry.join(path)));
     let with_suffix = |place: &Path| PathBuf::from(format!("{}{}", place.display(), std::env::consts::EXE_SUFFIX));
     places.flat_map(|place| [with_suffix(&place), place]).find(|file| file.is_file())
 }
