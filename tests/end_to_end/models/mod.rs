@@ -154,7 +154,7 @@ fn two_builds_differ_on_long_prompts_and_flash_attention_is_named() {
 fn the_one_variable_that_matters_is_named() {
     let mine =
         "[[arm]]\nserver = 'stock/llama-server'\nargs = ['--mlock']\nenv = { LLAMA_ARG_FLASH_ATTN = 'off', X = 1 }";
-    let out = Folder::with_plan(&format!("{SMALL}{STOCK}{mine}")).dry("").exits(0).out;
+    let out = Folder::with_plan(&format!("{SMALL}{STOCK}{mine}")).dry("--output json").exits(0).out;
     says(&out, &["LLAMA_ARG_FLASH_ATTN alone explains", "--mlock changes nothing", "X changes nothing", "[[arm]]"]);
 }
 
