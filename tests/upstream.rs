@@ -26,6 +26,7 @@ const ON_THE_BUNDLED_BUILD: Tests = tests![
     exported_ops_pass_and_their_ids_repeat_them,
     exports_that_cannot_be_kept_are_named,
     gradients_pass_or_are_unsupported,
+    gaps_and_overflow_raise_no_alarm_in_a_gradient,
     a_fault_of_the_backward_pass_is_known_to_grad_alone,
 ];
 
@@ -220,6 +221,14 @@ fn gradients_pass_or_are_unsupported() {
     assert_eq!(run.column("verdict"), [["pass"; 7].as_slice(), &["unsupported"; 3]].concat());
     assert_eq!(run.column("test_mode"), ["grad"; 10]);
     assert_holds(&run.column("error_message")[7], &["cannot differentiate", "GELU"]);
+}
+
+fn gaps_and_overflow_raise_no_alarm_in_a_gradient() {
+    let cases = "EXP(ne_a=[1,1,11,1],amax=1e7),GRAPH(nodes=[a=f32[66,16,view=rows],b=f32[66,3],c=mul_mat[a,b]]),\
+                 GRAPH(nodes=[a=f32[64,4,3,2],b=i32[3],c=rope[a,b,n_dims=32,n_offs=16]])";
+    let run = run(&format!("grad -b CPU --output csv -o {cases}")).exits(0);
+    assert_eq!(run.column("verdict"), ["pass", "pass", "fail"]);
+    assert_eq!(run.column("known"), ["", "", "grad-rope-forgets-offset"]);
 }
 
 fn a_fault_of_the_backward_pass_is_known_to_grad_alone() {

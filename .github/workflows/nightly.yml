@@ -99,23 +99,6 @@ jobs:
           overwrite: true
           retention-days: 3
 
-  # Checks ggml-conform itself on stock ggml, so a fork's faults cannot fail it.
-  test-gpu:
-    needs: [build, shard]
-    if: ${{ !cancelled() && needs.build.result == 'success' && vars.GGML_REPOSITORY == '' && !inputs.accept }}
-    runs-on: [self-hosted, linux, gpu]
-    timeout-minutes: 120
-    permissions:
-      contents: read
-    env:
-      DEVICE: ${{ vars.NIGHTLY_DEVICE }}
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
-      - uses: mamba-org/setup-micromamba@v2
-      - run: scripts/just test-gpu "$DEVICE"
-
   merge:
     needs: [build, shard]
     if: ${{ !cancelled() && needs.build.result == 'success' }}

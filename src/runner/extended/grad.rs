@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use regex::{NoExpand, Regex};
 
 use super::gradient::{self, Expected, Point};
 use crate::cases::known::GradientDefect;
@@ -141,7 +142,12 @@ impl Arm {
 
 /// The graph of the case with one `change`, if it takes the same inputs.
 fn lookalike(case: &Case, graph: &Graph, change: &str) -> Option<Graph> {
-    let other = case.with(change).ok()?.graph();
+    // In the id of a GRAPH, the parameter is one of a node.
+    let of_nodes = || {
+        let parameter = Regex::new(&format!(r"\b{}=[^,\]]+", regex::escape(change.split_once('=')?.0))).ok()?;
+        Case::parse(&parameter.replace_all(case.id(), NoExpand(change))).ok()
+    };
+    let other = case.with(change).ok().or_else(of_nodes)?.graph();
     let layouts = |graph: &Graph| graph.nodes.iter().map(|node| node.layout).collect::<Vec<_>>();
     (layouts(&other) == layouts(graph)).then_some(other)
 }

@@ -31,6 +31,7 @@ const PROBED_BYTES: usize = 1 << 20;
 const ELEMENTS: (usize, usize) = (3, 64);
 /// The factor for inputs whose result is out of range.
 const SHRINK_FACTOR: f64 = 1.0 / 32.0;
+const MOST_SHRINKS: usize = 5;
 /// A tolerance above this share of the gradient would let gross faults through.
 const USEFUL_TOLERANCE: f64 = 0.25;
 /// The same where the whole gradient is zero.
@@ -62,12 +63,23 @@ impl Point {
         let mut inputs = Inputs::generate(graph, case_id, seed);
         let reals: Vec<NodeId> =
             graph.inputs().map(|(input, _)| input).filter(|input| graph.layout(*input).ty == Type::F32).collect();
-        // Tests drive functions such as the exponential to the end of f32's range, where no gradient can be judged.
-        if tolerance::largest(Oracle::evaluate(graph, &inputs).values()) > tolerance::SQUARABLE {
+        let change = |inputs: &mut Inputs, change: fn(f64) -> f64| {
             for &input in &reals {
-                let values: Vec<f64> = decode(inputs.bytes(input)).iter().map(|value| value * SHRINK_FACTOR).collect();
+                let values: Vec<f64> = decode(inputs.bytes(input)).into_iter().map(change).collect();
                 Type::F32.encode(&values, &mut inputs.0[input]);
             }
+        };
+        // The gaps of a view hold NaN, and ggml makes a gradient's zeros by multiplying the input with 0.
+        change(&mut inputs, |value| if value.is_nan() { 0.0 } else { value });
+        // Tests drive functions such as the exponential to the end of f32's range, where no gradient can be judged.
+        for _ in 0..MOST_SHRINKS {
+            let oracle = Oracle::evaluate(graph, &inputs);
+            if tolerance::largest(oracle.values()) <= tolerance::SQUARABLE && !oracle.values().contains(&f64::INFINITY)
+            {
+                break;
+            }
+            drop(oracle);
+            change(&mut inputs, |value| value * SHRINK_FACTOR);
         }
         reals.iter().for_each(|&input| differences::make_room(&mut inputs.0[input]));
         let seed = xxhash_rust::xxh3::xxh3_64_with_seed(case_id.as_bytes(), seed);
