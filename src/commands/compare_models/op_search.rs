@@ -24,13 +24,15 @@ use crate::util::redact;
 use crate::util::text::counted;
 
 const LISTED: usize = 4;
+/// The one obstacle that leaves no op to be found.
+const SAME_KERNELS: &str = "both arms have the same libraries, variables and device, and so the same kernels";
 
 #[derive(Default, Serialize)]
 pub struct OpSearch {
     /// The id of the first node that differs, in the program's order.
     pub first_different: Option<String>,
     pub findings: Vec<String>,
-    /// Whether every node that was captured could be compared.
+    /// False if the search could not start, or could not compare every node.
     pub is_complete: bool,
 }
 
@@ -52,9 +54,7 @@ pub fn obstacle(record: &Record, candidate: &ServerArm) -> Option<&'static str> 
         () if arms.iter().any(|arm| arm.url.is_some()) => "the libraries of a server behind a URL are unknown",
         () if arms[0].api == Some(Api::Ollama) => "Ollama cannot be audited",
         () if shortest_difference(record, candidate).is_none() => "no prompt has different answers",
-        () if op_arms::differing(arms.map(|arm| (arm, record.run(arm).loaded.as_ref()))).is_none() => {
-            "both arms have the same libraries, variables and device, and so the same kernels"
-        }
+        () if op_arms::differing(arms.map(|arm| (arm, record.run(arm).loaded.as_ref()))).is_none() => SAME_KERNELS,
         () => return None,
     })
 }
@@ -90,7 +90,8 @@ impl OpSearch {
         let mock = journal.inputs.dry_run.then_some("the mock server of a dry run has no ops");
         if let Some(obstacle) = obstacle(&journal.record, candidate).or(mock) {
             let findings = vec![format!("no op was searched for: {obstacle}")];
-            return Ok(Self { findings, is_complete: true, first_different: None });
+            let is_complete = obstacle == SAME_KERNELS || journal.inputs.dry_run;
+            return Ok(Self { findings, is_complete, first_different: None });
         }
         let mut search = Self { is_complete: true, ..Self::default() };
         if let Err(error) = search.fill(journal, candidate, traces) {
@@ -115,7 +116,7 @@ impl OpSearch {
             Some(ServerInfo { provenance, ..recorded })
         });
         let setups = op_arms::differing([(baseline, loaded[0].as_ref()), (candidate, loaded[1].as_ref())]);
-        let setups = setups.context("both arms have the same kernels")?;
+        let setups = setups.context(SAME_KERNELS)?;
 
         // It holds the model's weights, for which the system's temporary folder may be too small.
         let beside = std::path::absolute(&journal.path)?.with_file_name("");
@@ -143,7 +144,9 @@ impl OpSearch {
                 Err(error) => self.add_gap(format!("the nodes of {device} could not be compared: {error:#}")),
             }
         }
-        self.describe(&prompt.name, &comparisons);
+        if !comparisons.is_empty() {
+            self.describe(&prompt.name, &comparisons);
+        }
         Ok(())
     }
 

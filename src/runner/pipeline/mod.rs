@@ -149,7 +149,7 @@ impl Runner {
             self.observation((all, index), trial, plans[index].clone().unwrap_or_default(), &mut reference)
         };
         let observations = (0..arms.len()).filter(|&index| arms[index].is_reported).map(observation).collect();
-        if !reference.is_computed() {
+        if !reference.is_computed() && outcomes.iter().any(Result::is_ok) {
             self.earlier_passes.count_spared();
         }
         observations

@@ -349,6 +349,13 @@ fn a_search_for_the_op_says_why_it_found_none() {
     // The plan, two models and one record.
     assert_eq!(folder.0.path().read_dir().unwrap().count(), 4);
 
+    // A search that cannot start is work that was not done.
+    let (_server, address) = running_server();
+    let arms = format!("[[arm]]\nurl = 'http://{address}'\n{}", arm("drafts"));
+    let at_url = Folder::with_plan(&format!("{TINY}rule.allow_missing_probabilities = true\n{arms}"));
+    at_url.compare("").exits(0);
+    says(&at_url.compare("--find-op").exits(2).out, &["no op was searched for"]);
+
     let flags = Folder::with_plan(&format!("{SMALL}{STOCK}[[arm]]\nserver = 'stock/llama-server'\nargs = ['-fa off']"));
     assert!(!flags.dry("").exits(0).out.contains(hint));
     says(&flags.dry("--find-op").exits(0).out, &["no op was searched for"]);
