@@ -118,8 +118,18 @@ impl Arm {
                     || judge(graph, &point).verdict != Verdict::Fail
             })
         };
+        let is_right_without_gaps = || {
+            let mut rest = bytes.as_slice();
+            by.iter().all(|&input| {
+                let gradient = rest.split_off(..graph.layout(input).end()).expect("the length was checked");
+                graph.nodes.iter().any(|node| node.storage == input && !node.layout.is_packed())
+                    || Expected::measure(graph, &point, &[input]).judge(&self.arithmetic, gradient).verdict
+                        != Verdict::Fail
+            })
+        };
         let explains = |finding: &&Finding| match finding.gradient_defect() {
             Some(GradientDefect::EvenRows) => is_explained_by(graph, &point.at_even_rows(graph)),
+            Some(GradientDefect::FlatViews) => is_right_without_gaps(),
             Some(GradientDefect::AsIf(change)) => {
                 lookalike(case, graph, change).is_some_and(|other| is_explained_by(&other, &point))
             }

@@ -141,13 +141,16 @@ pub enum GradientDefect {
     AsIf(String),
     /// The backward kernel ignores the strides of axes 2 and 3.
     EvenRows,
+    /// It reads a view as one flat array, which spoils the gradient by the view's input and no other.
+    FlatViews,
 }
 
 impl GradientDefect {
     pub fn named(name: &str) -> Option<Self> {
         match name.strip_prefix("gradient as if ") {
             Some(change) => Some(Self::AsIf(change.to_owned())),
-            None => (name == "gradient at evenly spaced rows").then_some(Self::EvenRows),
+            None if name == "gradient at evenly spaced rows" => Some(Self::EvenRows),
+            None => (name == "any gradient by an input with gaps").then_some(Self::FlatViews),
         }
     }
 }

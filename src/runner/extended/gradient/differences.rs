@@ -48,6 +48,8 @@ pub struct Derivative {
     pub terms: usize,
     /// The largest element of the result that hardly moves.
     pub largest_stiff: f64,
+    /// The largest of those that do move, times its weight.
+    pub largest_stiff_term: f64,
 }
 
 pub struct Loss<'a> {
@@ -90,6 +92,9 @@ impl Loss<'_> {
             let (bend, wide_bend) = (ahead[at] + back[at], (far_ahead[at] + far_back[at]) / 2.0);
             if slope.abs() < SMALL * STEP * result.abs() && result.is_finite() {
                 derivative.largest_stiff = derivative.largest_stiff.max(result.abs());
+                if slope != 0.0 {
+                    derivative.largest_stiff_term = derivative.largest_stiff_term.max((weight * result).abs());
+                }
             }
             if [slope, wide_slope, bend] != [0.0; 3] {
                 let term = weight * slope / length;

@@ -6,7 +6,8 @@
 //! A probe may be off by `(4 ρ + s) · (size + floor) + doubt`. ρ is the relative error that the profile allows the forward
 //! pass, plus that of a division, an exponential and a sine. `s` is 7.5 deviations of summing the derivative's terms in f32,
 //! `size` is the root of the sum of their squares, and `floor` is the same for a typical element. `doubt` is the
-//! disagreement of the differences over one step and over two, plus the rounding of f64.
+//! disagreement of the differences over one step and over two, plus the rounding of f64. Where one element of the result
+//! depends on a probe, and hardly moves, ρ times that element is added.
 
 mod differences;
 mod tolerance;

@@ -35,6 +35,35 @@ fn a_factor_or_a_missing_term_fails() {
 }
 
 #[test]
+fn a_saturated_gate_may_have_the_error_of_its_value_times_the_other_factor() {
+    let id = "SIGMOID_MUL(type=f32,ne=[128,1,1,1],swap=1,layout=halves,tail=reuse)";
+    let in_f32 = |factor: f64| {
+        move |inputs: &[Vec<f64>], weights: &[f64]| {
+            let (others, gates) = inputs[0].split_at(128);
+            let y = |at: usize| f64::from(1.0 / (1.0 + (-gates[at] as f32).exp()));
+            let by_gate = |at: usize| factor * weights[at] * (others[at] + 1.0) * y(at) * (1.0 - y(at));
+            (0..128).map(|at| weights[at] * y(at)).chain((0..128).map(by_gate)).collect()
+        }
+    };
+    for seed in 0..10 {
+        assert_eq!(verdict("CPU", id, seed, in_f32(1.0)), Verdict::Pass);
+        assert_eq!(verdict("CPU", id, seed, in_f32(1.001)), Verdict::Fail);
+    }
+}
+
+#[test]
+fn a_small_sine_may_have_the_absolute_error_of_the_profile() {
+    let id = "GRAPH(nodes=[a=f32[64],b=f32[64],c=f32[64],s=scale[b,scale=1e-4],d=sin[s],e=mul[a,d],f=add[e,c]])";
+    let off_by = |error: f64| {
+        move |inputs: &[Vec<f64>], weights: &[f64]| {
+            inputs[1].iter().zip(weights).map(|(x, weight)| weight * ((1e-4 * x).sin() + error)).collect()
+        }
+    };
+    assert_eq!(verdict("CUDA", id, 0, off_by(3e-7)), Verdict::Pass);
+    assert_eq!(verdict("CUDA", id, 0, off_by(1e-5)), Verdict::Fail);
+}
+
+#[test]
 fn one_wrong_element_fails_although_few_are_probed_alone() {
     for (seed, wrong) in [(0, 0.0), (1, f64::NAN), (2, 2.1)] {
         let formula = |_: &[Vec<f64>], weights: &[f64]| {

@@ -30,12 +30,14 @@ pub struct Scale {
     floor: f64,
     /// The most terms that one element sums.
     terms: usize,
+    is_linear: bool,
 }
 
 impl Scale {
     pub fn of(loss: &Loss, input: NodeId, directions: &[Derivative], elements: &[Derivative]) -> Self {
         let mut floor = rms(directions.iter().map(|direction| direction.size));
-        if !loss.is_linear_in(input) {
+        let is_linear = loss.is_linear_in(input);
+        if !is_linear {
             // Where a function saturates, as softmax and the norms do, its derivative is the small difference of two
             // numbers of the size of the result, or of the result over the input.
             let values = decode(loss.inputs.bytes(input));
@@ -47,7 +49,7 @@ impl Scale {
                 floor = f64::INFINITY;
             }
         }
-        Self { floor, terms: elements.iter().map(|element| element.terms).max().unwrap_or(0) }
+        Self { floor, terms: elements.iter().map(|element| element.terms).max().unwrap_or(0), is_linear }
     }
 }
 
@@ -75,7 +77,11 @@ impl Accuracy {
         let forward = if forward == 0.0 && matches!(budget, Budget::Each(_)) { 2.0 * narrowing } else { forward };
         // A derivative may divide, or take a sine, where the function does not.
         let functions = &arithmetic.functions;
-        Self(forward + 2.0 * F32_ROUNDING * (functions.divide_ulps + functions.exp_ulps) + functions.sin_error)
+        // A sine's error is absolute, so a gradient that has a small sine as a factor gets a large share of it.
+        let sines = graph.ops().filter(|(node, op, _)| op.name() == "SIN" && *node + 1 < graph.nodes.len());
+        let sizes = sines.map(|(node, ..)| rms(oracle.values_of(node).into_iter()));
+        let sine = functions.sin_error / sizes.filter(|size| *size > 0.0).fold(1.0, f64::min);
+        Self(forward + 2.0 * F32_ROUNDING * (functions.divide_ulps + functions.exp_ulps) + sine)
     }
 
     /// Not finite where the probe cannot be judged.
@@ -83,6 +89,9 @@ impl Accuracy {
         // The weights have random signs, so partial sums walk at random, and so do their roundings.
         let summation = SIGMAS * F32_ROUNDING * (scale.terms as f64 / 3.0).sqrt();
         let flushed = Float::F32.min_normal() * (1 + scale.terms) as f64;
-        (DEPTH * self.0 + summation) * (derivative.size + scale.floor) + flushed + derivative.uncertainty
+        // A saturated gate's derivative, such as y (1 - y), has the error of y, times whatever multiplies the gate.
+        let gated = if scale.is_linear || derivative.terms > 1 { 0.0 } else { derivative.largest_stiff_term };
+        let rounding = (DEPTH * self.0 + summation) * (derivative.size + scale.floor) + self.0 * gated;
+        rounding + flushed + derivative.uncertainty
     }
 }
