@@ -151,7 +151,7 @@ impl Setup {
     pub fn inherited_switches(&self) -> Environment {
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
         let mut switches: Environment = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
-        switches.retain(|name, _| name.starts_with("GGML_") && !name.starts_with("GGML_CONFORM_"));
+        switches.retain(|name, _| name.starts_with("GGML_") && !name.starts_with("GGML_CONFORM"));
         switches.retain(|name, _| !self.env.contains_key(name) && !self.unset.contains(name));
         switches
     }

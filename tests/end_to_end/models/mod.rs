@@ -189,7 +189,7 @@ fn each_kind_of_fault_has_its_verdict() {
     let drafted = Folder::with_plan(&allowed).compare("").exits(0).out;
     says(&drafted, &["Verdict: eligible", "drafts accepted", " 3 of 6 ", "only in which tokens come without"]);
     let idle = format!("{TINY}{stock}{}args = ['-md r']", arm("sound"));
-    says(&Folder::with_plan(&idle).compare("").exits(0).out, &["sound drafted no token"]);
+    says(&Folder::with_plan(&idle).compare("").exits(1).out, &["Verdict: inconclusive", "sound drafted no token"]);
 }
 
 fn a_baseline_that_does_not_repeat_itself_concludes_nothing() {

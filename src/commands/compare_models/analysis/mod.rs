@@ -116,11 +116,6 @@ fn warnings(record: &Record, summaries: &[ArmSummary]) -> Vec<String> {
             Placement::Gpu => {}
         }
     }
-    for (arm, summary) in plan.arms.iter().zip(summaries).filter(|_| !record.inputs.dry_run) {
-        if arm.asks_for_drafts() && summary.tokens > 0 && summary.drafts.is_none_or(|[drafted, _]| drafted == 0) {
-            warnings.push(format!("{} drafted no token, so its speculative decoding was not tested", arm.name()));
-        }
-    }
     // Arms that differ in a flag or in the model are meant to share their files.
     let differ_only_in_setup = |a: &ServerArm, b: &ServerArm| {
         a.differences(b).iter().all(|difference| matches!(difference, Difference::Setup(_)))

@@ -31,6 +31,8 @@ pub struct ArmSummary<'a> {
     pub inside_characters: usize,
     /// The tokens that were drafted, and those of them that were accepted.
     pub drafts: Option<[usize; 2]>,
+    #[serde(skip)]
+    pub should_draft: bool,
     pub tasks: usize,
     pub failed_tasks: Vec<&'a str>,
     pub prefill_tokens_a_second: Option<f64>,
@@ -83,6 +85,7 @@ impl<'a> ArmSummary<'a> {
             without_probabilities: steps(|step| matches!(step.probabilities, Probabilities::Missing)),
             inside_characters: steps(|step| matches!(step.probabilities, Probabilities::InsideCharacter)),
             drafts: run.answers.values().filter_map(|answer| answer.drafts).reduce(|a, b| [a[0] + b[0], a[1] + b[1]]),
+            should_draft: arm.asks_for_drafts() && !record.inputs.dry_run,
             tasks: tasks.len(),
             failed_tasks: failed.map(|(prompt, _)| prompt.name.as_str()).collect(),
             prefill_tokens_a_second: speed(|answer| answer.prefill),

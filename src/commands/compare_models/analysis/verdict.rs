@@ -59,6 +59,13 @@ fn faults(arm: &ArmSummary, rule: &Rule) -> Objections {
         let hint = "if the CPU is meant, pass -b CPU, or give the arm `device = \"CPU\"`";
         faults.push((Verdict::Inconclusive, format!("{fallback}; {hint}")));
     }
+    // A record of 0.1.0 has no count, and shows drafts as tokens without probabilities.
+    let drafted = arm.drafts.map_or(arm.without_probabilities, |[drafted, _]| drafted);
+    if arm.should_draft && arm.tokens > 0 && drafted == 0 {
+        let hint = "newer servers also need `--spec-type draft-simple`";
+        let reason = format!("{name} drafted no token, so its speculative decoding was not tested; {hint}");
+        faults.push((Verdict::Inconclusive, reason));
+    }
     if arm.nan > 0 {
         faults.push((Verdict::Worse, format!("{name} gave NaN for {}", counted(arm.nan, "token"))));
     }

@@ -52,6 +52,6 @@ pub fn withheld() -> Vec<String> {
 
 /// The variables that servers get from here, and that can change their answers.
 pub fn inherited() -> Environment {
-    let is_switch = |name: &str| name.starts_with("GGML_") && !name.starts_with("GGML_CONFORM_");
+    let is_switch = |name: &str| name.starts_with("GGML_") && !name.starts_with("GGML_CONFORM");
     variables().filter(|(name, _)| is_switch(name) || INHERITED.contains(&name.as_str())).collect()
 }
