@@ -146,6 +146,11 @@ pub trait Loaded {
     /// Says where the memory around the tensors was written to, if it was.
     fn damaged_guard(&mut self) -> Result<Option<String>>;
 
+    /// Whether all of that damage lies just after the end of a tensor.
+    fn is_damage_short(&mut self) -> bool {
+        false
+    }
+
     /// Whether the graph can be captured and replayed, if the target tells.
     fn can_capture(&self) -> Option<bool>;
 }

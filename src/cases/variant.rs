@@ -55,6 +55,10 @@ pub struct Variant {
     /// Leaves out the priming graph, the warm-up calls and the allocator, which do not depend on what the variant changes.
     #[serde(default)]
     pub brief: bool,
+    /// Its switches only choose kernels or how they are launched, so a small case ends after one call if that gives the
+    /// bits of the plain variant by the same kernels.
+    #[serde(default)]
+    pub ends_early: bool,
     /// Gives a lone op the allocator's call too. ggml plans it for fewer threads than it gets among others.
     #[serde(default)]
     pub among_others: bool,

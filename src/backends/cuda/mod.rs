@@ -15,7 +15,7 @@ mod trace;
 
 use anyhow::Result;
 
-pub use trace::{Trace, Tracer};
+pub use trace::{Detail, Trace, Tracer};
 
 use super::Target;
 use crate::ggml::kernel_switches::{COMPUTE_TYPE, DISABLE_GRAPHS, KERNEL_FOLDER, SANITIZED};

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,21 @@ pub struct Trace {
     pub kernels: Vec<String>,
     pub cublas: bool,
     pub replayed: bool,
+}
+
+/// How much a tracer tells.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Detail {
+    /// Kernels have short names, and those that cuBLAS launched are told apart.
+    Full,
+    /// Kernels keep their symbols, which is faster, and enough to compare two calls.
+    Symbols,
+}
+
+static DETAIL: OnceLock<Detail> = OnceLock::new();
+
+fn has_full_detail() -> bool {
+    DETAIL.get() != Some(&Detail::Symbols)
 }
 
 #[derive(Clone, Default)]
@@ -65,7 +80,8 @@ impl Record {
 
     fn take(&mut self) -> Trace {
         let (ran, mut short) = (std::mem::take(&mut self.ran), Launches::default());
-        ran.symbols.iter().for_each(|symbol| short.add(&kernel_names::shorten(symbol), false));
+        let name = if has_full_detail() { kernel_names::shorten } else { str::to_owned };
+        ran.symbols.iter().for_each(|symbol| short.add(&name(symbol), false));
         let replayed = self.has_launched_graph && !self.has_captured;
         (self.has_launched_graph, self.has_captured) = (false, false);
         Trace { kernels: short.symbols, cublas: ran.cublas, replayed }
@@ -129,7 +145,7 @@ unsafe extern "C" fn on_call(_: *mut c_void, domain: c_int, _: u32, data: *const
     // SAFETY: this is the launch of a kernel.
     if let Some(symbol) = unsafe { text(data.symbol) } {
         IS_NAMED.set(domain == DRIVER_DOMAIN);
-        let by_cublas = kernel_names::is_from_cublas(symbol) || is_inside_cublas();
+        let by_cublas = has_full_detail() && (kernel_names::is_from_cublas(symbol) || is_inside_cublas());
         record().kernel(symbol, by_cublas);
     }
 }
@@ -141,10 +157,13 @@ fn is_inside_cublas() -> bool {
 }
 
 /// A process can start one, and it traces until the process ends.
-pub struct Tracer(());
+pub struct Tracer {
+    pub detail: Detail,
+}
 
 impl Tracer {
-    pub fn start() -> Result<Self> {
+    pub fn start(detail: Detail) -> Result<Self> {
+        DETAIL.get_or_init(|| detail);
         let cupti = CUPTI.require().context("--trace needs CUPTI")?;
         // SAFETY: the signatures are those of CUPTI's headers, and the library is never unloaded.
         unsafe {
@@ -163,7 +182,7 @@ impl Tracer {
                 check(cupti.get::<EnableDomain>(b"cuptiEnableDomain")?(1, subscriber, domain))?;
             }
         }
-        Ok(Self(()))
+        Ok(Self { detail })
     }
 
     /// What ran since the last call.

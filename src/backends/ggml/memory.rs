@@ -17,6 +17,7 @@ use crate::ggml::api::{Handle, STATUS_ALLOC_FAILED, Tensor, USAGE_WEIGHTS};
 use crate::graph::{Graph, NodeId};
 
 const GUARD_BYTES: usize = 1024;
+const SHORT_OVERRUN_BYTES: usize = 64;
 
 /// NaN in every float type, so that reading a guard shows too. Each guard has another, or a loop that runs
 /// over the end of its source and its result would copy one onto the other unseen.
@@ -32,6 +33,13 @@ struct Guard {
     fill: Vec<u8>,
     side: &'static str,
     beside: Tensor,
+}
+
+impl Guard {
+    fn is_intact_beyond_short_overrun(&self, now: &[u8]) -> bool {
+        let near = if self.side == "after" { SHORT_OVERRUN_BYTES } else { 0 };
+        now[near..] == self.fill[near..]
+    }
 }
 
 pub struct Placed<'a> {
@@ -288,6 +296,10 @@ impl Loaded for Placed<'_> {
         Ok(damage.reduce(|all, one| format!("{all}, {one}")))
     }
 
+    fn is_damage_short(&mut self) -> bool {
+        self.guards.iter().all(|guard| guard.is_intact_beyond_short_overrun(&self.get(guard.tensor, guard.fill.len())))
+    }
+
     fn can_capture(&self) -> Option<bool> {
         None
     }
@@ -297,5 +309,22 @@ impl Drop for Placed<'_> {
     fn drop(&mut self) {
         // SAFETY: the tensors in these buffers are not used again.
         self.buffers.drain(..).for_each(|buffer| unsafe { self.pool.give_back(self.builder.api, buffer) });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_overrun_is_short_only_just_after_a_tensor() {
+        let is_short = |side, changed: usize| {
+            let guard = Guard { tensor: Tensor::NONE, fill: guard_fill(0, GUARD_BYTES), side, beside: Tensor::NONE };
+            let mut now = guard.fill.clone();
+            now[changed] = 0;
+            guard.is_intact_beyond_short_overrun(&now)
+        };
+        assert_eq!([0, 63, 64, GUARD_BYTES - 1].map(|at| is_short("after", at)), [true, true, false, false]);
+        assert!(!is_short("before", 0));
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 
 use super::{Arm, DeviceId};
+use crate::backends::cuda::Detail;
 use crate::cases::{Case, Finding, Variant};
 use crate::ggml::{Device, REPACKED};
 use crate::numerics::precision::Profile;
@@ -20,6 +21,9 @@ use crate::util::platform;
 
 /// Each process has a context of some hundred MiB on its GPU.
 const WORKERS_PER_GPU: usize = 8;
+
+/// Where the other variants end early, the plain one makes most of the calls.
+const PLAIN_WORKERS: usize = 3;
 
 /// Each compiles its shaders on one core, so a lone Vulkan variant gets a worker for each core, up to this many.
 const MOST_VULKAN_WORKERS: usize = 16;
@@ -69,7 +73,7 @@ impl Shared<'_> {
         let config = WorkerConfig {
             variant: variant.clone().under(&settings.setup),
             threads: threads.into(),
-            trace: settings.trace && device.is_cuda(),
+            trace: (settings.trace && device.is_cuda()).then_some(Detail::Full),
             plant: settings.plant.clone(),
             timeout: settings.timeout,
             sanitizer: self.sanitizer.clone().filter(|_| device.is_cuda()),
@@ -81,6 +85,13 @@ impl Shared<'_> {
     fn specs(&self, device_id: DeviceId, device: &Device, variants: &[Variant]) -> Result<Vec<ArmSpec>> {
         let spec = |variant: &Variant| self.spec(device_id, device, variant, variants.len());
         let mut specs = variants.iter().map(spec).collect::<Result<Vec<_>>>()?;
+        // The sanitizer and CUPTI exclude each other.
+        let may_end_early = device.is_cuda() && !self.settings.trace && self.sanitizer.is_none();
+        if may_end_early && variants[0].is_plain() && variants.iter().any(|variant| variant.ends_early) {
+            specs[0].workers = specs[0].workers.max(PLAIN_WORKERS);
+            let compared = specs.iter_mut().zip(variants).filter(|(_, it)| it.is_plain() || it.ends_early);
+            compared.for_each(|(spec, _)| spec.config.trace = Some(Detail::Symbols));
+        }
         let needs_plain_trace = self.settings.trace
             && device.is_cuda()
             && !variants.iter().any(Variant::is_plain)
@@ -162,7 +173,7 @@ impl Arm {
         }
 
         // A tracer must be in place before the driver starts.
-        for spec in specs.iter_mut().filter(|spec| !spec.config.variant.has_switches() && !spec.config.trace) {
+        for spec in specs.iter_mut().filter(|spec| !spec.config.variant.has_switches() && spec.config.trace.is_none()) {
             spec.probe = found.take_probe(&spec.config.device.source);
         }
         let gaps = std::mem::take(&mut found.gaps);

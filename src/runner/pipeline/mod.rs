@@ -7,6 +7,7 @@ mod batch_variance;
 mod call_plan;
 mod calls;
 pub mod earlier_passes;
+mod early_end;
 pub mod evidence;
 pub mod examples;
 mod footprint;
@@ -28,6 +29,7 @@ use crate::numerics::judge::Verdict;
 use crate::results::{Row, Untested};
 use assess::Reference;
 use call_plan::CallPlan;
+use early_end::PlainRun;
 use evidence::Observation;
 use outcomes::ArmOutcomes;
 use trial::Trial;
@@ -49,15 +51,21 @@ fn admissions(arms: &[&Arm], case: &Case, graph: &Graph) -> Result<Vec<Outcome<(
 }
 
 fn run_arms(arms: &[&Arm], trial: &Trial, plans: &[Outcome<CallPlan>]) -> Result<Vec<Outcome<Output>>> {
-    let run = |index: usize| match &plans[index] {
-        Ok(plan) => arms[index].run(trial, *plan),
-        Err(stop) => Ok(Err(stop.clone())),
+    let first_gpu = arms.iter().position(|arm| arm.device.is_gpu);
+    let run = |index: usize, first: Option<&Outcome<Output>>| {
+        let plain = first_gpu.zip(first).and_then(|(at, output)| {
+            Some(PlainRun { arm: arms[at], plan: plans[at].as_ref().ok()?, output: output.as_ref().ok()? })
+        });
+        match &plans[index] {
+            Ok(plan) => arms[index].run_after(plain, trial, *plan),
+            Err(stop) => Ok(Err(stop.clone())),
+        }
     };
     // After an abort that was caught, the device was found to work, so no kernel has faulted.
     let has_crashed = |outcome: &Outcome<Output>| {
         outcome.as_ref().is_err_and(|stop| stop.verdict == Verdict::Crash && stop.cause != Some(Cause::CaughtAbort))
     };
-    schedule::arms::run_all(arms.len(), arms.iter().position(|arm| arm.device.is_gpu), run, has_crashed)
+    schedule::arms::run_all(arms.len(), first_gpu, run, has_crashed)
 }
 
 impl Runner {

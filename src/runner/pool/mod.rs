@@ -21,6 +21,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::protocol::{Reply, Request};
 use super::stop::{Cause, Outcome, Stop};
+use crate::backends::cuda::Detail;
 use crate::backends::{Aborted, OutOfMemory, Support};
 use crate::cases::Variant;
 use crate::ggml::provenance::{self, Provenance};
@@ -38,7 +39,7 @@ pub struct WorkerConfig {
     pub device: Device,
     pub variant: Variant,
     pub threads: usize,
-    pub trace: bool,
+    pub trace: Option<Detail>,
     pub plant: Option<String>,
     pub timeout: Duration,
     pub sanitizer: Option<Sanitizer>,
@@ -159,7 +160,9 @@ impl WorkerPool {
         let idle = idle.filter(|_| !task.needs_new_worker);
         let mut worker = idle.map_or_else(|| self.config.spawn(None, &[], false).map(|(worker, _)| worker), Ok)?;
         let outcome = self.exchange(&mut worker, task)?;
-        if leaves_worker_intact(&outcome) {
+        // A new CUDA context takes as long as a thousand cases.
+        let is_harmless = matches!(&outcome, Ok((Reply::Ran(observed), _)) if observed.is_short_overrun);
+        if leaves_worker_intact(&outcome) || (is_harmless && self.config.device.is_cuda()) {
             self.idle.lock().expect("no holder panics").push(worker);
         }
         Ok(outcome)

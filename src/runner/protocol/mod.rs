@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::backends::cuda::Trace;
+use crate::backends::cuda::{Detail, Trace};
 use crate::backends::{Offer, Support};
 use crate::ggml::{Device, Inventory, Source};
 use crate::graph::{Graph, Kind, Node, NodeId, RawGraph, View};
@@ -32,7 +32,8 @@ pub enum Request {
     Open {
         device: Box<Device>,
         threads: usize,
-        trace: bool,
+        /// Only [`Detail::Full`] is an error where CUPTI is missing.
+        trace: Option<Detail>,
         /// The name of a fault to plant.
         plant: Option<String>,
         catches_aborts: bool,
@@ -179,6 +180,8 @@ pub enum Reply {
 pub struct Observed {
     /// Memory that was touched but is not the op's, or the reverse.
     pub violation: Option<String>,
+    /// The violation is only a write that ended in the guard after a tensor, so the worker's other memory is as it was.
+    pub is_short_overrun: bool,
     /// Calls on the same data that gave different bits.
     pub variation: Option<String>,
     /// The results of calls under other conditions, each with these, where they differ from the judged call's.
@@ -186,4 +189,6 @@ pub struct Observed {
     pub is_repacked: bool,
     pub can_capture: Option<bool>,
     pub trace: Option<Trace>,
+    /// The same with [`Detail::Symbols`], which no row shows.
+    pub symbols: Option<Trace>,
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::memory::{fill, poison_gaps, refill, result, violation};
 use super::priming;
-use crate::backends::cuda::Tracer;
+use crate::backends::cuda::{Detail, Tracer};
 use crate::backends::{Loaded, Placement, Target};
 use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, RawGraph};
@@ -72,9 +72,12 @@ pub fn run(
     fill(loaded.as_mut(), graph, inputs)?;
     tracer.as_deref_mut().map(Tracer::take);
     loaded.compute()?;
-    observed.trace = tracer.map(Tracer::take);
+    match tracer {
+        Some(tracer) if tracer.detail == Detail::Full => observed.trace = Some(tracer.take()),
+        tracer => observed.symbols = tracer.map(Tracer::take),
+    }
     let judged = result(loaded.as_mut(), graph)?;
-    observed.violation = violation(loaded.as_mut(), graph, inputs, &repacked, &judged)?;
+    (observed.violation, observed.is_short_overrun) = violation(loaded.as_mut(), graph, inputs, &repacked, &judged)?;
     observed.can_capture = loaded.can_capture();
     if observed.violation.is_some() {
         return Ok((observed, judged));

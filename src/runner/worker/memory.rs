@@ -63,16 +63,15 @@ pub fn poison_gaps(graph: &Graph, inputs: &mut Inputs) {
     }
 }
 
-/// Memory that was touched but is not the graph's, or the reverse.
+/// Memory that was touched but is not the graph's, or the reverse, and whether that is only a short overrun.
 pub fn violation(
     loaded: &mut dyn Loaded,
     graph: &Graph,
     inputs: &Inputs,
     repacked: &[NodeId],
     result: &[u8],
-) -> Result<Option<String>> {
-    let mut violations =
-        Vec::from_iter(loaded.damaged_guard()?.map(|place| format!("it wrote out of bounds: {place}")));
+) -> Result<(Option<String>, bool)> {
+    let (overrun, mut violations) = (loaded.damaged_guard()?, Vec::new());
     for (input, _) in graph.inputs().filter(|(input, _)| !repacked.contains(input)) {
         let (before, mut is_unchanged) = (inputs.bytes(input), true);
         let mut compare = |offset, part: &[u8]| is_unchanged &= before[offset..].starts_with(part);
@@ -82,7 +81,9 @@ pub fn violation(
         }
     }
     violations.extend(unwritten(&graph.result().layout, result));
-    Ok((!violations.is_empty()).then(|| violations.join("; ")))
+    let is_short_overrun = overrun.is_some() && violations.is_empty() && loaded.is_damage_short();
+    violations.splice(..0, overrun.map(|place| format!("it wrote out of bounds: {place}")));
+    Ok(((!violations.is_empty()).then(|| violations.join("; ")), is_short_overrun))
 }
 
 fn changed_input(graph: &Graph, input: NodeId, before: &[u8], mut after: Vec<u8>) -> Option<String> {

@@ -16,7 +16,7 @@ use super::extended::{drift, huge};
 use super::protocol::link::{Link, open_window};
 use super::protocol::remote::{WORKER_ARGUMENT, greeting};
 use super::protocol::{Observed, Reply, Request, WORKER_VARIABLE};
-use crate::backends::cuda::Tracer;
+use crate::backends::cuda::{Detail, Tracer};
 use crate::backends::planted::Fault;
 use crate::backends::{Aborted, Gradients, Loaded, OutOfMemory, Support, Target};
 use crate::ggml::Inventory;
@@ -113,7 +113,10 @@ impl State {
             Request::Probe(source) => Reply::Offer(source.probe()?),
             Request::Inventory(source) => Reply::Inventory(Inventory::of(&source)?),
             Request::Open { device, threads, trace, plant, catches_aborts } => {
-                self.tracer = trace.then(Tracer::start).transpose()?;
+                self.tracer = match trace.map(Tracer::start) {
+                    Some(Err(_)) if trace == Some(Detail::Symbols) => None,
+                    tracer => tracer.transpose()?,
+                };
                 let target = self.target.insert(device.open(threads)?);
                 if let Some(name) = plant {
                     Fault::find(&name)?.plant(target.as_mut(), threads)?;

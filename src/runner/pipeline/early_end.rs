@@ -1,0 +1,113 @@
+//! A variant that gives the plain variant's bits by the same kernels needs no further calls of that case.
+//!
+//! A small case on a GPU takes as long as its calls, since each waits for a change of context. The evidence is what
+//! CUPTI saw, never what stock ggml would dispatch. Without CUPTI, every variant gets every call.
+
+use anyhow::Result;
+
+use super::call_plan::{CallPlan, is_small};
+use super::trial::Trial;
+use crate::cases::Variant;
+use crate::runner::arm::{Arm, Output};
+use crate::runner::protocol::Checks;
+use crate::runner::stop::Outcome;
+
+/// What the arm that went first did with a case.
+#[derive(Clone, Copy)]
+pub struct PlainRun<'a> {
+    pub arm: &'a Arm,
+    pub plan: &'a CallPlan<'a>,
+    pub output: &'a Output,
+}
+
+/// The kernels of the judged call, if they are known and no call showed anything amiss.
+fn clean_kernels(output: &Output) -> Option<&[String]> {
+    let observed = &output.observed;
+    let is_clean = (observed.violation.is_none() && observed.variation.is_none())
+        && (observed.others.is_empty() && output.retried_failure.is_none());
+    observed.symbols.as_ref().map(|trace| &trace.kernels[..]).filter(|kernels| is_clean && !kernels.is_empty())
+}
+
+/// Whether the calls of `plain`, which gave `output`, have checked all that `plan` would under `variant`.
+fn covers((plain, output): (&CallPlan, &Output), (plan, variant): (&CallPlan, &Variant)) -> bool {
+    // The two warm-up calls must agree, as a repeat must.
+    let repeats = plain.checks.repeats.max(plain.warm_up.is_some().into());
+    let has_replayed = output.observed.symbols.as_ref().is_some_and(|trace| trace.replayed);
+    (clean_kernels(output).is_some() && (has_replayed || variant.replay != Some(true)))
+        && (plain.priming.is_some() >= plan.priming.is_some() && plain.warm_up.is_some() >= plan.warm_up.is_some())
+        && (repeats >= plan.checks.repeats && plain.checks.uses_allocator >= plan.checks.uses_allocator)
+        && plain.checks.poisons_gaps == plan.checks.poisons_gaps
+}
+
+fn is_alike(plain: &Output, own: &Output) -> bool {
+    clean_kernels(own).is_some_and(|kernels| Some(kernels) == clean_kernels(plain)) && own.bytes == plain.bytes
+}
+
+impl Arm {
+    /// Like [`Self::run`], with one call where that is enough. A large case has few calls anyway.
+    pub(super) fn run_after(&self, plain: Option<PlainRun>, trial: &Trial, plan: CallPlan) -> Result<Outcome<Output>> {
+        let may_end_early = |plain: &PlainRun| {
+            (self.variant.ends_early && is_small(&trial.graph, &self.variant))
+                && (plain.arm.device_id == self.device_id && plain.arm.variant.is_plain())
+                && covers((plain.plan, plain.output), (&plan, &self.variant))
+        };
+        if let Some(plain) = plain.filter(may_end_early) {
+            let checks = Checks { poisons_gaps: plan.checks.poisons_gaps, ..Checks::default() };
+            match self.call(trial, CallPlan { after: plan.after, checks, ..CallPlan::default() })? {
+                Ok(first) if !is_alike(plain.output, &first) && first.observed.violation.is_none() => {}
+                first => return Ok(first),
+            }
+        }
+        self.run(trial, plan)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backends::cuda::Trace;
+    use crate::graph::inputs::Inputs;
+    use crate::runner::protocol::{Observed, Priming};
+
+    fn output(bytes: &[u8], kernels: &[&str]) -> Output {
+        let symbols = Some(Trace { kernels: kernels.iter().map(ToString::to_string).collect(), ..Trace::default() });
+        let observed = Observed { symbols, ..Observed::default() };
+        Output { bytes: bytes.to_vec().into(), observed, retried_failure: None }
+    }
+
+    #[test]
+    fn alike_means_the_same_bits_by_kernels_that_were_seen() {
+        let plain = output(&[1], &["norm", "mul"]);
+        assert!(is_alike(&plain, &output(&[1], &["norm", "mul"])));
+        assert!(!is_alike(&plain, &output(&[2], &["norm", "mul"])));
+        assert!(!is_alike(&plain, &output(&[1], &["fused"])));
+        assert!(!is_alike(&output(&[1], &[]), &output(&[1], &[])));
+    }
+
+    #[test]
+    fn the_plain_run_must_have_made_the_calls_and_seen_nothing_amiss() {
+        let (inputs, variant) = (Inputs(Vec::new()), Variant::default());
+        let primed = CallPlan { priming: Some(Priming::Address), warm_up: Some(&inputs), ..CallPlan::default() };
+        let repeated = |repeats| CallPlan { checks: Checks { repeats, ..Checks::default() }, ..CallPlan::default() };
+        let clean = output(&[1], &["add"]);
+        assert!([primed, repeated(1)].iter().all(|plan| covers((&primed, &clean), (plan, &variant))));
+        assert!(!covers((&repeated(1), &clean), (&primed, &variant)));
+        assert!(!covers((&primed, &clean), (&repeated(2), &variant)));
+
+        let graphs_on = Variant::find("graphs-on", &Variant::catalogue(None).unwrap()).unwrap();
+        assert!(!covers((&primed, &clean), (&primed, &graphs_on)));
+
+        let faults: [fn(&mut Output); 5] = [
+            |output| output.observed.violation = Some(String::new()),
+            |output| output.observed.variation = Some(String::new()),
+            |output| output.observed.others.push(Default::default()),
+            |output| output.retried_failure = Some(Default::default()),
+            |output| output.observed.symbols = None,
+        ];
+        for fault in faults {
+            let mut spoilt = output(&[1], &["add"]);
+            fault(&mut spoilt);
+            assert!(!covers((&primed, &spoilt), (&primed, &variant)));
+        }
+    }
+}
