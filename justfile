@@ -28,8 +28,9 @@ test-models:
     scripts/models/check short blas fallback
 
 # Before a release: run on a CUDA card all that needs one. Needs the CUDA toolkit and micromamba
-test-gpu device="CUDA0": (ggml "cuda")
-    scripts/check-device target/ggml-cuda {{ device }}
+test-gpu device="CUDA0" *steps:
+    scripts/models/prepare llama-cuda
+    scripts/check-device target/models/llama-cuda/bin {{ device }} {{ steps }}
 
 # Reproduce the comparisons in docs/measurements.md with real servers and SmolLM2-135M. Needs micromamba
 models *plans="builds blas draft damaged ollama":

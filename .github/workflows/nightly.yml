@@ -99,6 +99,22 @@ jobs:
           overwrite: true
           retention-days: 3
 
+  # It tests ggml-conform itself, on a stock ggml, and only where it is asked for.
+  release-checks:
+    needs: [build, shard]
+    if: ${{ !cancelled() && needs.build.result == 'success' && vars.NIGHTLY_RELEASE_CHECKS == 'true' && !inputs.accept }}
+    runs-on: [self-hosted, linux, gpu]
+    timeout-minutes: 120
+    permissions:
+      contents: read
+    env:
+      DEVICE: ${{ vars.NIGHTLY_DEVICE }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: scripts/just test-gpu "$DEVICE"
+
   merge:
     needs: [build, shard]
     if: ${{ !cancelled() && needs.build.result == 'success' }}

@@ -22,9 +22,8 @@ pub fn is_present() -> bool {
 
 fn the_kernel_set_keeps_f32_activations() {
     let ops = "MUL_MAT_ID,MUL_MAT_ID_FUSION,MUL_MAT_VEC_FUSION";
-    let verdicts = run(&format!("-b kernels -o {ops} -p n_mats=4.*n_used=2.*amax=100000.*prec_src --output csv"))
-        .exits(0)
-        .column("verdict");
+    let params = "type_a=(f32|f16|bf16|q4_0|q5_0|q8_0|q4_K|q6_K),.*n_mats=4.*n_used=2.*amax=100000.*prec_src";
+    let verdicts = run(&format!("-b kernels -o {ops} -p {params} --output csv")).exits(0).column("verdict");
     assert!(verdicts.len() >= 36 && verdicts.iter().all(|verdict| verdict == "pass"), "{verdicts:?}");
 }
 
@@ -48,11 +47,7 @@ fn attribution_names_the_compute_type() {
     std::fs::write(folder.path().join("plan.toml"), include_str!("../../cases/plans/cublas-compute-type.toml"))
         .unwrap();
     let run = Run::of(command("compare plan.toml --require identical --output csv").current_dir(&folder)).exits(1);
-    run.says(&[
-        "GGML_CUDA_CUBLAS_COMPUTE_TYPE alone explains",
-        "GGML_CUDA_DISABLE_GRAPHS: changes nothing",
-        " became ",
-    ]);
+    run.says(&["GGML_CUDA_CUBLAS_COMPUTE_TYPE alone explains", "GGML_CUDA_NO_PINNED: changes nothing", " became "]);
     let rows = run.rows().into_iter().filter(|row| row["role"] == "candidate");
     let (differing, others): (Vec<_>, Vec<_>) = rows.partition(|row| !row["explained_by"].is_empty());
     assert!(!differing.is_empty() && differing.iter().all(|row| row["cublas"] == "1"), "{differing:?}");
