@@ -19,7 +19,7 @@ use rand::{Rng as _, SeedableRng};
 use rayon::prelude::*;
 
 use crate::graph::inputs::{Inputs, Rng};
-use crate::graph::{Graph, Kind, NodeId, Oracle, inputs};
+use crate::graph::{Graph, Kind, Node, NodeId, Oracle, View, inputs};
 use crate::numerics::judge::{Judgement, Metrics, Verdict, Witness};
 use crate::numerics::precision::Arithmetic;
 use crate::tensor::{Layout, Type, row_index};
@@ -42,6 +42,13 @@ const USEFUL_AT_ZERO: f64 = 1e-4;
 pub fn admits(graph: &Graph) -> Result<()> {
     let narrow = graph.ops().find(|(node, ..)| graph.layout(*node).ty != Type::F32);
     ensure!(narrow.is_none(), "gradients are checked only where every result is f32");
+    // No constructor makes such a view, so ggml's backward pass takes the first stride of a VIEW for granted.
+    let has_element_gaps =
+        |node: &Node| matches!(node.kind, Kind::View { how: View::Window { .. }, .. }) && !node.layout.is_packed_on(0);
+    ensure!(
+        !graph.nodes.iter().any(has_element_gaps),
+        "gradients are not checked through a VIEW with gaps between elements"
+    );
     Ok(())
 }
 

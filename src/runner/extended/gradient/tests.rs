@@ -64,6 +64,15 @@ fn a_small_sine_may_have_the_absolute_error_of_the_profile() {
 }
 
 #[test]
+fn a_view_that_ggml_cannot_make_is_not_differentiated() {
+    let is_admitted = |view: &str| {
+        let id = format!("GRAPH(nodes=[a=f32[8,3],b=f32[8,3,view={view}],c=mul[a,b]])");
+        admits(&Case::parse(&id).unwrap().graph()).is_ok()
+    };
+    assert_eq!(["rows", "transposed"].map(is_admitted), [true, false]);
+}
+
+#[test]
 fn one_wrong_element_fails_although_few_are_probed_alone() {
     for (seed, wrong) in [(0, 0.0), (1, f64::NAN), (2, 2.1)] {
         let formula = |_: &[Vec<f64>], weights: &[f64]| {
