@@ -14,6 +14,7 @@ mod findings;
 mod fuzz;
 mod gpu;
 mod install;
+mod mock_cuda;
 mod models;
 mod planted;
 mod remote;
@@ -77,6 +78,7 @@ fn main() -> ExitCode {
         (causes::TESTS, bundled),
         (causes::slow::TESTS, false),
         (extended::TESTS, shared),
+        (mock_cuda::TESTS, shared && cfg!(target_os = "linux")),
         (gpu::TESTS, gpu::is_present()),
         (gpu::BUILD_TESTS, gpu::is_present() && gpu::cuda_build().is_some()),
     ];

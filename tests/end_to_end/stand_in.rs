@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 use crate::builds::{library, shared};
 use crate::command::{Run, command};
 
-fn compile(output: &Path, flags: &[String]) {
+pub fn compile(source: &str, output: &Path, flags: &[String]) {
     let mut compile = Command::new("cc");
-    compile.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/end_to_end/stand_in.c"));
+    compile.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/end_to_end").join(source));
     compile.args(["-shared", "-fPIC", "-Wall", "-Werror", "-o"]).arg(output);
     assert!(compile.arg("-I").arg(shared().unwrap().join("include")).args(flags).status().unwrap().success());
 }
@@ -24,7 +24,7 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         let (build, soname) = (folder.join(name), format!("libstandin.so.{major}"));
         std::fs::create_dir(&build).unwrap();
         let flags = format!("{defines} -Wl,-z,lazy,-soname,{soname}");
-        compile(&build.join(&soname), &flags.split(' ').map(str::to_owned).collect::<Vec<_>>());
+        compile("stand_in.c", &build.join(&soname), &flags.split(' ').map(str::to_owned).collect::<Vec<_>>());
         let flags = [
             format!("-DREAL_BASE={real:?}"),
             real.display().to_string(),
@@ -33,7 +33,7 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
             "-Wl,--allow-shlib-undefined".to_owned(),
             "-ldl".to_owned(),
         ];
-        compile(&build.join("libggml-base.so"), &flags);
+        compile("stand_in.c", &build.join("libggml-base.so"), &flags);
         std::os::unix::fs::symlink(library("libggml-cpu.so"), build.join("libggml-cpu.so")).unwrap();
     }
     folder

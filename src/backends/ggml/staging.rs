@@ -35,9 +35,13 @@ impl Staging {
         Self { whole, places, image, newer: Newer::Host }
     }
 
-    /// The tensor's bytes. For a tensor that is not staged, it hands the buffer over instead.
+    /// The tensor's bytes. For a tensor that is not staged or has moved, it hands the buffer over instead.
     pub fn bytes(&mut self, api: &Api, tensor: Tensor, will_change: bool) -> Option<&mut [u8]> {
-        let Some((_, place)) = self.places.iter().find(|(staged, _)| *staged == tensor) else {
+        // Older ggml-cuda points the result of a fused chain at the memory of its first node.
+        // SAFETY: both tensors are live.
+        let is_at = |start| unsafe { (*tensor.0).data == (*self.whole.0).data.wrapping_byte_add(start) };
+        let Some((_, place)) = self.places.iter().find(|(staged, place)| *staged == tensor && is_at(place.start))
+        else {
             self.hand_over(api);
             return None;
         };

@@ -1,0 +1,63 @@
+//! What the runner does only on CUDA, shown on a build that `mock_cuda.c` makes of the CPU backend.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use crate::builds::library;
+use crate::command::{Run, command};
+use crate::stand_in::compile;
+
+crate::tests![
+    a_variant_ends_early_only_where_the_same_kernels_were_seen,
+    a_worker_outlives_only_a_short_overrun,
+    a_result_is_read_where_the_backend_moved_it,
+];
+
+static BUILD: LazyLock<PathBuf> = LazyLock::new(|| {
+    let build = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep();
+    compile("mock_cuda.c", &build.join("libcupti.so"), &["-DCUPTI".into(), "-Wl,-soname,libcupti.so".into()]);
+    let real = library("libggml-base.so");
+    let flags = [
+        format!("-DREAL_BASE={real:?}"),
+        format!("-Wl,--no-as-needed,-rpath,{}", real.parent().unwrap().display()),
+        real.display().to_string(),
+        "-ldl".to_owned(),
+    ];
+    compile("mock_cuda.c", &build.join("libggml-base.so"), &flags);
+    std::os::unix::fs::symlink(library("libggml-cpu.so"), build.join("libggml-cpu.so")).unwrap();
+    build
+});
+
+/// The run, and the process and the kernel of each call.
+fn calls(flags: &str, variables: &[(&str, &str)]) -> (Run, Vec<(String, String)>) {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let mut command = command(&format!("{flags} -j 1 --output csv"));
+    let run = Run::of(command.arg("--ggml").arg(&*BUILD).env("CALLS", log.path()).envs(variables.iter().copied()));
+    let lines = std::fs::read_to_string(log).unwrap();
+    (run, lines.lines().map(|line| line.split_once(' ').map(|(a, b)| (a.into(), b.into())).unwrap()).collect())
+}
+
+fn a_variant_ends_early_only_where_the_same_kernels_were_seen() {
+    let counts = |variables| {
+        let (run, calls) = calls("-o SQR(ne=[8,2,1,1]) --variant default,cublas-f32,fusion-off", variables);
+        assert_eq!(run.exits(0).column("verdict"), ["pass"; 3]);
+        ["fused", "cublas", "unfused"].map(|kernel| calls.iter().filter(|call| call.1 == kernel).count())
+    };
+    assert_eq!(counts(&[]), [5, 1, 6]);
+    assert_eq!(counts(&[("SILENT", "1")]), [5, 5, 5]);
+}
+
+fn a_worker_outlives_only_a_short_overrun() {
+    let workers = |offset| {
+        let (run, calls) = calls("-o SQR(ne=[8,2,1,1]),SQR(ne=[9,2,1,1]) --variant default", &[("OVERRUN", offset)]);
+        assert_eq!(run.exits(1).column("verdict"), ["fail"; 2]);
+        calls.into_iter().map(|call| call.0).collect::<BTreeSet<_>>().len()
+    };
+    assert_eq!(["0", "500"].map(workers), [1, 2]);
+}
+
+fn a_result_is_read_where_the_backend_moved_it() {
+    let (run, _) = calls("-o ADD_ADD(ne=[67,5,3,2]) --variant default", &[("MOVES_RESULT", "1")]);
+    assert_eq!(run.exits(0).column("verdict"), ["pass"]);
+}
