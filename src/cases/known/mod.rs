@@ -82,7 +82,7 @@ pub struct Finding {
 /// A finding that selects some nodes of a graph.
 pub struct Suspect<'a> {
     pub finding: &'a Finding,
-    nodes: Vec<NodeId>,
+    pub nodes: Vec<NodeId>,
 }
 
 impl Suspect<'_> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use regex::{NoExpand, Regex};
 
 use super::gradient::{self, Expected, Point};
-use crate::cases::known::GradientDefect;
+use crate::cases::known::{GradientDefect, Suspect};
 use crate::cases::{Case, Finding};
 use crate::graph::{Graph, NodeId};
 use crate::numerics::judge::{Judgement, Verdict};
@@ -104,39 +104,37 @@ impl Arm {
             (judgement.verdict, judgement.reason) = (Verdict::Fail, violation);
             return Ok(Ok(Backward { judgement, alike: Vec::new(), bytes }));
         }
+        let judge = |graph: &Graph, point: &Point, input: NodeId, gradient: &[u8]| {
+            Expected::measure(graph, point, &[input]).judge(&self.arithmetic, gradient)
+        };
         // A fault of one backward kernel leaves the gradients that do not pass through it as they should be.
+        let is_right_unless = |is_excused: &dyn Fn(NodeId, &[u8]) -> bool| {
+            let mut rest = bytes.as_slice();
+            by.iter().all(|&input| {
+                let gradient = rest.split_off(..graph.layout(input).end()).expect("the length was checked");
+                is_excused(input, gradient) || judge(graph, &point, input, gradient).verdict != Verdict::Fail
+            })
+        };
+        // Probes that are too coarse to confirm a gradient can still tell the faulty one from the right one.
         let is_explained_by = |other_graph: &Graph, other_point: &Point| {
-            let mut rest = bytes.as_slice();
-            by.iter().all(|&input| {
-                let gradient = rest.split_off(..graph.layout(input).end()).expect("the length was checked");
-                let judge = |graph: &Graph, point: &Point| {
-                    Expected::measure(graph, point, &[input]).judge(&self.arithmetic, gradient)
-                };
-                // Probes that are too coarse to confirm a gradient can still tell the faulty one from the right one.
-                let faulty = judge(other_graph, other_point);
-                (faulty.verdict != Verdict::Fail && faulty.metrics.nmse.is_some())
-                    || judge(graph, &point).verdict != Verdict::Fail
+            is_right_unless(&|input, gradient| {
+                let faulty = judge(other_graph, other_point, input, gradient);
+                faulty.verdict != Verdict::Fail && faulty.metrics.nmse.is_some()
             })
         };
-        let is_right_without_gaps = || {
-            let mut rest = bytes.as_slice();
-            by.iter().all(|&input| {
-                let gradient = rest.split_off(..graph.layout(input).end()).expect("the length was checked");
-                graph.nodes.iter().any(|node| node.storage == input && !node.layout.is_packed())
-                    || Expected::measure(graph, &point, &[input]).judge(&self.arithmetic, gradient).verdict
-                        != Verdict::Fail
-            })
-        };
-        let explains = |finding: &&Finding| match finding.gradient_defect() {
+        let explains = |suspect: &Suspect| match suspect.finding.gradient_defect() {
             Some(GradientDefect::EvenRows) => is_explained_by(graph, &point.at_even_rows(graph)),
-            Some(GradientDefect::FlatViews) => is_right_without_gaps(),
+            Some(GradientDefect::FlatViews) => is_right_unless(&|input, _| {
+                let mut selected = graph.ops().filter(|(node, ..)| suspect.nodes.contains(node));
+                selected.any(|(.., sources)| graph.nodes[sources[0]].storage == input)
+            }),
             Some(GradientDefect::AsIf(change)) => {
                 lookalike(case, graph, change).is_some_and(|other| is_explained_by(&other, &point))
             }
             None => false,
         };
         let suspects = if judgement.verdict == Verdict::Fail { self.suspects(case, graph) } else { Vec::new() };
-        let alike = suspects.into_iter().map(|suspect| suspect.finding).filter(explains).collect();
+        let alike = suspects.into_iter().filter(explains).map(|suspect| suspect.finding).collect();
         Ok(Ok(Backward { judgement, alike, bytes }))
     }
 

@@ -150,7 +150,7 @@ impl GradientDefect {
         match name.strip_prefix("gradient as if ") {
             Some(change) => Some(Self::AsIf(change.to_owned())),
             None if name == "gradient at evenly spaced rows" => Some(Self::EvenRows),
-            None => (name == "any gradient by an input with gaps").then_some(Self::FlatViews),
+            None => (name == "any gradient by the viewed input").then_some(Self::FlatViews),
         }
     }
 }
