@@ -92,6 +92,7 @@ pub fn run(mode: Mode, mut options: Options) -> Result<u8> {
     let destination = options.reporting.open(options.verbose, &inputs.paths())?;
     options.settings.thread_sample = selected.thread_sample.clone();
     options.settings.threads = options.settings.threads.or(destination.baseline().and_then(Baseline::threads));
+    options.settings.is_timed = mode == Mode::Perf;
     let mut runner = if mode == Mode::Grad { Runner::start_backward } else { Runner::start }(&options.settings)?;
     runner.earlier_passes = EarlierPasses::of(destination.baseline().map_or(&[], Baseline::rows));
     if mode == Mode::Test {

@@ -102,6 +102,10 @@ pub struct Settings {
     #[arg(skip)]
     pub other_arms: usize,
 
+    /// Whether calls are timed, which a tracer would slow.
+    #[arg(skip)]
+    pub is_timed: bool,
+
     #[arg(skip)]
     pub thread_sample: ThreadSample,
 }

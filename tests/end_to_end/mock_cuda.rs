@@ -10,6 +10,7 @@ use crate::stand_in::compile;
 
 crate::tests![
     a_variant_ends_early_only_where_the_same_kernels_were_seen,
+    no_tracer_slows_what_is_timed,
     a_worker_outlives_only_a_short_overrun,
     a_result_is_read_where_the_backend_moved_it,
 ];
@@ -46,6 +47,14 @@ fn a_variant_ends_early_only_where_the_same_kernels_were_seen() {
     };
     assert_eq!(counts(&[]), [5, 1, 6]);
     assert_eq!(counts(&[("SILENT", "1")]), [5, 5, 5]);
+}
+
+fn no_tracer_slows_what_is_timed() {
+    let loads_cupti = |mode| {
+        let (run, _) = calls(&format!("{mode} -o SQR(ne=[8,2,1,1]) --variant default,cublas-f32"), &[]);
+        run.exits(0).out.contains("libcupti")
+    };
+    assert_eq!(["test", "perf"].map(loads_cupti), [true, false]);
 }
 
 fn a_worker_outlives_only_a_short_overrun() {

@@ -157,9 +157,7 @@ fn is_inside_cublas() -> bool {
 }
 
 /// A process can start one, and it traces until the process ends.
-pub struct Tracer {
-    pub detail: Detail,
-}
+pub struct Tracer(());
 
 impl Tracer {
     pub fn start(detail: Detail) -> Result<Self> {
@@ -182,7 +180,11 @@ impl Tracer {
                 check(cupti.get::<EnableDomain>(b"cuptiEnableDomain")?(1, subscriber, domain))?;
             }
         }
-        Ok(Self { detail })
+        Ok(Self(()))
+    }
+
+    pub fn has_full_detail(&self) -> bool {
+        has_full_detail()
     }
 
     /// What ran since the last call.

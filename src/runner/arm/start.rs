@@ -86,7 +86,8 @@ impl Shared<'_> {
         let spec = |variant: &Variant| self.spec(device_id, device, variant, variants.len());
         let mut specs = variants.iter().map(spec).collect::<Result<Vec<_>>>()?;
         // The sanitizer and CUPTI exclude each other.
-        let may_end_early = device.is_cuda() && !self.settings.trace && self.sanitizer.is_none();
+        let Settings { trace, is_timed, .. } = *self.settings;
+        let may_end_early = device.is_cuda() && !trace && !is_timed && self.sanitizer.is_none();
         if may_end_early && variants[0].is_plain() && variants.iter().any(|variant| variant.ends_early) {
             specs[0].workers = specs[0].workers.max(PLAIN_WORKERS);
             let compared = specs.iter_mut().zip(variants).filter(|(_, it)| it.is_plain() || it.ends_early);

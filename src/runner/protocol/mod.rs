@@ -180,7 +180,7 @@ pub enum Reply {
 pub struct Observed {
     /// Memory that was touched but is not the op's, or the reverse.
     pub violation: Option<String>,
-    /// The violation is only a write that ended in the guard after a tensor, so the worker's other memory is as it was.
+    /// The only violation seen is a write that ended just after a tensor, within its guard.
     pub is_short_overrun: bool,
     /// Calls on the same data that gave different bits.
     pub variation: Option<String>,

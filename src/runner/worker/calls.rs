@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::memory::{fill, poison_gaps, refill, result, violation};
 use super::priming;
-use crate::backends::cuda::{Detail, Tracer};
+use crate::backends::cuda::Tracer;
 use crate::backends::{Loaded, Placement, Target};
 use crate::graph::inputs::Inputs;
 use crate::graph::{Graph, RawGraph};
@@ -73,7 +73,7 @@ pub fn run(
     tracer.as_deref_mut().map(Tracer::take);
     loaded.compute()?;
     match tracer {
-        Some(tracer) if tracer.detail == Detail::Full => observed.trace = Some(tracer.take()),
+        Some(tracer) if tracer.has_full_detail() => observed.trace = Some(tracer.take()),
         tracer => observed.symbols = tracer.map(Tracer::take),
     }
     let judged = result(loaded.as_mut(), graph)?;
