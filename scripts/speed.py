@@ -14,6 +14,9 @@ from pathlib import Path
 # Each row's ops, and how many times faster we mean to be. The shortest come first.
 GPU_RACES = {"products": ("MUL_MAT,MUL_MAT_ID", 10), "attention": ("FLASH_ATTN_EXT", 12), "ops": ("", 10)}
 CPU_RACES = {"products": ("MUL_MAT", 8)}
+# Each row's suite, its variant unless it has all, and its target.
+GPU_SUITES = [("quick", "default", "10 s"), ("quick", "", "15 s"), ("full", "default", "120 s")]
+CPU_SUITES = [("quick", "", "30 s"), ("full", "", "600 s")]
 ROWS = ["one", *GPU_RACES, "variants", "baseline", "quick", "full", "build"]
 ONE_CASE = "MUL_MAT(type_a=q4_0,m=16,n=1,k=256)"
 TRIES = 5
@@ -30,12 +33,14 @@ class Run:
     status: int
     output: str
 
-    def computed(self) -> set[str]:
-        """The cases of a CSV that the backend supported."""
+    def supported(self) -> set[tuple[str, str]]:
+        """The op and the parameters of each case of a CSV that the backend supported."""
         lines = self.output.splitlines()
         start = next((index for index, line in enumerate(lines) if "backend_name" in line), len(lines))
-        rows = csv.DictReader(lines[start:])
-        return {f"{row['op_name']}({row['op_params']})" for row in rows if row["supported"] == "1"}
+        return {(row["op_name"], row["op_params"]) for row in csv.DictReader(lines[start:]) if row["supported"] == "1"}
+
+    def computed(self) -> set[str]:
+        return {f"{op}({parameters})" for op, parameters in self.supported()}
 
 
 def timed(command: list[str]) -> Run:
@@ -69,11 +74,12 @@ def cuda_start_up() -> float | None:
     return None if run.status else run.seconds - quickest([[*python, "import ctypes"]] * TRIES).seconds
 
 
-def respelled(conform: str, ids: set[str]) -> set[str]:
-    """As our results spell them, without the later parameters that have their defaults."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "ids").write_text("\n".join(ids))
-        return set(timed([conform, "--cases", f"{folder}/ids", "--list"]).output.splitlines())
+def respelled(conform: str, cases: set[tuple[str, str]]) -> set[str]:
+    """The ids that we understand, as our results spell them: without the later parameters that have their defaults."""
+    with tempfile.NamedTemporaryFile("w", newline="", suffix=".csv") as table:
+        csv.writer(table).writerows([("op_name", "op_params"), *cases])
+        table.flush()
+        return set(timed([conform, "--cases", table.name, "--list"]).output.splitlines())
 
 
 def race(upstream: list[list[str]], ours: list[str], ops: str, target: int, cases: Path) -> Run:
@@ -82,8 +88,8 @@ def race(upstream: list[list[str]], ours: list[str], ops: str, target: int, case
         sys.exit(f"{' '.join(upstream[0])} ran no case; check the device's name")
     cases.write_text(theirs.output)
     run = timed([*ours, "--cases", str(cases), "--variant", "default", "--output", "csv"])
-    own, other = run.computed(), respelled(ours[0], theirs.computed())
-    counts = f"{len(own & other):,} of upstream's {len(other):,} cases"
+    own, other = run.computed(), respelled(ours[0], theirs.supported())
+    counts = f"{len(own & other):,} of upstream's {len(theirs.computed()):,} cases"
     if own - other:
         counts += f" and {len(own - other):,} that it skips"
     result = f"{run.seconds:.1f} s against {theirs.seconds:.1f} s: {theirs.seconds / run.seconds:.1f} times faster"
@@ -121,7 +127,8 @@ def main() -> None:
     is_cpu = device.upper() == "CPU"
     tried = arguments.jobs or sorted({max(1, cores // 2), cores})
     upstream = [[str(program), "-b", device, *(["-j", str(jobs)] if jobs > 1 else [])] for jobs in tried]
-    ours = [arguments.conform, "--ggml", str(libraries_of(program)), "-b", device]
+    # Upstream has a few ids that we do not understand. The rows count them.
+    ours = [arguments.conform, "--ggml", str(libraries_of(program)), "-b", device, "--partial"]
 
     races = CPU_RACES if is_cpu else GPU_RACES
     rows = set(arguments.only) - ({"attention", "ops", "variants"} if is_cpu else {"build"})
@@ -147,12 +154,10 @@ def main() -> None:
         if "baseline" in rows:
             products = [*ours, "--cases", str(Path(folder, "products.csv")), "--variant", "default", "--output", "csv"]
             against_baseline(products, Path(folder, "baseline.csv"), raced["products"])
-    choices: list[list[str]] = [[]] if is_cpu else [["--variant", "default"], []]
-    limits = {"quick": ["30 s"], "full": ["600 s"]} if is_cpu else {"quick": ["10 s", "15 s"], "full": ["120 s", ""]}
-    for suite in limits:
-        for variants, limit in zip(choices, limits[suite], strict=True) if suite in rows else []:
-            run = timed([*ours, "--suite", suite, *variants, "--output", "csv"])
-            work = f"`{suite}`, {len(run.computed()):,} cases, {'`default`' if variants else 'all variants'}"
+    for suite, variant, limit in CPU_SUITES if is_cpu else GPU_SUITES:
+        if suite in rows:
+            run = timed([*ours, "--suite", suite, *(["--variant", variant] if variant else []), "--output", "csv"])
+            work = f"`{suite}`, {len(run.computed()):,} cases, {f'`{variant}`' if variant else 'all variants'}"
             show(work, f"{run.seconds:.1f} s", limit, run.status)
     if "build" in rows:
         new, old = first_result("HEAD"), first_result(FIRST_RELEASE)
