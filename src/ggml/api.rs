@@ -122,7 +122,9 @@ pub type LogCallback = unsafe extern "C" fn(i32, *const c_char, Handle);
 
 pub const PRECISION_F32: i32 = 10;
 pub const TYPE_I8: i32 = 24;
+pub const USAGE_ANY: i32 = 0;
 pub const USAGE_WEIGHTS: i32 = 1;
+pub const USAGE_COMPUTE: i32 = 2;
 pub const STATUS_ALLOC_FAILED: i32 = -2;
 
 macro_rules! api {
@@ -178,6 +180,7 @@ api! {
     ggml_backend_dev_type(Handle) -> i32;
     ggml_backend_dev_init(Handle, *const c_char) -> Handle;
     ggml_backend_dev_supports_op(Handle, Tensor) -> bool;
+    ggml_backend_dev_host_buffer_type(Handle) -> Handle;
     ggml_backend_get_default_buffer_type(Handle) -> Handle;
     ggml_backend_buft_get_alignment(Handle) -> usize;
     ggml_backend_buft_get_alloc_size(Handle, Tensor) -> usize;

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use anyhow::{Result, ensure};
 
-use super::staging::PLAIN_BACKENDS;
+use super::staging::{PLAIN_BACKENDS, STAGED_BYTES};
 use crate::backends::{NAN_BYTE, OutOfMemory, cuda};
 use crate::ggml::api::{Api, Handle, Tensor, USAGE_WEIGHTS};
 use crate::util::platform;
@@ -24,6 +24,10 @@ pub struct Buffers {
     spare: Cell<Handle>,
     /// A sanitizer must see where a case's memory ends.
     keeps_one: bool,
+    /// The kind of host memory that the device reaches without a copy, or null.
+    pinned_kind: Handle,
+    /// `None` while it is in use, and before its first.
+    host_memory: Cell<Option<&'static mut [u8]>>,
 }
 
 pub struct Buffer {
@@ -32,11 +36,40 @@ pub struct Buffer {
 }
 
 impl Buffers {
-    pub fn new(api: &Api, backend: Handle, backend_name: &str) -> Self {
-        // SAFETY: the backend is live.
-        let kind = unsafe { (api.ggml_backend_get_default_buffer_type)(backend) };
-        let (is_plain, is_host) = (PLAIN_BACKENDS.contains(&backend_name), backend_name == "CPU");
-        Self { kind, is_plain, is_host, spare: Cell::new(std::ptr::null_mut()), keeps_one: !cuda::is_sanitized() }
+    pub fn new(api: &Api, device: Handle, backend: Handle, backend_name: &str) -> Self {
+        let (none, keeps_one) = (std::ptr::null_mut(), !cuda::is_sanitized());
+        // SAFETY: the device and its backend are live.
+        unsafe {
+            Self {
+                kind: (api.ggml_backend_get_default_buffer_type)(backend),
+                is_plain: PLAIN_BACKENDS.contains(&backend_name),
+                is_host: backend_name == "CPU",
+                spare: Cell::new(none),
+                keeps_one,
+                pinned_kind: if backend_name == "CUDA" {
+                    (api.ggml_backend_dev_host_buffer_type)(device)
+                } else {
+                    none
+                },
+                host_memory: Cell::new(None),
+            }
+        }
+    }
+
+    /// [`STAGED_BYTES`] to move tensors through. They last as long as the process, so give them back.
+    pub fn take_host_memory(&self, api: &Api) -> &'static mut [u8] {
+        // SAFETY: the buffer type is live. Its buffer is never freed, nor used in any other way.
+        let pinned = || unsafe {
+            let kind = Some(self.pinned_kind).filter(|kind| !kind.is_null())?;
+            let buffer = Some((api.ggml_backend_buft_alloc_buffer)(kind, STAGED_BYTES)).filter(|it| !it.is_null())?;
+            (api.ggml_backend_buffer_clear)(buffer, 0);
+            Some(std::slice::from_raw_parts_mut((api.ggml_backend_buffer_get_base)(buffer).cast(), STAGED_BYTES))
+        };
+        self.host_memory.take().or_else(pinned).unwrap_or_else(|| vec![0; STAGED_BYTES].leak())
+    }
+
+    pub fn give_host_memory_back(&self, memory: &'static mut [u8]) {
+        self.host_memory.set(Some(memory));
     }
 
     /// How much of a buffer is moved however little of it is used.
@@ -55,7 +88,7 @@ impl Buffers {
         Ok(handle)
     }
 
-    /// A buffer with a `usage` is always new, since that cannot be undone.
+    /// A buffer with a `usage` is always new, since a backend may keep what it has made of weights.
     pub fn take(&self, api: &Api, bytes: usize, usage: Option<i32>) -> Result<Buffer> {
         let is_kept = self.keeps_one && usage.is_none() && bytes <= KEPT_BYTES;
         let mut handle = if is_kept { self.spare.replace(std::ptr::null_mut()) } else { std::ptr::null_mut() };

@@ -13,7 +13,7 @@ use super::scratch::Scratch;
 use super::staging::{STAGED_BYTES, Staging};
 use crate::backends::{Loaded, NAN_BYTE, OutOfMemory, PART_BYTES, read_at_once, write_at_once};
 use crate::ggml::Builder;
-use crate::ggml::api::{Handle, STATUS_ALLOC_FAILED, Tensor, USAGE_WEIGHTS};
+use crate::ggml::api::{Handle, STATUS_ALLOC_FAILED, Tensor, USAGE_ANY, USAGE_COMPUTE, USAGE_WEIGHTS};
 use crate::graph::{Graph, NodeId};
 
 const GUARD_BYTES: usize = 1024;
@@ -138,12 +138,19 @@ impl<'a> Placed<'a> {
                 self.guards.push(Guard { tensor, fill: guard_fill(self.guards.len(), gap.len()), side, beside });
                 places.push((tensor, gap));
             }
-            ensure!(places.iter().all(|(tensor, at)| place(*tensor, at.start)), "the backend could not place a tensor");
-            if self.pool.is_plain && usage.is_none() && end <= STAGED_BYTES {
+            let is_staged = self.pool.is_plain && usage.is_none() && end <= STAGED_BYTES;
+            // In any other buffer ggml-cuda zeroes the padding of quantised tensors, which costs a change of context.
+            let use_as = |usage| is_staged.then(|| (api.ggml_backend_buffer_set_usage)(buffer, usage));
+            use_as(USAGE_COMPUTE);
+            let are_placed = places.iter().all(|(tensor, at)| place(*tensor, at.start));
+            use_as(USAGE_ANY);
+            ensure!(are_placed, "the backend could not place a tensor");
+            if is_staged {
                 let end = end.max(self.pool.least_staged_bytes());
                 let whole = self.builder.bytes(end);
                 ensure!(place(whole, 0), "the backend could not place a tensor");
-                self.staging = Some(RefCell::new(Staging::new(whole, end, places, zeroed)));
+                let staging = Staging::new(self.pool.take_host_memory(api), (whole, end), places, zeroed);
+                self.staging = Some(RefCell::new(staging));
             }
             self.guards[first_guard..].iter().for_each(|guard| self.set(guard.tensor, &guard.fill));
         }
@@ -230,13 +237,14 @@ impl Loaded for Placed<'_> {
         if !self.moves_in_parts(node) {
             return write_at_once(self, node, length, make);
         }
-        let (tensor, mut buffer) = (self.built.tensors[node], vec![0; PART_BYTES.min(length)]);
+        let (tensor, buffer) = (self.built.tensors[node], self.pool.take_host_memory(self.builder.api));
         for offset in (0..length).step_by(PART_BYTES) {
             let part = &mut buffer[..PART_BYTES.min(length - offset)];
             make(offset, part);
             // SAFETY: as in `set`.
             unsafe { (self.builder.api.ggml_backend_tensor_set)(tensor, part.as_ptr(), offset, part.len()) };
         }
+        self.pool.give_host_memory_back(buffer);
         Ok(())
     }
 
@@ -244,13 +252,17 @@ impl Loaded for Placed<'_> {
         if !self.moves_in_parts(node) {
             return read_at_once(self, node, part, take);
         }
-        let (tensor, length, mut buffer) = (self.built.tensors[node], self.graph.layout(node).end(), vec![0; part]);
+        let (tensor, length) = (self.built.tensors[node], self.graph.layout(node).end());
+        let memory = self.pool.take_host_memory(self.builder.api);
+        let mut larger = vec![0; if part > memory.len() { part } else { 0 }];
+        let buffer = if larger.is_empty() { &mut *memory } else { &mut larger[..] };
         for offset in (0..length).step_by(part) {
             let part = &mut buffer[..part.min(length - offset)];
             // SAFETY: as in `set`.
             unsafe { (self.builder.api.ggml_backend_tensor_get)(tensor, part.as_mut_ptr(), offset, part.len()) };
             take(offset, part);
         }
+        self.pool.give_host_memory_back(memory);
         Ok(())
     }
 
@@ -307,6 +319,9 @@ impl Loaded for Placed<'_> {
 
 impl Drop for Placed<'_> {
     fn drop(&mut self) {
+        if let Some(staging) = self.staging.take() {
+            self.pool.give_host_memory_back(staging.into_inner().memory);
+        }
         // SAFETY: the tensors in these buffers are not used again.
         self.buffers.drain(..).for_each(|buffer| unsafe { self.pool.give_back(self.builder.api, buffer) });
     }

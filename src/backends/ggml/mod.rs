@@ -65,7 +65,7 @@ pub fn open(device: &Device, threads: usize) -> Result<Box<dyn Target>> {
     }
     let repacks = device.features.iter().any(|feature| feature == REPACKED);
     Ok(Box::new(Ggml {
-        buffers: Rc::new(Buffers::new(&registry.api, backend, &device.backend)),
+        buffers: Rc::new(Buffers::new(&registry.api, handle, backend, &device.backend)),
         extra_kinds: if repacks { arrangement::extra_buffer_kinds(&registry, handle) } else { Vec::new() },
         scratch: Scratch::find(registry.plugin, threads.try_into()?).filter(|_| device.backend == "CPU"),
         abort_catcher: AbortCatcher::find(&registry.api, registry.plugin, device),

@@ -23,16 +23,23 @@ pub struct Staging {
     /// A tensor of bytes that spans the buffer.
     whole: Tensor,
     places: Vec<(Tensor, Range<usize>)>,
-    image: Vec<u8>,
+    /// It starts with the image of the buffer, which is `bytes` long.
+    pub memory: &'static mut [u8],
+    bytes: usize,
     newer: Newer,
 }
 
 impl Staging {
     /// What no tensor covers is NaN, but for the `zeroed` ranges.
-    pub fn new(whole: Tensor, bytes: usize, places: Vec<(Tensor, Range<usize>)>, zeroed: Vec<Range<usize>>) -> Self {
-        let mut image = vec![NAN_BYTE; bytes];
-        zeroed.into_iter().for_each(|range| image[range].fill(0));
-        Self { whole, places, image, newer: Newer::Host }
+    pub fn new(
+        memory: &'static mut [u8],
+        (whole, bytes): (Tensor, usize),
+        places: Vec<(Tensor, Range<usize>)>,
+        zeroed: Vec<Range<usize>>,
+    ) -> Self {
+        memory[..bytes].fill(NAN_BYTE);
+        zeroed.into_iter().for_each(|range| memory[range].fill(0));
+        Self { whole, places, memory, bytes, newer: Newer::Host }
     }
 
     /// The tensor's bytes. For a tensor that is not staged or has moved, it hands the buffer over instead.
@@ -47,20 +54,20 @@ impl Staging {
         };
         if self.newer == Newer::Device {
             // SAFETY: `whole` has memory, and is as long as the image.
-            unsafe { (api.ggml_backend_tensor_get)(self.whole, self.image.as_mut_ptr(), 0, self.image.len()) };
+            unsafe { (api.ggml_backend_tensor_get)(self.whole, self.memory.as_mut_ptr(), 0, self.bytes) };
             self.newer = Newer::Neither;
         }
         if will_change {
             self.newer = Newer::Host;
         }
-        Some(&mut self.image[place.clone()])
+        Some(&mut self.memory[place.clone()])
     }
 
     /// Call this before the device reads or writes the buffer.
     pub fn hand_over(&mut self, api: &Api) {
         if self.newer == Newer::Host {
             // SAFETY: as in `bytes`.
-            unsafe { (api.ggml_backend_tensor_set)(self.whole, self.image.as_ptr(), 0, self.image.len()) };
+            unsafe { (api.ggml_backend_tensor_set)(self.whole, self.memory.as_ptr(), 0, self.bytes) };
         }
         self.newer = Newer::Device;
     }

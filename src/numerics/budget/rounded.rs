@@ -7,7 +7,7 @@ use super::{Allowance, F32_ROUNDING, SIGMAS, Sum};
 use crate::numerics::precision::{Accumulator, Arithmetic, Functions};
 use crate::tensor::formats::Float;
 use crate::util::simd;
-use crate::util::simd::tuned;
+use crate::util::simd::{LANES, Lanes, tuned};
 
 const BATCH: usize = 128;
 
@@ -100,6 +100,69 @@ impl Rounded {
     /// Elements share errors, so this is a bound, and no statistic is taken over them.
     pub fn allowance(self) -> Allowance {
         Allowance::bound(SIGMAS * self.deviation())
+    }
+}
+
+/// [`LANES`] numbers, stored field by field, so that a formula on all of them runs in vector registers.
+#[derive(Clone, Copy, Default)]
+pub struct RoundedLanes {
+    values: Lanes,
+    variances: Lanes,
+}
+
+impl RoundedLanes {
+    #[inline(always)]
+    pub fn from_fn(number: impl Fn(usize) -> Rounded) -> Self {
+        let mut lanes = Self::default();
+        for lane in 0..LANES {
+            Rounded { value: lanes.values[lane], variance: lanes.variances[lane] } = number(lane);
+        }
+        lanes
+    }
+
+    #[inline(always)]
+    pub fn at(&self, lane: usize) -> Rounded {
+        Rounded { value: self.values[lane], variance: self.variances[lane] }
+    }
+
+    /// Replaces each of `numbers` by what `change` makes of its index, its lane and itself, and gives each lane's
+    /// [`Rounded::dot`] with `factors`. Without `HAS_ERRORS` it works out the values alone.
+    #[inline(never)]
+    pub fn change_and_dot<const HAS_ERRORS: bool>(
+        numbers: &mut [Self],
+        change: impl Fn(usize, usize, Rounded) -> Rounded + Copy,
+        factors: &[f64],
+    ) -> Self {
+        tuned!({
+            let (mut totals, mut energies, change) = (Self::default(), [0.0; LANES], change);
+            for (index, (stored, &factor)) in numbers.iter_mut().zip(factors).enumerate() {
+                let old = *stored;
+                let new = Self::from_fn(
+                    #[inline(always)]
+                    |lane| change(index, lane, old.at(lane)),
+                );
+                let terms = Self::from_fn(
+                    #[inline(always)]
+                    |lane| new.at(lane) * factor,
+                );
+                stored.values = new.values;
+                totals.values = simd::array(|lane| totals.values[lane] + terms.values[lane]);
+                if HAS_ERRORS {
+                    stored.variances = new.variances;
+                    totals.variances = simd::array(|lane| totals.variances[lane] + terms.variances[lane]);
+                    energies = simd::array(|lane| energies[lane] + terms.values[lane] * terms.values[lane]);
+                }
+            }
+            let terms = factors.len() as f64;
+            if HAS_ERRORS {
+                Self::from_fn(
+                    #[inline(always)]
+                    |lane| totals.at(lane).summed(terms, energies[lane]),
+                )
+            } else {
+                totals
+            }
+        })
     }
 }
 

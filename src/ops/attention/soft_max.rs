@@ -45,7 +45,9 @@ fn build(params: &Params, graph: &mut Graph) -> Result<()> {
                 values.fill(f64::NEG_INFINITY);
             }
         });
-        sources.push(graph.input("mask", params.float_type("m_prec")?, mask_shape, fill)?);
+        let ty = params.float_type("m_prec")?;
+        graph.breach = (ty != Type::F32 && ty != Type::F16).then(|| format!("ggml takes no mask in {ty}"));
+        sources.push(graph.input("mask", ty, mask_shape, fill)?);
     }
     if op.has_sinks {
         sources.push(graph.input("sinks", Type::F32, [shape[2], 1, 1, 1], masks::sinks())?);

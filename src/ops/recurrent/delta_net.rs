@@ -12,11 +12,12 @@ use crate::ggml::functions::*;
 use crate::ggml::{Builder, Tensor};
 use crate::graph::inputs::{Fill, Signal};
 use crate::graph::{Graph, Op, OpParams, Params, RawNode, Reference};
-use crate::numerics::budget::rounded::{Math, Rounded};
+use crate::numerics::budget::rounded::{Math, Rounded, RoundedLanes};
 use crate::ops::formula::{decode, row};
 use crate::ops::{Definition, formula};
 use crate::symbol;
 use crate::tensor::{Layout, Operand, Type};
+use crate::util::simd::{LANES, padded};
 
 pub const CASES: &[Definition] = &[
     Definition {
@@ -80,18 +81,30 @@ fn delta_net(params: &Params, graph: &mut Graph, repeat: usize) -> Result<Recurr
 
 struct DeltaNet(Recurrence);
 
-fn evaluate(recurrence: Recurrence, sources: &[Operand], math: Math) -> Vec<Rounded> {
+fn evaluate<const HAS_ERRORS: bool>(recurrence: Recurrence, sources: &[Operand], math: Math) -> Vec<Rounded> {
     let (n, key_heads, gates) = (recurrence.depth, sources[1].shape()[1], sources[3].shape()[0]);
     let [q, k, v, g, beta, initial] = decode(sources);
     let scale = math.divide(1.0, math.sqrt((n as f64).into()));
-    recurrence.run(&initial, |at, state, y| {
+    recurrence.run_in_lanes(&initial, |at, state, y| {
         let [q, k] = [&q, &k].map(|values| row(values, n, at.token * key_heads + at.head % key_heads));
         let decay: Vec<_> = row(&g, gates, at.row).iter().map(|&g| recurrence.compounded(math.exp(g.into()))).collect();
-        for ((s, &v), y) in state.chunks_mut(n).zip(row(&v, n, at.row)).zip(y) {
-            s.iter_mut().zip(decay.iter().cycle()).for_each(|(s, &decay)| *s = *s * decay);
-            let correction = (Rounded::from(v) - Rounded::dot(s, k)) * beta[at.row];
-            s.iter_mut().zip(k).for_each(|(s, &k)| *s = *s + correction * k);
-            *y = Rounded::dot(s, q) * scale;
+        let decay = &decay.repeat(n / gates)[..];
+        for ((s, v), y) in state.chunks_mut(n).zip(row(&v, n, at.row).chunks(LANES)).zip(y.chunks_mut(LANES)) {
+            let v = padded(v, 0.0);
+            let recalled = RoundedLanes::change_and_dot::<HAS_ERRORS>(
+                s,
+                #[inline(always)]
+                |i, _, s| s * decay[i],
+                k,
+            );
+            let correction = RoundedLanes::from_fn(|j| (Rounded::from(v[j]) - recalled.at(j)) * beta[at.row]);
+            let read = RoundedLanes::change_and_dot::<HAS_ERRORS>(
+                s,
+                #[inline(always)]
+                move |i, j, s| s + correction.at(j) * k[i],
+                q,
+            );
+            y.iter_mut().enumerate().for_each(|(j, y)| *y = read.at(j) * scale);
         }
     })
 }
@@ -143,6 +156,9 @@ impl Op for DeltaNet {
 
     fn reference(&self, sources: &[Operand], _: &Layout) -> Reference {
         let recurrence = self.0;
-        formula::reference(sources, move |sources, math| evaluate(recurrence, sources, math))
+        formula::reference(sources, move |sources, math| match math {
+            Math(None) => evaluate::<false>(recurrence, sources, math),
+            Math(Some(_)) => evaluate::<true>(recurrence, sources, math),
+        })
     }
 }

@@ -9,11 +9,12 @@ use rayon::prelude::*;
 use crate::graph::inputs::{Fill, uniform, unit_interval};
 use crate::graph::{Graph, NodeId, Op, RawNode};
 use crate::numerics::budget::SIGMAS;
-use crate::numerics::budget::rounded::Rounded;
+use crate::numerics::budget::rounded::{Rounded, RoundedLanes};
 use crate::ops::check_work;
 use crate::ops::movement::cont::Cont;
 use crate::ops::movement::cpy::Cpy;
 use crate::tensor::Type;
+use crate::util::simd::LANES;
 
 #[derive(Clone, Copy)]
 pub struct Recurrence {
@@ -111,14 +112,43 @@ impl Recurrence {
 
     /// `initial` has a state for each head and sequence. `step` updates a state, and gives the outputs.
     pub fn run(&self, initial: &[f64], step: impl Fn(Step, &mut [Rounded], &mut [Rounded]) + Sync) -> Vec<Rounded> {
+        self.run_on(initial, |initial| initial.iter().map(|&value| value.into()).collect(), <[_]>::to_vec, step)
+    }
+
+    /// The same with each [`LANES`] rows of a state side by side, so that `depth` items hold them. The last are padded.
+    pub fn run_in_lanes(
+        &self,
+        initial: &[f64],
+        step: impl Fn(Step, &mut [RoundedLanes], &mut [Rounded]) + Sync,
+    ) -> Vec<Rounded> {
+        let depth = self.depth;
+        let pack = |initial: &[f64]| {
+            let value = |rows: &[f64], at: usize| rows.get(at).copied().unwrap_or_default().into();
+            let column = |rows, column| RoundedLanes::from_fn(|lane| value(rows, lane * depth + column));
+            initial.chunks(LANES * depth).flat_map(|rows| (0..depth).map(move |index| column(rows, index))).collect()
+        };
+        let unpack = |state: &[RoundedLanes]| {
+            let row = |row: usize| state[row / LANES * depth..][..depth].iter().map(move |it| it.at(row % LANES));
+            (0..self.outputs).flat_map(row).collect()
+        };
+        self.run_on(initial, pack, unpack, step)
+    }
+
+    fn run_on<T>(
+        &self,
+        initial: &[f64],
+        pack: impl Fn(&[f64]) -> Vec<T> + Sync,
+        unpack: impl Fn(&[T]) -> Vec<Rounded> + Sync,
+        step: impl Fn(Step, &mut [T], &mut [Rounded]) + Sync,
+    ) -> Vec<Rounded> {
         let run_head = |(owner, initial): (usize, &[f64])| {
-            let mut state: Vec<Rounded> = initial.iter().map(|&value| value.into()).collect();
+            let mut state = pack(initial);
             let mut outputs = vec![Rounded::default(); self.tokens * self.outputs];
             let mut snapshots = Vec::new();
             for (done, (at, outputs)) in self.steps(owner).zip(outputs.chunks_mut(self.outputs)).enumerate() {
                 step(at, &mut state, outputs);
                 if self.tokens - done <= self.slots {
-                    snapshots.push(state.clone());
+                    snapshots.push(unpack(&state));
                 }
             }
             (outputs, snapshots)

@@ -33,7 +33,8 @@ pub struct Arm {
     pub device_id: DeviceId,
     pub device: Device,
     pub variant: Variant,
-    pub pool: WorkerPool,
+    /// Variants that differ only in their calls may share one.
+    pub pool: Arc<WorkerPool>,
     pub profile: Profile,
     pub arithmetic: Arithmetic,
     pub judge_hash: u64,

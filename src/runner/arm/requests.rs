@@ -13,17 +13,24 @@ use crate::runner::pool::Task;
 use crate::runner::protocol::{Observed, Reply, Request};
 use crate::runner::stop::{Outcome, Stop};
 
+#[derive(Clone)]
 pub struct Output {
     pub bytes: Arc<Vec<u8>>,
     pub observed: Observed,
     /// If a known finding spoilt the first attempt and this is the output of a second: its name, and what it did.
     pub retried_failure: Option<(String, String)>,
+    /// It is that of the plain variant, whose other calls stand for this one's.
+    pub has_ended_early: bool,
 }
 
 impl Output {
+    pub fn new(bytes: Vec<u8>, observed: Observed) -> Self {
+        Self { bytes: Arc::new(bytes), observed, retried_failure: None, has_ended_early: false }
+    }
+
     /// One tile or one step of this output, to be judged alone.
     pub fn part(&self, bytes: &[u8]) -> Self {
-        Self { bytes: Arc::new(bytes.to_vec()), observed: self.observed.clone(), retried_failure: None }
+        Self::new(bytes.to_vec(), self.observed.clone())
     }
 }
 
@@ -55,7 +62,7 @@ impl Arm {
             (Reply::Ran(observed), bytes)
                 if is_whole(&bytes) && observed.others.iter().all(|(_, other)| is_whole(other)) =>
             {
-                Ok(Output { bytes: Arc::new(bytes), observed, retried_failure: None })
+                Ok(Output::new(bytes, observed))
             }
             _ => Err(garbled()),
         }))

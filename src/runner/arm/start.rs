@@ -23,7 +23,7 @@ use crate::util::platform;
 const WORKERS_PER_GPU: usize = 8;
 
 /// Where the other variants end early, the plain one makes most of the calls.
-const PLAIN_WORKERS: usize = 3;
+const PLAIN_WORKERS: usize = 4;
 
 /// Each compiles its shaders on one core, so a lone Vulkan variant gets a worker for each core, up to this many.
 const MOST_VULKAN_WORKERS: usize = 16;
@@ -37,6 +37,8 @@ struct ArmSpec {
     /// The device cannot take the variant's thread count or its plugin, or has the count anyway.
     changes_nothing: bool,
     probe: Option<Worker>,
+    /// It runs in the workers of its device's first arm.
+    shares_pool: bool,
 }
 
 /// What all arms of a run share.
@@ -79,7 +81,7 @@ impl Shared<'_> {
             sanitizer: self.sanitizer.clone().filter(|_| device.is_cuda()),
             device,
         };
-        Ok(ArmSpec { device_id, config, workers, is_reported: true, changes_nothing, probe: None })
+        Ok(ArmSpec { device_id, config, workers, is_reported: true, changes_nothing, probe: None, shares_pool: false })
     }
 
     fn specs(&self, device_id: DeviceId, device: &Device, variants: &[Variant]) -> Result<Vec<ArmSpec>> {
@@ -92,6 +94,12 @@ impl Shared<'_> {
             specs[0].workers = specs[0].workers.max(PLAIN_WORKERS);
             let compared = specs.iter_mut().zip(variants).filter(|(_, it)| it.is_plain() || it.ends_early);
             compared.for_each(|(spec, _)| spec.config.trace = Some(Detail::Symbols));
+            let environment = specs[0].config.variant.environment();
+            for ArmSpec { config: WorkerConfig { variant, .. }, shares_pool, .. } in &mut specs[1..] {
+                // The graph in `after` leaves NaN behind, which the plain variant must not meet.
+                *shares_pool = (variant.ends_early && variant.after.is_none() && !variant.concerns_cpu())
+                    && variant.environment() == environment;
+            }
         }
         let needs_plain_trace = self.settings.trace
             && device.is_cuda()
@@ -103,8 +111,8 @@ impl Shared<'_> {
         Ok(specs)
     }
 
-    fn start(&self, spec: ArmSpec) -> Result<Arm> {
-        let WorkerConfig { device, variant, threads, .. } = spec.config.clone();
+    fn arm(&self, spec: ArmSpec, pool: Arc<WorkerPool>) -> Result<Arm> {
+        let WorkerConfig { device, variant, threads, .. } = spec.config;
         let spins = threads > 1 && spinning::spins(&device);
         let is_sampled = spins && variant.threads.is_some() && self.settings.variants.is_empty();
         let profile = self.profile.clone().map_or_else(|| Profile::for_backend(&device.backend), Ok)?;
@@ -113,7 +121,7 @@ impl Shared<'_> {
         let arithmetic = profile.resolve(&device, &environment);
         let arm = Arm {
             device_id: spec.device_id,
-            pool: WorkerPool::start(spec.config, spec.workers, spec.probe)?,
+            pool,
             judge_hash: judge_hash(&arithmetic),
             arithmetic,
             profile,
@@ -134,6 +142,23 @@ impl Shared<'_> {
         }
         Ok(arm)
     }
+}
+
+/// One for each of `specs`. They start at once.
+fn start_pools(specs: &mut [ArmSpec]) -> Result<Vec<Arc<WorkerPool>>> {
+    let start = |spec: &mut ArmSpec| {
+        let start = || WorkerPool::start(spec.config.clone(), spec.workers, spec.probe.take()).map(Arc::new);
+        (!spec.shares_pool).then(start).transpose()
+    };
+    let own: Vec<_> = std::thread::scope(|scope| {
+        let starts: Vec<_> = specs.iter_mut().map(|spec| scope.spawn(|| start(spec))).collect();
+        starts.into_iter().map(|start| start.join().expect("starting a pool does not panic")).collect::<Result<_>>()
+    })?;
+    let pool = |(index, spec): (usize, &ArmSpec)| {
+        let first = specs.iter().position(|other| other.device_id == spec.device_id).filter(|_| spec.shares_pool);
+        own[first.unwrap_or(index)].clone().expect("a device's first arm has its own pool")
+    };
+    Ok(specs.iter().enumerate().map(pool).collect())
 }
 
 fn named_variants(settings: &Settings, catalogue: &[Variant]) -> Result<Vec<Variant>> {
@@ -180,10 +205,8 @@ impl Arm {
         let gaps = std::mem::take(&mut found.gaps);
         drop(found);
 
-        let arms = std::thread::scope(|scope| {
-            let starts: Vec<_> = specs.into_iter().map(|spec| scope.spawn(|| shared.start(spec))).collect();
-            starts.into_iter().map(|start| start.join().expect("starting an arm does not panic")).collect::<Result<_>>()
-        })?;
+        let pools = start_pools(&mut specs)?;
+        let arms = specs.into_iter().zip(pools).map(|(spec, pool)| shared.arm(spec, pool)).collect::<Result<_>>()?;
         Ok((arms, gaps))
     }
 }

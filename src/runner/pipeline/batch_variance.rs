@@ -24,7 +24,8 @@ fn difference(layout: &Layout, results: [&[u8]; 2]) -> Option<f64> {
 impl Arm {
     /// A fault in the run of the one column is not this case's, and only leaves the variance unknown.
     pub(super) fn batch_variance(&self, trial: &Trial, batched: &Output) -> Result<Option<f64>> {
-        let is_measured = is_small(&trial.graph, &self.variant) && !self.pool.is_sanitized();
+        let is_measured =
+            is_small(&trial.graph, &self.variant) && !batched.has_ended_early && !self.pool.is_sanitized();
         let column = is_measured.then(|| trial.first_column()).flatten();
         let Some(column) = column.filter(|column| self.may_run(&column.case).is_ok()) else { return Ok(None) };
         let Ok(alone) = self.call(column, CallPlan::default())? else { return Ok(None) };

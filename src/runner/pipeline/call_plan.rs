@@ -22,6 +22,8 @@ pub struct CallPlan<'a> {
     pub other_threads: &'a [u16],
     pub checks: Checks,
     pub needs_new_worker: bool,
+    /// The case has just run under another variant of the device, and did not crash.
+    pub has_run: bool,
 }
 
 /// Whether the case gets every check under `variant`.
@@ -61,8 +63,17 @@ impl<'a> CallPlan<'a> {
             warm_up: has_warm_up.then(|| trial.warm_up_inputs()),
             other_threads,
             checks,
-            needs_new_worker: false,
+            ..Self::default()
         }
+    }
+
+    /// Whether two plans for one trial make the same calls.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let calls = |plan: &Self| {
+            let earlier = (plan.after.map(|(id, _)| id), plan.priming.map(|it| std::mem::discriminant(&it)));
+            (earlier, plan.warm_up.is_some(), plan.other_threads, plan.checks)
+        };
+        calls(self) == calls(other)
     }
 
     /// The priming graph, if it is that of another case.

@@ -9,7 +9,7 @@ use super::trial::{Trial, has_other_input_shape, has_other_input_type};
 use crate::cases::Finding;
 use crate::numerics::judge::Verdict;
 use crate::runner::arm::{Arm, Output};
-use crate::runner::pool::Task;
+use crate::runner::pool::{KnownCrashes, Task};
 use crate::runner::protocol::{Checks, POISON, Priming};
 use crate::runner::stop::Outcome;
 
@@ -29,12 +29,12 @@ impl Arm {
     pub(super) fn call(&self, trial: &Trial, plan: CallPlan) -> Result<Outcome<Output>> {
         let ((request, tensors), layout) = (plan.request(trial), trial.graph.result().layout);
         let suspects: Vec<_> = self.selecting(trial).collect();
-        let is_known = |message: &str| suspects.iter().any(|finding| finding.explains_crash(message));
+        let crashes: Vec<_> = suspects.iter().copied().filter(|finding| finding.is_crash()).collect();
         let task = Task {
             tensors: &tensors,
             result_bytes: layout.ty.bytes_for(layout.elements()),
             timeout: suspects.iter().any(|finding| finding.is_hang()).then_some(KNOWN_HANG),
-            is_known_abort: if suspects.iter().any(|finding| finding.is_crash()) { Some(&is_known) } else { None },
+            crashes: KnownCrashes { findings: &crashes, has_run: plan.has_run },
             needs_new_worker: plan.needs_new_worker,
             ..Task::new(&request)
         };

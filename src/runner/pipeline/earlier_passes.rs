@@ -50,7 +50,7 @@ impl EarlierPasses {
 
     /// The earlier judgement, if every call gave the bits that passed then, and did nothing else wrong.
     pub fn find(&self, arm: &Arm, trial: &Trial, output: &Output) -> Option<Judgement> {
-        let Output { bytes, observed, retried_failure } = output;
+        let Output { bytes, observed, retried_failure, .. } = output;
         let is_plain = observed.violation.is_none() && observed.others.is_empty() && retried_failure.is_none();
         let (passes, output_hash) = (self.by_case.get(trial.case.id()).filter(|_| is_plain)?, xxh3_64(bytes));
         let (_, metrics) =

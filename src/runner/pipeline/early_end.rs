@@ -1,11 +1,14 @@
 //! A variant that gives the plain variant's bits by the same kernels needs no further calls of that case.
 //!
 //! A small case on a GPU takes as long as its calls, since each waits for a change of context. The evidence is what
-//! CUPTI saw, never what stock ggml would dispatch. Without CUPTI, every variant gets every call.
+//! CUPTI saw, never what stock ggml would dispatch. Without CUPTI, only a variant that would repeat the very calls of
+//! the plain one, in its workers, ends early.
+
+use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::call_plan::{CallPlan, is_small};
+use super::call_plan::CallPlan;
 use super::trial::Trial;
 use crate::cases::Variant;
 use crate::runner::arm::{Arm, Output};
@@ -17,7 +20,7 @@ use crate::runner::stop::Outcome;
 pub struct PlainRun<'a> {
     pub arm: &'a Arm,
     pub plan: &'a CallPlan<'a>,
-    pub output: &'a Output,
+    pub outcome: &'a Outcome<Output>,
 }
 
 /// The kernels of the judged call, if they are known and no call showed anything amiss.
@@ -44,17 +47,25 @@ fn is_alike(plain: &Output, own: &Output) -> bool {
 }
 
 impl Arm {
-    /// Like [`Self::run`], with one call where that is enough. A large case has few calls anyway.
+    /// Like [`Self::run`], with one call or none where that is enough.
     pub(super) fn run_after(&self, plain: Option<PlainRun>, trial: &Trial, plan: CallPlan) -> Result<Outcome<Output>> {
-        let may_end_early = |plain: &PlainRun| {
-            (self.variant.ends_early && is_small(&trial.graph, &self.variant))
-                && (plain.arm.device_id == self.device_id && plain.arm.variant.is_plain())
-                && covers((plain.plan, plain.output), (&plan, &self.variant))
-        };
-        if let Some(plain) = plain.filter(may_end_early) {
+        let plain = plain.filter(|plain| plain.arm.device_id == self.device_id && plain.arm.variant.is_plain());
+        let Some(plain) = plain else { return self.run(trial, plan) };
+        let ended = |output: Output| Output { has_ended_early: true, ..output };
+        if Arc::ptr_eq(&self.pool, &plain.arm.pool) && plan.is_same(plain.plan) {
+            return Ok(plain.outcome.clone().map(ended));
+        }
+        let plan = CallPlan { has_run: plain.outcome.is_ok(), ..plan };
+        if let Ok(output) = plain.outcome
+            && self.variant.ends_early
+            && covers((plain.plan, output), (&plan, &self.variant))
+        {
             let checks = Checks { poisons_gaps: plan.checks.poisons_gaps, ..Checks::default() };
-            match self.call(trial, CallPlan { after: plan.after, checks, ..CallPlan::default() })? {
-                Ok(first) if !is_alike(plain.output, &first) && first.observed.violation.is_none() => {}
+            match self.call(trial, CallPlan { priming: None, warm_up: None, checks, ..plan })? {
+                Ok(first) if is_alike(output, &first) => {
+                    return Ok(Ok(ended(Output { bytes: Arc::clone(&output.bytes), ..first })));
+                }
+                Ok(first) if first.observed.violation.is_none() => {}
                 first => return Ok(first),
             }
         }
@@ -72,7 +83,7 @@ mod tests {
     fn output(bytes: &[u8], kernels: &[&str]) -> Output {
         let symbols = Some(Trace { kernels: kernels.iter().map(ToString::to_string).collect(), ..Trace::default() });
         let observed = Observed { symbols, ..Observed::default() };
-        Output { bytes: bytes.to_vec().into(), observed, retried_failure: None }
+        Output::new(bytes.to_vec(), observed)
     }
 
     #[test]

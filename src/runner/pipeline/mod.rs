@@ -53,9 +53,9 @@ fn admissions(arms: &[&Arm], case: &Case, graph: &Graph) -> Result<Vec<Outcome<(
 fn run_arms(arms: &[&Arm], trial: &Trial, plans: &[Outcome<CallPlan>]) -> Result<Vec<Outcome<Output>>> {
     let first_gpu = arms.iter().position(|arm| arm.device.is_gpu);
     let run = |index: usize, first: Option<&Outcome<Output>>| {
-        let plain = first_gpu.zip(first).and_then(|(at, output)| {
-            Some(PlainRun { arm: arms[at], plan: plans[at].as_ref().ok()?, output: output.as_ref().ok()? })
-        });
+        let plain = first_gpu
+            .zip(first)
+            .and_then(|(at, outcome)| Some(PlainRun { arm: arms[at], plan: plans[at].as_ref().ok()?, outcome }));
         match &plans[index] {
             Ok(plan) => arms[index].run_after(plain, trial, *plan),
             Err(stop) => Ok(Err(stop.clone())),

@@ -29,7 +29,8 @@ use crate::ggml::{Device, Source};
 use crate::numerics::judge::Verdict;
 use crate::results::Untested;
 use compile_time::CompileTime;
-use known_aborts::AbortWorker;
+pub use known_aborts::KnownCrashes;
+use known_aborts::{AbortHistory, AbortWorker};
 use limit::WorkerLimit;
 use process::{NoReply, START_TIMEOUT, Worker};
 use sanitizer::Sanitizer;
@@ -58,8 +59,7 @@ pub struct Task<'a> {
     pub is_alone: bool,
     /// It must not find what earlier tasks left in a worker, such as a work buffer.
     pub needs_new_worker: bool,
-    /// Set if it may abort. It tells whether a finding explains an abort's message.
-    pub is_known_abort: Option<&'a dyn Fn(&str) -> bool>,
+    pub crashes: KnownCrashes<'a>,
 }
 
 impl<'a> Task<'a> {
@@ -71,7 +71,7 @@ impl<'a> Task<'a> {
             timeout: None,
             is_alone: false,
             needs_new_worker: false,
-            is_known_abort: None,
+            crashes: KnownCrashes::default(),
         }
     }
 }
@@ -84,6 +84,7 @@ pub struct WorkerPool {
     limit: WorkerLimit,
     idle: Mutex<Vec<Worker>>,
     abort_worker: Mutex<AbortWorker>,
+    abort_history: Mutex<AbortHistory>,
     compile_time: CompileTime,
 }
 
@@ -130,7 +131,8 @@ impl WorkerPool {
             Mutex::new(if can_catch_aborts { AbortWorker::NotStarted } else { AbortWorker::Unavailable });
         // The kernel set is compiled as its worker starts.
         let compile_time = CompileTime::new(config.device.is_gpu && config.device.source != Source::Kernels);
-        Ok(Self { config, limit, idle: Mutex::new(vec![first]), abort_worker, compile_time })
+        let (idle, abort_history) = (Mutex::new(vec![first]), Mutex::default());
+        Ok(Self { config, limit, idle, abort_worker, abort_history, compile_time })
     }
 
     pub fn is_sanitized(&self) -> bool {
@@ -160,8 +162,11 @@ impl WorkerPool {
         let idle = idle.filter(|_| !task.needs_new_worker);
         let mut worker = idle.map_or_else(|| self.config.spawn(None, &[], false).map(|(worker, _)| worker), Ok)?;
         let outcome = self.exchange(&mut worker, task)?;
+        if let Err(stop) = &outcome {
+            self.abort_history().note_stop(task.crashes, stop);
+        }
         // A new CUDA context takes as long as a thousand cases.
-        let is_harmless = matches!(&outcome, Ok((Reply::Ran(observed), _)) if observed.is_short_overrun);
+        let is_harmless = matches!(&outcome, Ok((Reply::Ran(observed), _)) if observed.is_harmless);
         if leaves_worker_intact(&outcome) || (is_harmless && self.config.device.is_cuda()) {
             self.idle.lock().expect("no holder panics").push(worker);
         }

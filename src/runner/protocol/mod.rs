@@ -140,7 +140,7 @@ pub fn strided_views(graph: &Graph) -> impl Iterator<Item = NodeId> {
 }
 
 /// What needs no data besides the judged call's.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checks {
     /// Whether what lies between the elements of a view becomes NaN.
     pub poisons_gaps: bool,
@@ -180,8 +180,8 @@ pub enum Reply {
 pub struct Observed {
     /// Memory that was touched but is not the op's, or the reverse.
     pub violation: Option<String>,
-    /// The only violation seen is a write that ended just after a tensor, within its guard.
-    pub is_short_overrun: bool,
+    /// Nothing was written but the result and, at most, a few bytes of the guard just after a tensor.
+    pub is_harmless: bool,
     /// Calls on the same data that gave different bits.
     pub variation: Option<String>,
     /// The results of calls under other conditions, each with these, where they differ from the judged call's.

@@ -77,7 +77,7 @@ pub fn run(
         tracer => observed.symbols = tracer.map(Tracer::take),
     }
     let judged = result(loaded.as_mut(), graph)?;
-    (observed.violation, observed.is_short_overrun) = violation(loaded.as_mut(), graph, inputs, &repacked, &judged)?;
+    (observed.violation, observed.is_harmless) = violation(loaded.as_mut(), graph, inputs, &repacked, &judged)?;
     observed.can_capture = loaded.can_capture();
     if observed.violation.is_some() {
         return Ok((observed, judged));

@@ -63,7 +63,7 @@ pub fn poison_gaps(graph: &Graph, inputs: &mut Inputs) {
     }
 }
 
-/// Memory that was touched but is not the graph's, or the reverse, and whether that is only a short overrun.
+/// Memory that was touched but is not the graph's, or the reverse, and whether the process can still be trusted.
 pub fn violation(
     loaded: &mut dyn Loaded,
     graph: &Graph,
@@ -80,10 +80,10 @@ pub fn violation(
             violations.extend(changed_input(graph, input, before, loaded.read(input)?));
         }
     }
+    let is_harmless = violations.is_empty() && (overrun.is_none() || loaded.is_damage_short());
     violations.extend(unwritten(&graph.result().layout, result));
-    let is_short_overrun = overrun.is_some() && violations.is_empty() && loaded.is_damage_short();
     violations.splice(..0, overrun.map(|place| format!("it wrote out of bounds: {place}")));
-    Ok(((!violations.is_empty()).then(|| violations.join("; ")), is_short_overrun))
+    Ok(((!violations.is_empty()).then(|| violations.join("; ")), is_harmless))
 }
 
 fn changed_input(graph: &Graph, input: NodeId, before: &[u8], mut after: Vec<u8>) -> Option<String> {
