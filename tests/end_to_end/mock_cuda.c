@@ -31,6 +31,7 @@ enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_
     FILE *calls = fopen(getenv("CALLS"), "a");
     fprintf(calls, "%d %s\n", getpid(), getenv("GGML_CUDA_CUBLAS_COMPUTE_TYPE") ? "cublas" : kernel);
     fclose(calls);
+    if (getenv("IDLE")) return GGML_STATUS_SUCCESS;
 
     // Older builds leave the sum of a fused chain in the memory of its first node.
     struct ggml_tensor *result = ggml_graph_node(graph, -1);

@@ -10,8 +10,11 @@ use crate::stand_in::compile;
 
 crate::tests![
     a_variant_ends_early_only_where_the_same_kernels_were_seen,
+    a_variant_with_the_same_environment_and_calls_makes_none,
+    batch_variance_is_measured_only_where_all_calls_are_made,
     no_tracer_slows_what_is_timed,
-    a_worker_outlives_only_a_short_overrun,
+    a_worker_outlives_only_a_short_overrun_or_a_missing_write,
+    no_priming_graph_is_one_that_ggml_refuses,
     a_result_is_read_where_the_backend_moved_it,
 ];
 
@@ -30,6 +33,13 @@ static BUILD: LazyLock<PathBuf> = LazyLock::new(|| {
     build
 });
 
+const SMALL: &str = "[8,2,1,1]";
+const LARGE: &str = "[1024,256,1,1]";
+
+fn workers(calls: Vec<(String, String)>) -> usize {
+    calls.into_iter().map(|call| call.0).collect::<BTreeSet<_>>().len()
+}
+
 /// The run, and the process and the kernel of each call.
 fn calls(flags: &str, variables: &[(&str, &str)]) -> (Run, Vec<(String, String)>) {
     let log = tempfile::NamedTempFile::new().unwrap();
@@ -40,13 +50,34 @@ fn calls(flags: &str, variables: &[(&str, &str)]) -> (Run, Vec<(String, String)>
 }
 
 fn a_variant_ends_early_only_where_the_same_kernels_were_seen() {
-    let counts = |variables| {
-        let (run, calls) = calls("-o SQR(ne=[8,2,1,1]) --variant default,cublas-f32,fusion-off", variables);
+    let counts = |ne, variables| {
+        let (run, calls) = calls(&format!("-o SQR(ne={ne}) --variant default,cublas-f32,fusion-off"), variables);
         assert_eq!(run.exits(0).column("verdict"), ["pass"; 3]);
         ["fused", "cublas", "unfused"].map(|kernel| calls.iter().filter(|call| call.1 == kernel).count())
     };
-    assert_eq!(counts(&[]), [5, 1, 6]);
-    assert_eq!(counts(&[("SILENT", "1")]), [5, 5, 5]);
+    assert_eq!(counts(SMALL, &[]), [5, 1, 6]);
+    assert_eq!(counts(SMALL, &[("SILENT", "1")]), [5, 5, 5]);
+    assert_eq!(counts(LARGE, &[]), [2, 1, 3]);
+}
+
+fn a_variant_with_the_same_environment_and_calls_makes_none() {
+    let counts = |ne, variables| {
+        let (run, calls) = calls(&format!("-o SQR(ne={ne}) --variant default,graphs-on"), variables);
+        assert_eq!(run.exits(0).column("verdict"), ["pass"; 2]);
+        (calls.len(), workers(calls))
+    };
+    assert_eq!(counts(SMALL, &[]), (5, 1));
+    assert_eq!(counts(LARGE, &[]), (2 + 3, 1));
+    assert_eq!(counts(SMALL, &[("GGML_CUDA_DISABLE_GRAPHS", "1")]), (5 + 5, 2));
+}
+
+fn batch_variance_is_measured_only_where_all_calls_are_made() {
+    let is_measured = |variables, status| {
+        let (run, _) = calls("-o SOFT_MAX(ne=[8,2,1,1]) --variant default,cublas-f32,fusion-off", variables);
+        run.exits(status).column("batch_variance").iter().map(|figure| !figure.is_empty()).collect::<Vec<_>>()
+    };
+    assert_eq!(is_measured(&[], 0), [true, false, true]);
+    assert_eq!(is_measured(&[("OVERRUN", "0")], 1), [false; 3]);
 }
 
 fn no_tracer_slows_what_is_timed() {
@@ -57,13 +88,20 @@ fn no_tracer_slows_what_is_timed() {
     assert_eq!(["test", "perf"].map(loads_cupti), [true, false]);
 }
 
-fn a_worker_outlives_only_a_short_overrun() {
-    let workers = |offset| {
-        let (run, calls) = calls("-o SQR(ne=[8,2,1,1]),SQR(ne=[9,2,1,1]) --variant default", &[("OVERRUN", offset)]);
+fn a_worker_outlives_only_a_short_overrun_or_a_missing_write() {
+    let workers = |fault| {
+        let (run, calls) = calls("-o SQR(ne=[8,2,1,1]),SQR(ne=[9,2,1,1]) --variant default", &[fault]);
         assert_eq!(run.exits(1).column("verdict"), ["fail"; 2]);
-        calls.into_iter().map(|call| call.0).collect::<BTreeSet<_>>().len()
+        workers(calls)
     };
-    assert_eq!(["0", "500"].map(workers), [1, 2]);
+    assert_eq!([("OVERRUN", "0"), ("IDLE", "1"), ("OVERRUN", "500")].map(workers), [1, 1, 2]);
+}
+
+fn no_priming_graph_is_one_that_ggml_refuses() {
+    let ids: Vec<_> = (2..60).map(|size| format!("SOFT_MAX(ne=[{size},1,1,1],mask=1,m_prec=f16)")).collect();
+    let (run, calls) = calls(&format!("-o {} --variant default", ids.join(",")), &[]);
+    run.exits(0);
+    assert_eq!(workers(calls), 1);
 }
 
 fn a_result_is_read_where_the_backend_moved_it() {

@@ -302,4 +302,24 @@ mod tests {
         approx::assert_relative_eq!(terms().sum::<Rounded>().deviation(), 10.0);
         approx::assert_relative_eq!(Rounded::related_sum(terms()).deviation(), 100.0);
     }
+
+    #[test]
+    fn lanes_give_what_single_numbers_do() {
+        let values = crate::numerics::random::uniform(&mut crate::numerics::random::generator(0), -1.0..1.0, 9 * 37);
+        let (factors, rows) = values.split_at(37);
+        let number = |index: usize, lane: usize| Rounded::from(rows[lane * 37 + index]).off_by(1e-7);
+        let change = |index: usize, lane: usize, old: Rounded| old * factors[index] + lane as f64;
+        let start: Vec<_> = (0..37).map(|index| RoundedLanes::from_fn(|lane| number(index, lane))).collect();
+        let mut changed = start.clone();
+        let dots = RoundedLanes::change_and_dot::<true>(&mut changed, change, factors);
+        assert_eq!(RoundedLanes::change_and_dot::<false>(&mut start.clone(), change, factors).values, dots.values);
+        for lane in 0..LANES {
+            let row: Vec<_> = (0..37).map(|index| change(index, lane, number(index, lane))).collect();
+            let fields = |number: Rounded| (number.value, number.variance);
+            assert!(changed.iter().map(|it| fields(it.at(lane))).eq(row.iter().copied().map(fields)));
+            let (ours, plain) = (dots.at(lane), Rounded::dot(&row, factors));
+            approx::assert_relative_eq!(ours.value, plain.value, max_relative = 1e-12);
+            approx::assert_relative_eq!(ours.variance / plain.variance, 1.0, max_relative = 1e-12);
+        }
+    }
 }

@@ -28,7 +28,8 @@ impl Arm {
             is_small(&trial.graph, &self.variant) && !batched.has_ended_early && !self.pool.is_sanitized();
         let column = is_measured.then(|| trial.first_column()).flatten();
         let Some(column) = column.filter(|column| self.may_run(&column.case).is_ok()) else { return Ok(None) };
-        let Ok(alone) = self.call(column, CallPlan::default())? else { return Ok(None) };
+        let alone = self.call(column, CallPlan::default())?.ok();
+        let Some(alone) = alone.filter(|alone| alone.observed.violation.is_none()) else { return Ok(None) };
         let (whole, part) = (trial.graph.result().layout, column.graph.result().layout);
         let within = corner(Layout::contiguous(whole.ty, whole.ne)?, part, &batched.bytes);
         Ok(difference(&part, [&alone.bytes, &within]))

@@ -29,7 +29,7 @@ pub fn heaviest_first<T: Send + 'static>(
     work: impl Fn(&Case) -> Result<T> + Send + Sync + 'static,
     deliver: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
-    let queue = Queue::by_cost(&cases.par_iter().map(Case::cost).collect::<Vec<_>>(), jobs, platform::cores());
+    let queue = Queue::by_cost(&cases.par_iter().map(Case::duration).collect::<Vec<_>>(), jobs, platform::cores());
     work_through(cases, queue, jobs, work, deliver)
 }
 
