@@ -38,6 +38,8 @@ pub struct Buffer {
 impl Buffers {
     pub fn new(api: &Api, device: Handle, backend: Handle, backend_name: &str) -> Self {
         let (none, keeps_one) = (std::ptr::null_mut(), !cuda::is_sanitized());
+        // The device can reach pinned memory, so a sanitizer would not report a stray access to it.
+        let pins = backend_name == "CUDA" && keeps_one;
         // SAFETY: the device and its backend are live.
         unsafe {
             Self {
@@ -46,11 +48,7 @@ impl Buffers {
                 is_host: backend_name == "CPU",
                 spare: Cell::new(none),
                 keeps_one,
-                pinned_kind: if backend_name == "CUDA" {
-                    (api.ggml_backend_dev_host_buffer_type)(device)
-                } else {
-                    none
-                },
+                pinned_kind: if pins { (api.ggml_backend_dev_host_buffer_type)(device) } else { none },
                 host_memory: Cell::new(None),
             }
         }

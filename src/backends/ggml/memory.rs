@@ -139,7 +139,8 @@ impl<'a> Placed<'a> {
                 places.push((tensor, gap));
             }
             let is_staged = self.pool.is_plain && usage.is_none() && end <= STAGED_BYTES;
-            // In any other buffer ggml-cuda zeroes the padding of quantised tensors, which costs a change of context.
+            // Outside a compute buffer, ggml-cuda zeroes the padding of a quantised tensor as it is placed. That costs a
+            // change of context, and the staged image brings those zeros anyway.
             let use_as = |usage| is_staged.then(|| (api.ggml_backend_buffer_set_usage)(buffer, usage));
             use_as(USAGE_COMPUTE);
             let are_placed = places.iter().all(|(tensor, at)| place(*tensor, at.start));

@@ -1,8 +1,8 @@
 //! A variant that gives the plain variant's bits by the same kernels needs no further calls of that case.
 //!
 //! A small case on a GPU takes as long as its calls, since each waits for a change of context. The evidence is what
-//! CUPTI saw, never what stock ggml would dispatch. Without CUPTI, only a variant that would repeat the very calls of
-//! the plain one, in its workers, ends early.
+//! CUPTI saw, never what stock ggml would dispatch. A variant that would repeat the plain one's very calls, in the same
+//! workers, needs no evidence and makes no call.
 
 use std::sync::Arc;
 
