@@ -161,7 +161,8 @@ def main() -> None:
             show(work, f"{run.seconds:.1f} s", limit, run.status)
     if "build" in rows:
         new, old = first_result("HEAD"), first_result(FIRST_RELEASE)
-        result = f"{new.seconds:.0f} s against {old.seconds:.0f} s: {1 - new.seconds / old.seconds:.1%} less"
+        change = f"{abs(1 - new.seconds / old.seconds):.1%} {'less' if new.seconds < old.seconds else 'more'}"
+        result = f"{new.seconds:.0f} s against {old.seconds:.0f} s: {change}"
         show("A fresh clone to its first result, beside release 0.1.0", result, "a third less", new.status)
 
 
