@@ -38,6 +38,8 @@ enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_
     if (getenv("MOVES_RESULT")) result->data = result->src[0]->data;
     __typeof__(ggml_backend_graph_compute) *compute = dlsym(dlopen(REAL_BASE, RTLD_NOW), "ggml_backend_graph_compute");
     enum ggml_status status = compute(backend, graph);
+    static int count;
+    if (getenv("WRONG_ONCE") && getenv("GGML_CUDA_CUBLAS_COMPUTE_TYPE") && count++ == 0) *(float *)result->data += 1;
     if (getenv("OVERRUN")) ((char *)result->data)[ggml_nbytes(result) + atoi(getenv("OVERRUN"))] = 0;
     return status;
 }

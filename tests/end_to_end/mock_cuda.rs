@@ -10,6 +10,7 @@ use crate::stand_in::compile;
 
 crate::tests![
     a_variant_ends_early_only_where_the_same_kernels_were_seen,
+    a_first_call_that_is_wrong_fails_although_the_later_ones_are_right,
     a_variant_with_the_same_environment_and_calls_makes_none,
     batch_variance_is_measured_only_where_all_calls_are_made,
     no_tracer_slows_what_is_timed,
@@ -58,6 +59,13 @@ fn a_variant_ends_early_only_where_the_same_kernels_were_seen() {
     assert_eq!(counts(SMALL, &[]), [5, 1, 6]);
     assert_eq!(counts(SMALL, &[("SILENT", "1")]), [5, 5, 5]);
     assert_eq!(counts(LARGE, &[]), [2, 1, 3]);
+}
+
+fn a_first_call_that_is_wrong_fails_although_the_later_ones_are_right() {
+    for ne in [SMALL, LARGE] {
+        let (run, _) = calls(&format!("-o SQR(ne={ne}) --variant default,cublas-f32"), &[("WRONG_ONCE", "1")]);
+        assert_eq!(run.exits(1).column("verdict"), ["pass", "fail"]);
+    }
 }
 
 fn a_variant_with_the_same_environment_and_calls_makes_none() {

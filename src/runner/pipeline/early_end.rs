@@ -46,6 +46,14 @@ fn is_alike(plain: &Output, own: &Output) -> bool {
     clean_kernels(own).is_some_and(|kernels| Some(kernels) == clean_kernels(plain)) && own.bytes == plain.bytes
 }
 
+/// The first call is judged too, since its fault may not come again.
+fn with_first(mut all: Output, first: Output) -> Output {
+    if first.bytes != all.bytes {
+        all.observed.others.push(("in a first call".to_owned(), Arc::unwrap_or_clone(first.bytes)));
+    }
+    all
+}
+
 impl Arm {
     /// Like [`Self::run`], with one call or none where that is enough.
     pub(super) fn run_after(&self, plain: Option<PlainRun>, trial: &Trial, plan: CallPlan) -> Result<Outcome<Output>> {
@@ -56,20 +64,15 @@ impl Arm {
             return Ok(plain.outcome.clone().map(ended));
         }
         let plan = CallPlan { has_run: plain.outcome.is_ok(), ..plan };
-        if let Ok(output) = plain.outcome
-            && self.variant.ends_early
-            && covers((plain.plan, output), (&plan, &self.variant))
-        {
-            let checks = Checks { poisons_gaps: plan.checks.poisons_gaps, ..Checks::default() };
-            match self.call(trial, CallPlan { priming: None, warm_up: None, checks, ..plan })? {
-                Ok(first) if is_alike(output, &first) => {
-                    return Ok(Ok(ended(Output { bytes: Arc::clone(&output.bytes), ..first })));
-                }
-                Ok(first) if first.observed.violation.is_none() => {}
-                first => return Ok(first),
-            }
-        }
-        self.run(trial, plan)
+        let may_end_early =
+            |output: &&Output| self.variant.ends_early && covers((plain.plan, output), (&plan, &self.variant));
+        let Some(output) = plain.outcome.as_ref().ok().filter(may_end_early) else { return self.run(trial, plan) };
+        let checks = Checks { poisons_gaps: plan.checks.poisons_gaps, ..Checks::default() };
+        Ok(match self.call(trial, CallPlan { priming: None, warm_up: None, checks, ..plan })? {
+            Ok(first) if is_alike(output, &first) => Ok(ended(Output { bytes: Arc::clone(&output.bytes), ..first })),
+            Ok(first) if first.observed.violation.is_none() => self.run(trial, plan)?.map(|all| with_first(all, first)),
+            first => first,
+        })
     }
 }
 
